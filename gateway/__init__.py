@@ -1,0 +1,1 @@
+"""A JSON-RPC 2.0 gateway for A2A agents."""
