@@ -1,0 +1,99 @@
+"""Rules that check or rewrite one JSON value, and say where a value broke them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from gateway.core.codec import Json
+
+Rule: TypeAlias = Callable[[Any], Any]
+Rules: TypeAlias = Mapping[str, Rule]
+
+
+class Malformed(ValueError):
+    """Gathers its path while it propagates, so that well-formed input pays for none."""
+
+    def __init__(self, problem: str, path: str = "") -> None:
+        super().__init__(problem)
+        self.path = path
+
+    def under(self, step: str) -> None:
+        self.path = step + ("." if self.path and self.path[0] != "[" else "") + self.path
+
+    def __str__(self) -> str:
+        return f"{self.path} {self.args[0]}"
+
+
+def named(name: str, rule: Rule, value: object) -> Any:
+    try:
+        return rule(value)
+    except Malformed as error:
+        error.under(name)
+        raise
+
+
+def fields(value: object, rules: Rules, required: tuple[str, ...] = ()) -> Json:
+    """A copy of an object with each ruled field passed through its rule. Other fields are carried as they are."""
+    if not isinstance(value, dict):
+        raise Malformed("must be an object")
+    copy = value.copy()
+    try:
+        for name, field in value.items():
+            if name not in rules:
+                continue
+            if field is None:  # ProtoJSON reads null as absent
+                del copy[name]
+            else:
+                copy[name] = rules[name](field)
+    except Malformed as error:
+        error.under(name)
+        raise
+    for name in required:
+        if copy.get(name, "") == "":
+            raise Malformed("is required", name)
+    return copy
+
+
+def record(rules: Rules, *required: str) -> Rule:
+    return lambda value: fields(value, rules, required)
+
+
+def each(rule: Rule) -> Rule:
+    def apply(value: object) -> list[Any]:
+        if not isinstance(value, list):
+            raise Malformed("must be a list")
+        items: list[Any] = []
+        try:
+            for item in value:
+                items.append(rule(item))
+        except Malformed as error:
+            error.under(f"[{len(items)}]")
+            raise
+        return items
+
+    return apply
+
+
+def one_of(spellings: Mapping[str, str]) -> Rule:
+    """Accepts the table's keys, and answers with their values."""
+
+    def apply(value: object) -> str:
+        if isinstance(value, str) and value in spellings:
+            return spellings[value]
+        raise Malformed(f"must be one of {', '.join(spellings)}")
+
+    return apply
+
+
+def _typed(kind: type, description: str) -> Rule:
+    def apply(value: object) -> object:
+        if isinstance(value, kind):
+            return value
+        raise Malformed(f"must be {description}")
+
+    return apply
+
+
+string = _typed(str, "a string")
+boolean = _typed(bool, "true or false")
+struct = _typed(dict, "an object")
+strings = each(string)

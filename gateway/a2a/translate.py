@@ -1,0 +1,318 @@
+"""A2A 0.3 <-> 1.0. Methods go by their 1.0 names, unknown fields are carried, and inputs are left as they are.
+
+Malformed input raises ValueError, naming the field.
+"""
+
+import re
+from typing import Any, NamedTuple
+
+from gateway.a2a.events import KINDS, ROLES, STATES, TERMINAL, WAITING, WIRE_STATES, kind_of, read_part
+from gateway.a2a.rules import (
+    Malformed,
+    Rule,
+    Rules,
+    boolean,
+    each,
+    fields,
+    named,
+    one_of,
+    record,
+    string,
+    strings,
+    struct,
+)
+from gateway.core.codec import Json
+
+V1 = "1.0"
+V03 = "0.3"
+EXTENSIONS_HEADER: dict[str, str] = {V1: "A2A-Extensions", V03: "X-A2A-Extensions"}
+
+_VERSION = re.compile(r"(1\.0|0\.[23])(\.[0-9]+)?")
+# 0.3 data must be an object. The official SDK wraps any other value, and marks the part's metadata with this key.
+_WRAPPED = "data_part_compat"
+_FILE_FIELDS = {"raw": "bytes", "url": "uri", "filename": "name", "mediaType": "mimeType"}
+_FINAL = TERMINAL | WAITING
+
+
+def version_of(text: str) -> str | None:
+    """The protocol that a header or a card means by this version, or None if the gateway does not speak it."""
+    match = _VERSION.fullmatch(text.strip())
+    if match is None:
+        return None
+    return V1 if match[1] == V1 else V03
+
+
+def params_to_03(method: str, params: object) -> Json:
+    translated: Json = named("params", _method(method).params.to_03, {} if params is None else params)
+    return translated
+
+
+def params_from_03(method: str, params: object) -> Json:
+    translated: Json = named("params", _method(method).params.from_03, {} if params is None else params)
+    return translated
+
+
+def result_to_03(method: str, result: object) -> Any:
+    return named("result", _method(method).result.to_03, result)
+
+
+def result_from_03(method: str, result: object) -> Json:
+    translated: Json = named("result", _method(method).result.from_03, result)
+    return translated
+
+
+class _Shape(NamedTuple):
+    to_03: Rule
+    from_03: Rule
+
+
+class _Method(NamedTuple):
+    name_03: str
+    params: _Shape
+    result: _Shape
+
+
+def _method(name: str) -> _Method:
+    if name not in _METHODS:
+        raise Malformed("is not an A2A method", "method")
+    return _METHODS[name]
+
+
+def _list(item: _Shape) -> _Shape:
+    return _Shape(each(item.to_03), each(item.from_03))
+
+
+def _object(members: dict[str, _Shape], *required: str, tag: str | None = None, needs: Json | None = None) -> _Shape:
+    """An object whose 0.3 form has `tag` as its kind, and must spell out the defaults in `needs`."""
+    down = {name: shape.to_03 for name, shape in members.items()}
+    up = {name: shape.from_03 for name, shape in members.items()}
+    defaults = needs or {}
+    blanks = [name for name, default in defaults.items() if default == ""]
+
+    def to_03(value: object) -> Json:
+        copy = defaults | fields(value, down, required)
+        if tag:
+            copy["kind"] = tag
+        return copy
+
+    def from_03(value: object) -> Json:
+        copy = fields(value, up, required)
+        if tag:
+            copy.pop("kind", None)
+        for name in blanks:
+            if copy.get(name) == "":
+                del copy[name]
+        return copy
+
+    return _Shape(to_03, from_03)
+
+
+def _part_to_03(value: object) -> Json:
+    part = read_part(value)
+    if "text" in part:
+        part["kind"] = "text"
+    elif "data" in part:
+        part["kind"] = "data"
+        if not isinstance(part["data"], dict):
+            part["data"] = {"value": part["data"]}
+            part["metadata"] = {**part.get("metadata", {}), _WRAPPED: True}
+    else:
+        if "raw" in part:
+            # ProtoJSON allows URL-safe base64 without padding, which a 0.3 reader would decode wrongly.
+            raw = part["raw"].replace("-", "+").replace("_", "/")
+            part["raw"] = raw if "\n" in raw else raw + "=" * (-len(raw) % 4)
+        unknown = part["file"] if isinstance(part.get("file"), dict) else {}
+        part["file"] = unknown | {old: part.pop(new) for new, old in _FILE_FIELDS.items() if new in part}
+        part["kind"] = "file"
+    return part
+
+
+_PART_03: Rules = {"kind": string, "file": record(dict.fromkeys(_FILE_FIELDS.values(), string)), "metadata": struct}
+
+
+def _part_from_03(value: object) -> Json:
+    part = fields(value, _PART_03)
+    if part.pop("kind", "file") == "file" and "file" in part:
+        file = part.pop("file")
+        if "bytes" not in file and "uri" not in file:
+            raise Malformed("must have bytes or uri", "file")
+        if "bytes" in file:  # 1.0 has room for only one, and the content itself loses nothing
+            file.pop("uri", None)
+        part |= {new: file.pop(old) for new, old in _FILE_FIELDS.items() if old in file}
+        if file:
+            part["file"] = file
+    elif "metadata" in part and part["metadata"].get(_WRAPPED) and "data" in part:
+        if not isinstance(part["data"], dict) or "value" not in part["data"]:
+            raise Malformed(f"is required where metadata has {_WRAPPED}", "data.value")
+        part["data"] = part["data"]["value"]
+        if metadata := {name: item for name, item in part.pop("metadata").items() if name != _WRAPPED}:
+            part["metadata"] = metadata
+    return read_part(part)
+
+
+_STRING = _Shape(string, string)
+_STATE = _Shape(one_of(STATES), one_of(WIRE_STATES))
+_ROLE = _Shape(one_of(ROLES), one_of({short: wire for wire, short in ROLES.items()}))
+_PARTS = _list(_Shape(_part_to_03, _part_from_03))
+_MESSAGE = _object({"messageId": _STRING, "role": _ROLE, "parts": _PARTS}, tag="message", needs={"messageId": ""})
+_ARTIFACT = _object({"artifactId": _STRING, "parts": _PARTS}, needs={"artifactId": ""})
+_STATUS = _object({"state": _STATE, "message": _MESSAGE}, needs={"state": "unknown"})
+_TASK = _object(
+    {"id": _STRING, "contextId": _STRING, "status": _STATUS, "artifacts": _list(_ARTIFACT), "history": _list(_MESSAGE)},
+    "id",
+    "status",
+    tag="task",
+    needs={"contextId": ""},
+)
+_UPDATE = {"taskId": _STRING, "contextId": _STRING}
+_BODIES = {
+    "task": _TASK,
+    "message": _MESSAGE,
+    "statusUpdate": _object(
+        {**_UPDATE, "status": _STATUS}, "taskId", "status", tag="status-update", needs={"contextId": ""}
+    ),
+    "artifactUpdate": _object(
+        {**_UPDATE, "artifact": _ARTIFACT}, "taskId", "artifact", tag="artifact-update", needs={"contextId": ""}
+    ),
+}
+_kind_from_03 = one_of(
+    {"task": "task", "message": "message", "status-update": "statusUpdate", "artifact-update": "artifactUpdate"}
+)
+# Agents from before 0.3 may leave `kind` out.
+_TELLTALES = {"artifact": "artifactUpdate", "parts": "message", "id": "task", "status": "statusUpdate"}
+
+
+def _event_to_03(value: object) -> Json:
+    event = struct(value)
+    kind = kind_of(event)
+    body: Json = named(kind, _BODIES[kind].to_03, event[kind])
+    if kind == "statusUpdate":
+        body["final"] = body["status"]["state"] in _FINAL
+    if len(event) > 1:  # 0.3 has no envelope to carry unknown fields in
+        return {name: item for name, item in event.items() if name not in KINDS} | body
+    return body
+
+
+def _event_from_03(value: object) -> Json:
+    tag = struct(value).get("kind")
+    if tag is not None:
+        kind = named("kind", _kind_from_03, tag)
+    elif not (kind := next((kind for name, kind in _TELLTALES.items() if name in struct(value)), None)):
+        raise Malformed("is required", "kind")
+    body = _BODIES[kind].from_03(value)
+    if kind == "statusUpdate":
+        body.pop("final", None)
+    return {kind: body}
+
+
+def _authentication_to_03(value: object) -> Json:
+    info = fields(value, {"scheme": string, "credentials": string})
+    scheme = info.pop("scheme", "")
+    return {**info, "schemes": [scheme] if scheme else []}
+
+
+def _authentication_from_03(value: object) -> Json:
+    info = fields(value, {"schemes": strings, "credentials": string})
+    if schemes := info.pop("schemes", None):
+        info["scheme"] = schemes[0]
+    return info
+
+
+_WEBHOOK = _object(
+    {
+        **dict.fromkeys(("id", "url", "token"), _STRING),
+        "authentication": _Shape(_authentication_to_03, _authentication_from_03),
+    },
+    "url",
+)
+
+
+def _push_config_to_03(value: object) -> Json:
+    webhook = _WEBHOOK.to_03(value)
+    outer = {name: webhook.pop(name) for name in ("taskId", "tenant") if name in webhook}
+    return {**fields(outer, {"taskId": string}, ("taskId",)), "pushNotificationConfig": webhook}
+
+
+def _push_config_from_03(value: object) -> Json:
+    rules = {"taskId": string, "pushNotificationConfig": _WEBHOOK.from_03}
+    outer = fields(value, rules, tuple(rules))
+    webhook = outer.pop("pushNotificationConfig")
+    return {**outer, **webhook, "taskId": outer["taskId"]}
+
+
+def _push_configs_to_03(value: object) -> Any:
+    return fields(value, {"configs": each(_push_config_to_03)}).get("configs", [])
+
+
+def _push_configs_from_03(value: object) -> Json:
+    return {"configs": each(_push_config_from_03)(value)}
+
+
+def _renamed(names: dict[str, str], required: str) -> Rule:
+    rules = dict.fromkeys(names, string)
+    taken = set(names.values()) - set(names)
+
+    def apply(value: object) -> Json:
+        params = fields(value, rules, (required,))
+        return {names.get(name, name): item for name, item in params.items() if name not in taken}
+
+    return apply
+
+
+_CONFIGURATION: Rules = {"returnImmediately": boolean, "taskPushNotificationConfig": _WEBHOOK.to_03}
+_CONFIGURATION_03: Rules = {"blocking": boolean, "pushNotificationConfig": _WEBHOOK.from_03}
+_SEND_RULES: Rules = {"message": _MESSAGE.to_03, "configuration": record(_CONFIGURATION)}
+_SEND_RULES_03: Rules = {"message": _MESSAGE.from_03, "configuration": record(_CONFIGURATION_03)}
+
+
+def _send_to_03(value: object) -> Json:
+    params = fields(value, _SEND_RULES, ("message",))
+    configuration = params.setdefault("configuration", {})
+    # 0.3 agents disagree on the default.
+    configuration["blocking"] = not configuration.pop("returnImmediately", False)
+    # What meant nothing in 1.0 must not turn into a webhook that nobody checked.
+    configuration.pop("pushNotificationConfig", None)
+    if "taskPushNotificationConfig" in configuration:
+        configuration["pushNotificationConfig"] = configuration.pop("taskPushNotificationConfig")
+    return params
+
+
+def _send_from_03(value: object) -> Json:
+    params = fields(value, _SEND_RULES_03, ("message",))
+    configuration = params.pop("configuration", {})
+    if not configuration.pop("blocking", True):
+        configuration["returnImmediately"] = True
+    if "pushNotificationConfig" in configuration:
+        configuration["taskPushNotificationConfig"] = configuration.pop("pushNotificationConfig")
+    if configuration:
+        params["configuration"] = configuration
+    return params
+
+
+_SEND = _Shape(_send_to_03, _send_from_03)
+_EVENT = _Shape(_event_to_03, _event_from_03)
+_TASK_ID = _object({"id": _STRING}, "id")
+_UNCHANGED = _object({})
+_NOTHING = _Shape(lambda _: None, lambda _: {})
+_PUSH_CONFIG = _Shape(_push_config_to_03, _push_config_from_03)
+_PUSH_CONFIG_ID = _Shape(
+    _renamed({"taskId": "id", "id": "pushNotificationConfigId"}, "taskId"),
+    _renamed({"id": "taskId", "pushNotificationConfigId": "id"}, "id"),
+)
+_METHODS = {
+    "SendMessage": _Method("message/send", _SEND, _EVENT),
+    "SendStreamingMessage": _Method("message/stream", _SEND, _EVENT),
+    "SubscribeToTask": _Method("tasks/resubscribe", _TASK_ID, _EVENT),
+    "GetTask": _Method("tasks/get", _TASK_ID, _TASK),
+    "CancelTask": _Method("tasks/cancel", _TASK_ID, _TASK),
+    "ListTasks": _Method("tasks/list", _object({"status": _STATE}), _object({"tasks": _list(_TASK)})),
+    "CreateTaskPushNotificationConfig": _Method("tasks/pushNotificationConfig/set", _PUSH_CONFIG, _PUSH_CONFIG),
+    "GetTaskPushNotificationConfig": _Method("tasks/pushNotificationConfig/get", _PUSH_CONFIG_ID, _PUSH_CONFIG),
+    "ListTaskPushNotificationConfigs": _Method(
+        "tasks/pushNotificationConfig/list", _PUSH_CONFIG_ID, _Shape(_push_configs_to_03, _push_configs_from_03)
+    ),
+    "DeleteTaskPushNotificationConfig": _Method("tasks/pushNotificationConfig/delete", _PUSH_CONFIG_ID, _NOTHING),
+    # Cards are read in either shape, and written in both at once.
+    "GetExtendedAgentCard": _Method("agent/getAuthenticatedExtendedCard", _UNCHANGED, _UNCHANGED),
+}
+METHODS_03: dict[str, str] = {name: method.name_03 for name, method in _METHODS.items()}
