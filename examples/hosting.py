@@ -1,0 +1,59 @@
+"""Serves a set of skills as an A2A agent, on the official SDK. Nothing here knows about the gateway."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping
+
+import uvicorn
+from a2a.helpers import new_task_from_user_message, new_text_part
+from a2a.server.agent_execution import AgentExecutor, RequestContext
+from a2a.server.events import EventQueue
+from a2a.server.request_handlers import DefaultRequestHandler
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
+from starlette.applications import Starlette
+
+Skill = Callable[[RequestContext, TaskUpdater], Awaitable[None]]
+
+
+class SkillExecutor(AgentExecutor):
+    def __init__(self, skills: Mapping[str, Skill]) -> None:
+        self._skills = skills
+
+    async def execute(self, context: RequestContext, event_queue: EventQueue) -> None:
+        if context.current_task is None:
+            await event_queue.enqueue_event(new_task_from_user_message(context.message))
+        task = TaskUpdater(event_queue, context.task_id, context.context_id)
+        if not context.get_user_input().strip():
+            await task.reject(task.new_agent_message([new_text_part("Send some text to work on.")]))
+            return
+        # A2A has no field that names a skill, so it is a hint in the metadata, and callers may leave it out.
+        first = next(iter(self._skills.values()))
+        skill = self._skills.get(str(context.metadata.get("skillHint")), first)
+        await task.start_work()
+        await skill(context, task)
+
+    async def cancel(self, context: RequestContext, event_queue: EventQueue) -> None:
+        await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
+
+
+def serve(name: str, description: str, skills: Mapping[str, Skill], port: int) -> None:
+    """Serves on loopback until stopped. Each skill's docstring describes it on the card."""
+    card = AgentCard(
+        name=name,
+        description=description,
+        version="1.0.0",
+        supported_interfaces=[
+            AgentInterface(url=f"http://127.0.0.1:{port}/", protocol_binding="JSONRPC", protocol_version="1.0")
+        ],
+        capabilities=AgentCapabilities(streaming=True),
+        default_input_modes=["text/plain"],
+        default_output_modes=["text/plain", "application/json"],
+        skills=[
+            AgentSkill(id=skill, name=skill, description=inspect.getdoc(work), tags=["text"])
+            for skill, work in skills.items()
+        ],
+    )
+    handler = DefaultRequestHandler(SkillExecutor(skills), InMemoryTaskStore(), card)
+    app = Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
+    uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning")

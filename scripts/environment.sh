@@ -1,0 +1,45 @@
+# Sourced by the scripts in this folder and by .ci/run. Moves to the checkout's root, and sets ROOT and VENV.
+# VENV_DIR names another folder for the Python environment than .venv.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cd "$ROOT" || exit
+VENV=${VENV_DIR:-.venv}
+[[ $VENV == /* ]] || VENV=$ROOT/$VENV
+
+fail() {
+    echo "$*" >&2
+    exit 1
+}
+
+find_python() {
+    local python
+    for python in python3 python3.{15..11} python; do
+        if "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            echo "$python"
+            return
+        fi
+    done
+    fail "Python 3.11 or newer is needed, with its venv module (on Debian: apt install python3-venv)."
+}
+
+# install_into FOLDER NAME SPEC PIP_ARGUMENTS...
+# Does nothing when NAME was last installed from the file SPEC as it is now.
+install_into() {
+    local folder=$1 stamp=$1/.installed-$2 spec=$3 python
+    shift 3
+    if ! "$folder/bin/python" -c '' 2>/dev/null || ! compgen -G "$folder/lib/*/site-packages/pip" >/dev/null; then
+        python=$(find_python) || exit
+        rm -f "$folder"/.installed-*
+        "$python" -m venv "$folder" || exit
+    fi
+    # The root is part of the stamp because an editable install points at it.
+    [[ $(cat "$stamp" 2>/dev/null) == "$ROOT $(cksum <"$spec")" ]] && return
+    echo "Installing into $folder ..." >&2
+    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" || exit
+    echo "$ROOT $(cksum <"$spec")" >"$stamp"
+}
+
+# set_up EXTRA: puts the checkout, with that extra of pyproject.toml, into $VENV.
+set_up() {
+    install_into "$VENV" "$1" pyproject.toml --editable ".[$1]"
+}
