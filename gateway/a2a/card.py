@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gateway.a2a.translate import V1, V03, version_of
+from gateway.a2a.translate import V03, V1, version_of
 from gateway.core.codec import Json
 
 _JSONRPC = "JSONRPC"
