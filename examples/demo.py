@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CONFIG = ROOT / "agents.toml"
-TEXT = "Agents fail. A gateway retries when agents fail and routes around them. Lunch is at noon."
+TEXT = "Agents can fail. The gateway routes calls around agents that fail. Other calls carry on."
 
 
 def read_ports() -> dict[str, int]:
