@@ -1,0 +1,1 @@
+"""What the gateway costs, beside a bare byte pipe and a relay built on the official SDK."""
