@@ -219,6 +219,8 @@ class FakeAgent:
                 await step(turn)
             if on == "send":
                 await turn.finish()
+            elif turn.has_written:
+                await turn.end()
             elif turn.open:
                 await self._answer(turn)
         except Exception:
@@ -262,7 +264,7 @@ class FakeAgent:
             turn.task = task
             await turn.tell({"task": task})
         else:
-            if name == "CancelTask":
+            if name == "CancelTask" and self.state_of(task["id"]) not in ENDED:
                 for job, other in self._jobs.items():
                     if other.task is task:
                         job.cancel()
@@ -318,6 +320,10 @@ class Turn:
     def open(self):
         return not self.response.done()
 
+    @property
+    def has_written(self):
+        return self._stream is not None
+
     def work(self):
         if self.task is not None:
             return
@@ -360,7 +366,7 @@ class Turn:
         await self.agent.publish(self.task, {"artifactUpdate": update})
 
     async def finish(self):
-        if self.task is None and (self._stream is not None or not self.open):
+        if self.task is None and (self.has_written or not self.open):
             await self.end()
         elif self.task is None or self.agent.state_of(self.task["id"]) not in SETTLED:
             if not self.has_output:

@@ -149,3 +149,9 @@ async def test_refuses_a_call_without_the_required_header(agent, client):
     agent.require = {"Authorization": "Bearer s"}
     async with client.post("SendMessage", client.params()) as response:
         assert response.status == 401
+
+
+async def test_raw_bytes_are_the_whole_body_of_any_answer(agent, client):
+    agent.queue(fake.raw(b"<html>", "text/html"), on="card").queue(fake.raw(b"<html>", "text/html"))
+    assert await (await client.session.get(agent.url + agent.card_path)).read() == b"<html>"
+    assert await (await client.post("SendMessage", client.params())).read() == b"<html>"
