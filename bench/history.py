@@ -1,7 +1,6 @@
 """Fills a store with finished runs, through the interface that the gateway itself uses."""
 
 import asyncio
-import os
 import time
 from pathlib import Path
 
@@ -18,15 +17,15 @@ async def fill(path: Path, caller: str, count: int) -> None:
     await store.open()
 
     def finished(number: int) -> RunRecord:
-        now = time.time()
-        trace, task, context = (os.urandom(16).hex() for _ in range(3))
+        # Spread over the range of random ids, but in order, which fills the indexes several times faster.
+        key, now = f"{2**128 // count * number:032x}", time.time()
         return RunRecord(
-            id=os.urandom(16).hex(),
+            id=key,
             caller=caller,
             instance=store.instance,
             skill="plain",
-            correlation_id=trace if number else OLDEST,
-            trace_id=trace,
+            correlation_id=key if number else OLDEST,
+            trace_id=key,
             started=now,
             ended=now,
             state="completed",
@@ -34,11 +33,11 @@ async def fill(path: Path, caller: str, count: int) -> None:
             rule="skill",
             attempts=1,
             holder="plain",
-            task_id=task,
-            remote_task=task,
-            context_id=context,
-            remote_context=context,
-            context_key=context,
+            task_id=key,
+            remote_task=key,
+            context_id=key,
+            remote_context=key,
+            context_key=key,
         )
 
     try:
