@@ -37,6 +37,11 @@ def loads(data: bytes | bytearray) -> Any:
     return value
 
 
+def loads_own(data: bytes) -> Any:
+    """Parse what the gateway wrote itself, which wraps accepted input and so may be nested a little deeper."""
+    return _decode(data.decode())
+
+
 def dumps(value: Any) -> bytes:
     return _encode(value).encode()
 

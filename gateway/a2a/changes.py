@@ -1,0 +1,44 @@
+"""The events that take a listener from one state of a task to a later one."""
+
+from hashlib import sha256
+
+from gateway.a2a.events import STATES, TERMINAL, WAITING
+from gateway.core.codec import Json, dumps
+
+SETTLED = TERMINAL | WAITING
+
+
+def state_of(task_or_update: Json) -> str:
+    return STATES[task_or_update["status"]["state"]]
+
+
+def changes(old: Json | None, new: Json) -> list[Json]:
+    """Some clients refuse a second whole task in a stream, and all would show its chunks twice.
+
+    Without `old`, the listener knows only that the task exists.
+    """
+    old = old or {"status": {}}
+    ids = {"taskId": new["id"], "contextId": new.get("contextId", "")}
+    known = {artifact.get("artifactId"): artifact["parts"] for artifact in old.get("artifacts", ())}
+    events: list[Json] = []
+    for artifact in new.get("artifacts", ()):
+        seen, parts = known.get(artifact.get("artifactId")), artifact["parts"]
+        if not seen or parts[: len(seen)] != seen:
+            if parts != seen:
+                events.append({"artifactUpdate": {**ids, "artifact": artifact}})
+        elif len(parts) > len(seen):
+            rest = {**artifact, "parts": parts[len(seen) :]}
+            events.append({"artifactUpdate": {**ids, "artifact": rest, "append": True}})
+    if any(old["status"].get(key) != new["status"].get(key) for key in ("state", "message")):
+        update = {**ids, "status": new["status"]}
+        if "metadata" in new:
+            update["metadata"] = new["metadata"]
+        events.append({"statusUpdate": update})
+    return events
+
+
+def question_of(status: Json) -> str:
+    """A digest of what a waiting task asks, a colon, and a digest of this very asking of it."""
+    message = status.get("message", {})
+    digests = (sha256(dumps(fact)).hexdigest()[:16] for fact in (message.get("parts"), message.get("messageId")))
+    return ":".join(digests)

@@ -1,0 +1,71 @@
+"""What is remembered of a run."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from gateway.core.codec import Json
+
+Mode: TypeAlias = Literal["real", "dry_run", "simulate", "preview", "deterministic", "replay"]
+
+
+@dataclass
+class RunRecord:
+    """The field names are part of the store's format: add fields with defaults, and rename none."""
+
+    id: str
+    caller: str
+    instance: str
+    """The gateway process that runs it."""
+    skill: str | None
+    correlation_id: str
+    trace_id: str
+    started: float
+    parent_id: str | None = None
+    mode: Mode = "real"
+    profile: str | None = None
+    state: str = "working"
+    ended: float | None = None
+    agent: str | None = None
+    rule: str | None = None
+    attempts: int = 0
+    holder: str | None = None
+    """The agent and replica that had the last attempt, and so hold the task and the context."""
+    task_id: str | None = None
+    context_id: str | None = None
+    remote_task: str | None = None
+    """The agent's own id for the task. None when the gateway holds the task."""
+    remote_context: str | None = None
+    context_key: str | None = None
+    """What the store files the conversation under."""
+    question: str | None = None
+    error: Json | None = None
+    """The JSON-RPC error, if the run ended without a result."""
+    timeline: list[Json] = field(default_factory=list)
+    keeps: bool = False
+    """Whether the result is to be stored."""
+    kept: Json | None = None
+    """The stored result, as `{"reply": ...}` from an A2A agent or `{"result": ...}`. Listings leave it out."""
+
+    def to_json(self) -> Json:
+        """The run as callers see it."""
+        run = {
+            "runId": self.id,
+            "state": self.state,
+            "skill": self.skill,
+            "agent": self.agent,
+            "rule": self.rule,
+            "caller": self.caller or None,
+            "mode": self.mode,
+            "profile": self.profile,
+            "correlationId": self.correlation_id,
+            "parentId": self.parent_id,
+            "traceId": self.trace_id,
+            "taskId": self.task_id,
+            "contextId": self.context_id,
+            "attempts": self.attempts,
+            "startedAt": self.started,
+            "endedAt": self.ended,
+            "error": self.error,
+            "timeline": self.timeline,
+        }
+        return {key: value for key, value in run.items() if value is not None}

@@ -1,0 +1,157 @@
+"""An immutable snapshot of the agents, and the order in which they are offered a call."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Literal, NamedTuple
+
+from gateway.core.caller import ANONYMOUS, Caller
+from gateway.core.codec import Json
+from gateway.core.executor import Executor
+from gateway.core.failure import Failure, Reason
+from gateway.core.result import SkillResult
+
+
+class Backoff(NamedTuple):
+    attempts: int = 3
+    initial: float = 0.5
+    max: float = 10.0
+
+
+class Endpoint(NamedTuple):
+    """One replica of an agent."""
+
+    holder: str
+    """A name for it that survives reloads and restarts, and gives no address away."""
+    executor: Executor
+    address: str | None = None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Agent:
+    name: str
+    endpoints: tuple[Endpoint, ...]
+    skills: Mapping[str, Json]
+    """Each skill's entry on a card, by id."""
+    priority: int = 0
+    description: str = ""
+    timeout: float = 300.0
+    retry: Backoff = field(default_factory=Backoff)
+    idempotent: bool = False
+    max_concurrency: int | None = None
+    tier: str | None = None
+    mock: SkillResult | None = None
+    read_only: bool = False
+    pinned: bool = False
+    """Whether every replica's card shows the version that the file pins."""
+    card_missing: bool = False
+    about: Json = field(default_factory=dict)
+    """From its card: `protocol`, `version`, `extensions`, `inputModes` and `outputModes`."""
+    via: Mapping[str, Sequence[str]] | None = None
+    """For a chained gateway, the ids of the gateways that each skill is reached through."""
+
+    @property
+    def type(self) -> str:
+        return self.endpoints[0].executor.type
+
+    def skills_for(self, caller: Caller) -> list[str]:
+        return [skill for skill in self.skills if caller.may_use_skill(skill)]
+
+    def visible_to(self, caller: Caller) -> bool:
+        if not caller.restricted:
+            return True
+        return caller.may_use_agent(self.name) and any(map(caller.may_use_skill, self.skills))
+
+
+class Profile(NamedTuple):
+    default: str | None
+    skills: Mapping[str, str]
+
+
+class Route(NamedTuple):
+    rule: Literal["target", "skill", "default", "task", "context"]
+    candidates: Sequence[Agent]
+    tier: str | None = None
+
+
+class Registry:
+    def __init__(
+        self, agents: Iterable[Agent] = (), default: str | None = None, profiles: Mapping[str, Profile] | None = None
+    ) -> None:
+        self.agents = {agent.name: agent for agent in agents}
+        self.default = self.agents.get(default) if default else None
+        self.profiles = profiles or {}
+        self.skills: dict[str, list[Agent]] = {}
+        for agent in sorted(self.agents.values(), key=lambda agent: -agent.priority):
+            for skill in agent.skills:
+                self.skills.setdefault(skill, []).append(agent)
+
+    def resolve(
+        self, skill: str | None, targets: Sequence[str] = (), caller: Caller = ANONYMOUS, profile: str | None = None
+    ) -> Route | None:
+        """Targets, else the agents that have the skill, else the default, else nothing."""
+        tier = self._tier(profile, skill) if profile else None
+        if skill is not None and not caller.may_use_skill(skill):
+            return None
+        if targets and (named := [agent for name in dict.fromkeys(targets) if (agent := self.agent(name, caller))]):
+            return Route("target", named)
+        if skill is not None and (claimants := self.claimants(skill, caller)):
+            return Route("skill", sorted(claimants, key=lambda agent: agent.tier != tier) if tier else claimants, tier)
+        if self.default and self.default.visible_to(caller):
+            return Route("default", [self.default])
+        return None
+
+    def agent(self, name: str, caller: Caller) -> Agent | None:
+        agent = self.agents.get(name)
+        return agent if agent and agent.visible_to(caller) else None
+
+    def agents_for(self, caller: Caller) -> list[Agent]:
+        return [agent for agent in self.agents.values() if agent.visible_to(caller)]
+
+    def claimants(self, skill: str, caller: Caller) -> list[Agent]:
+        agents = self.skills.get(skill, [])
+        if not caller.restricted:
+            return agents
+        return [agent for agent in agents if caller.may_use_agent(agent.name)] if caller.may_use_skill(skill) else []
+
+    def skills_for(self, caller: Caller) -> dict[str, list[Agent]]:
+        return {skill: agents for skill in self.skills if (agents := self.claimants(skill, caller))}
+
+    def holder(self, holder: str | None) -> tuple[Agent, Endpoint] | None:
+        """The replica of that name or, if an agent's only address has changed since, the one at the new address."""
+        agent = self.agents.get(holder.partition("#")[0]) if holder else None
+        if agent is None:
+            return None
+        same = [endpoint for endpoint in agent.endpoints if endpoint.holder == holder] or agent.endpoints
+        return (agent, same[0]) if len(same) == 1 else None
+
+    def no_route(self, skill: str | None, targets: Sequence[str], caller: Caller) -> Failure:
+        """Say why nothing resolved, from only what this caller may see."""
+        agents = self.agents_for(caller)
+        sentences = []
+        if skill is not None:
+            sentences.append(f"No agent has the skill {skill!r}.")
+            # Comparing is the slow part, so among many skills only those that start or end alike are compared.
+            known = list(self.skills_for(caller))
+            if len(known) > 200:
+                known = [name for name in known if name[:3] == skill[:3] or name[-3:] == skill[-3:]][:200]
+            if near := get_close_matches(skill, known) or known[:5]:
+                sentences.append(f"Nearest skills: {', '.join(near)}.")
+        if targets:
+            sentences.append(f"No agent is named {' or '.join(map(repr, targets[:5]))}.")
+            if near := get_close_matches(targets[0], [agent.name for agent in agents]):
+                sentences.append(f"Nearest agents: {', '.join(near)}.")
+        if skill is None and not targets:
+            addresses = [f"/skills/{name}/" for name in self.skills_for(caller)][:20]
+            sentences.append("The message names no skill, and there is no default agent.")
+            if addresses:
+                sentences.append(f"Send it to one of these addresses: {', '.join(addresses)}.")
+        if unknown := [agent.name for agent in agents if agent.card_missing]:
+            sentences.append(f"These agents' cards are still unknown, so they may be down: {', '.join(unknown[:10])}.")
+        sentences.append("skill.list shows every skill.")
+        return Failure(Reason.NO_ROUTE, " ".join(sentences))
+
+    def _tier(self, name: str, skill: str | None) -> str | None:
+        profile = self.profiles.get(name)
+        # An unknown profile travels on like an unknown target, since the next gateway may know it.
+        return profile.skills.get(skill or "", profile.default) if profile else None

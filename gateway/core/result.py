@@ -1,0 +1,81 @@
+"""What an executor answered."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from gateway.core.codec import Json
+
+ERROR_STATES = frozenset({"failed", "rejected", "canceled"})
+
+
+@dataclass(slots=True)
+class SkillResult:
+    """An executor fills in the first five fields at most; the dispatcher adds the rest."""
+
+    text: str = ""
+    data: Any = None
+    state: str = "completed"
+    artifacts: Sequence[Json] = ()
+    error: Json | None = None
+
+    agent: str | None = None
+    run_id: str = ""
+    correlation_id: str = ""
+    attempts: int = 0
+    task_id: str | None = None
+    context_id: str | None = None
+    reply: Json | None = None
+    """The A2A agent's own answer, as `{"task": ...}`, `{"message": ...}` or `{"error": ...}`."""
+
+    @classmethod
+    def of(cls, value: Any) -> Self:
+        """A result from a plain value: a string is the text, and anything else the data."""
+        if isinstance(value, cls):
+            return value
+        return cls(text=value) if isinstance(value, str) else cls(data=value)
+
+    @classmethod
+    def failed(cls, message: str, data: Any = None, **facts: Any) -> Self:
+        return cls(state="failed", data=data, error={"message": message, **facts})
+
+    @property
+    def is_error(self) -> bool:
+        return self.state in ERROR_STATES
+
+    def to_json(self) -> Json:
+        result: Json = {
+            "text": self.text,
+            "isError": self.state in ERROR_STATES,
+            "state": self.state,
+            "data": self.data,
+            "agent": self.agent,
+            "runId": self.run_id,
+            "correlationId": self.correlation_id,
+            "attempts": self.attempts,
+        }
+        if self.task_id:
+            result["taskId"] = self.task_id
+        if self.context_id:
+            result["contextId"] = self.context_id
+        if self.artifacts:
+            result["artifacts"] = self.artifacts
+        if self.error:
+            result["error"] = self.error
+        return result
+
+    @classmethod
+    def from_json(cls, result: Json) -> Self:
+        return cls(
+            result["text"],
+            result["data"],
+            result["state"],
+            result.get("artifacts", ()),
+            result.get("error"),
+            result["agent"],
+            result["runId"],
+            result["correlationId"],
+            result["attempts"],
+            result.get("taskId"),
+            result.get("contextId"),
+        )

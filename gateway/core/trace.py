@@ -1,0 +1,38 @@
+"""W3C trace context, and the gateway's own ids."""
+
+import re
+import time
+from os import urandom
+from typing import NamedTuple
+
+_TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(?:-|$)")
+
+
+class Trace(NamedTuple):
+    trace_id: str
+    span_id: str
+    flags: str = "01"
+    state: str | None = None
+    baggage: str | None = None
+    inherited: bool = False
+    """Whether `span_id` names a real span, as opposed to one that was made up to start the trace."""
+
+    @property
+    def traceparent(self) -> str:
+        return f"00-{self.trace_id}-{self.span_id}-{self.flags}"
+
+
+def read_trace(traceparent: str | None = None, state: str | None = None, baggage: str | None = None) -> Trace:
+    """Continue the caller's trace, or start one if it sent none that is valid."""
+    if traceparent and (match := _TRACEPARENT.match(traceparent)):
+        return Trace(match[1], match[2], match[3], state, baggage, True)
+    # The trace id is the default correlation id, so a time prefix keeps that index append-only. W3C asks only that
+    # the last seven bytes be random.
+    random = urandom(20).hex()
+    return Trace(f"{int(time.time()):08x}{random[:24]}", random[24:], "01", None, baggage)
+
+
+def new_id() -> str:
+    """A unique id in the form of a UUID, which sorts by time of creation."""
+    now, random = f"{time.time_ns() // 1_000_000:012x}", urandom(9).hex()
+    return f"{now[:8]}-{now[8:]}-7{random[:3]}-8{random[3:6]}-{random[6:]}"
