@@ -1,0 +1,1 @@
+"""How load is spread and failures are met: health, limits, the retry budget and the retry loop."""

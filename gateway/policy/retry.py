@@ -1,0 +1,58 @@
+"""The retry loop: every candidate once, and only then a sleep."""
+
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
+
+from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_exponential, wait_random
+
+from gateway.core.failure import Failure
+from gateway.core.registry import Agent, Endpoint
+from gateway.policy.failover import Choice, Failover
+from gateway.policy.limits import Limits
+
+T = TypeVar("T")
+
+
+async def with_retries(
+    attempt: Callable[[Agent, Endpoint], Awaitable[T]],
+    choices: Sequence[Choice],
+    limits: Limits,
+    deadline: float | None,
+    sleep: Callable[[float], Awaitable[None]],
+) -> T:
+    limits.budget(choices[0][0]).earn()
+    # Nearly every call ends here, and so pays for none of the machinery below.
+    try:
+        return await attempt(*choices[0])
+    except Failure as failure:
+        failover = Failover(choices, limits)
+        failover.failed(*choices[0], failure)
+
+    answers: list[T] = []
+
+    async def one_round() -> bool:
+        """Whether there is anything to come back to."""
+        for choice in failover.round(untried_only=retrying.statistics["attempt_number"] == 1):
+            try:
+                answers.append(await attempt(*choice))
+                return False
+            except Failure as failure:
+                failover.failed(*choice, failure)
+        return bool(failover.remaining)
+
+    def backoff(state: RetryCallState) -> float:
+        retry = failover.remaining[0][0].retry
+        longest = wait_exponential(multiplier=retry.initial, max=retry.max)(state)
+        return max(wait_random(0.75 * longest, longest)(state), failover.asked_to_wait())
+
+    def past_deadline(state: RetryCallState) -> bool:
+        return deadline is not None and time.monotonic() + state.upcoming_sleep >= deadline
+
+    retrying = AsyncRetrying(
+        retry=retry_if_result(bool), wait=backoff, stop=past_deadline, sleep=sleep, retry_error_callback=lambda _: None
+    )
+    await retrying(one_round)
+    if answers:
+        return answers[0]
+    raise failover.verdict()
