@@ -1,0 +1,102 @@
+"""One module for each `type` of agent.
+
+A type is a subclass of `AgentSettings`: the one named `Settings` in the module of the type's name here, or one that
+another package lists under the entry point group `a2a_gateway.executors`.
+"""
+
+import pkgutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.metadata import entry_points
+from typing import Annotated, Any
+
+from aiohttp import ClientSession
+from pydantic import Field, model_validator
+
+from gateway.core.background import Background
+from gateway.core.executor import Executor
+from gateway.core.settings import Duration, Model, Name, Names
+from gateway.store import Store
+
+ENTRY_POINTS = "a2a_gateway.executors"
+
+
+@dataclass(frozen=True, slots=True)
+class Host:
+    """What the gateway lends to its executors."""
+
+    session: ClientSession
+    store: Store
+    background: Background
+
+
+class RetrySettings(Model):
+    attempts: Annotated[int, Field(ge=1, le=100)] = 3
+    """How often one call may be tried at this agent, the first time included."""
+    initial: Duration = 0.5
+    """The first sleep. Each further one is twice as long, less up to a quarter for jitter."""
+    max: Duration = 10.0
+    """The longest sleep."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_number_is_attempts(cls, value: Any) -> Any:
+        return {"attempts": value} if type(value) is int else value
+
+
+class SharedSettings(Model):
+    """The keys that `[defaults]` can set for every agent."""
+
+    priority: int = 0
+    """Among the agents that have a skill, the highest goes first."""
+    timeout: Duration = 300.0
+    """The time for one attempt or, on a stream or a background run, between two events."""
+    retry: RetrySettings = Field(default_factory=RetrySettings)
+    """How often, and how soon, a call is tried again."""
+    idempotent: bool = False
+    """Whether running a call twice is harmless."""
+    max_concurrency: Annotated[int, Field(ge=1)] | None = None
+    """The most calls at once. Further ones go to the next candidate, or else wait."""
+    tier: Name | None = None
+    """The label by which a profile prefers this agent."""
+    read_only: bool = False
+    """Whether the agent changes nothing, and so may be called in the `preview` mode."""
+
+
+class AgentSettings(SharedSettings):
+    type: str = "a2a"
+    """The kind of executor."""
+    skills: Names | None = None
+    """By default the skills on the agent's card or, for a type with no card, the agent's own name."""
+    description: str = ""
+    """Shown in listings and on cards."""
+    mock: Any = None
+    """The answer in the `simulate` mode: a string is its text, and anything else its data."""
+    version: str | None = None
+    """The version that the agent's card must show for the `deterministic` mode to call it."""
+
+    def build(self, name: str, host: Host) -> Executor | Mapping[str, Executor]:
+        """The executor or, for an agent that has addresses, one for each address."""
+        raise NotImplementedError
+
+    def problems(self, name: str, agents: Mapping[str, "AgentSettings"]) -> list[tuple[str, str]]:
+        """Mistakes that show only beside the other entries, each as its key and a sentence."""
+        return []
+
+
+def type_names() -> list[str]:
+    return [*_built_in(), *entry_points(group=ENTRY_POINTS).names]
+
+
+def settings_for(type_name: str) -> type[AgentSettings] | None:
+    model: type[AgentSettings] | None = None
+    if type_name in _built_in():
+        model = import_module(f"{__name__}.{type_name}").Settings
+    elif found := entry_points(group=ENTRY_POINTS, name=type_name):
+        model = found[type_name].load()
+    return model
+
+
+def _built_in() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]

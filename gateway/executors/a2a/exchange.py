@@ -1,0 +1,245 @@
+"""One message to an A2A agent, seen through to its end and sent only once."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+
+from gateway.a2a.changes import SETTLED, question_of, state_of
+from gateway.a2a.events import WAITING, ids_of
+from gateway.a2a.hints import with_hints
+from gateway.a2a.results import result_of
+from gateway.core.background import Background
+from gateway.core.codec import MAX_BYTES, Json
+from gateway.core.failure import Again, AgentError, Failure, Reason
+from gateway.core.request import SkillRequest
+from gateway.core.result import SkillResult
+from gateway.executors.a2a.client import STREAM, Client, Replies
+from gateway.transport import failures
+
+log = logging.getLogger("gateway")
+WAIT_FOR_ID = 10.0
+WAIT_FOR_AGENT = 30.0
+WAIT_FOR_MOVEMENT = 1.0
+Opening = asyncio.Task[tuple[Replies, Json | None]]
+# The gateway does these itself. Agents' parsers accept both spellings.
+_OWN_CONFIGURATION = frozenset(
+    {"returnImmediately", "historyLength", "taskPushNotificationConfig"}
+    | {"return_immediately", "history_length", "task_push_notification_config"}
+    | {"blocking", "pushNotificationConfig", "push_notification_config"}
+)
+
+
+class Exchange:
+    def __init__(self, client: Client, request: SkillRequest, background: Background) -> None:
+        self._client = client
+        self._request = request
+        self._background = background
+        self._agent = client.remote.agent
+        self._task_id = request.task_id
+        self._context_id: str | None = None
+        self._opening: Opening | None = None
+        self._settled = False
+        self._partial = False
+        self._moved = request.question is None
+        """False while a continued task has shown nothing but what it asked before."""
+        self._repeat: Json | None = None
+        self._message: Json | None = None
+
+    async def run(self) -> SkillResult:
+        try:
+            try:
+                await self._send()
+                broken = None
+            except Failure as failure:
+                if not (self._task_id and _recoverable(failure)):
+                    raise
+                broken = failure
+            if not self._settled or (self._partial and self._request.send is None):
+                await self._poll(broken)
+        except AgentError as answer:
+            return result_of({"error": answer.error})
+        except Failure as failure:
+            # Nobody is left to wait for a task that this gateway gave up on. A chained gateway looks after its own.
+            if failure.reason is Reason.INVALID_AGENT_RESPONSE and not failure.healthy:
+                self._abandon()
+            raise
+        except asyncio.CancelledError:
+            self._abandon()
+            raise
+        return self._request.run.assembled()
+
+    async def _send(self) -> None:
+        if self._client.streaming or not self._request.waits:
+            # The first event names the task, so it is still wanted if the call is given up in the meantime.
+            self._opening = asyncio.create_task(self._open())
+            replies, event = await asyncio.shield(self._opening)
+            self._opening = None
+        else:
+            replies, event = await self._open()
+        try:
+            while event is not None and not await self._take(event):
+                if replies.size > MAX_BYTES:
+                    replies.size, self._partial = 0, True
+                    self._request.run.forget()
+                event = await replies.next()
+        finally:
+            if self._settled and not replies.complete:
+                self._background.spawn(_drain(replies))
+            else:
+                replies.close()
+        if self._message and self._context_id is None:
+            self._settled = True
+        elif self._repeat and not self._settled and _question(self._repeat) != self._request.question:
+            await self._accept(self._repeat)
+        elif not (self._settled or self._task_id):
+            raise failures.interrupted(self._agent, "ended its stream before it had answered.")
+
+    async def _open(self) -> tuple[Replies, Json | None]:
+        method = STREAM if self._client.streaming else "SendMessage"
+        replies = await self._client.open(method, self._params(), self._request)
+        try:
+            return replies, await replies.next()
+        except BaseException:
+            replies.close()
+            raise
+
+    def _params(self) -> Json:
+        request = self._request
+        if request.send:
+            params = {key: value for key, value in request.send.items() if key != "tenant"}
+            message = dict(params["message"])
+            asked = params.get("configuration") or {}
+            configuration = {key: value for key, value in asked.items() if key not in _OWN_CONFIGURATION}
+        else:
+            params, configuration = {}, {}
+            message = {"messageId": request.run_id, "role": "ROLE_USER", "parts": request.all_parts()}
+        ids = (("taskId", request.task_id), ("contextId", request.context_id), ("referenceTaskIds", request.references))
+        for key, value in ids:
+            if value:
+                message[key] = value
+            elif key in message:
+                del message[key]
+        if not (request.waits or self._client.streaming):
+            configuration["returnImmediately"] = True
+        message["metadata"] = with_hints(message.get("metadata"), request)
+        params["metadata"] = with_hints(params.get("metadata"), request)
+        params["message"], params["configuration"] = message, configuration
+        return params
+
+    async def _take(self, event: Json) -> bool:
+        """Pass an event on, and say whether it was the last that matters."""
+        body = event.get("task") or event.get("statusUpdate")
+        state = state_of(body) if body else None
+        if not self._moved and body and state in WAITING and self._asked_before(body["status"]):
+            self._repeat = event
+            return False
+        self._moved, self._repeat = True, None
+        self._message = event.get("message")
+        task_id, context_id = ids_of(event)
+        if self._context_id is None and not self._message:
+            self._task_id, self._context_id = task_id, context_id or ""
+        elif task_id != self._task_id and not self._message:
+            return False  # about some other task, such as a subtask
+        # A message that names a task may be the first word on it; one that names none is the whole answer.
+        self._settled = state in SETTLED or (self._message is not None and self._context_id is None and not task_id)
+        await self._request.run.emit(event)
+        return self._settled
+
+    def _asked_before(self, status: Json) -> bool:
+        before = self._request.question or ""
+        return "message" not in status or question_of(status).partition(":")[0] == before.partition(":")[0]
+
+    async def _accept(self, event: Json) -> None:
+        self._moved = True
+        await self._take(event)
+
+    async def _poll(self, broken: Failure | None) -> None:
+        """Subscribing again would be quicker, but it makes some agents double their stored chunks."""
+        assert self._task_id
+        began = heard = time.monotonic()
+        delay = 0.01
+        last_word = None if broken else self._message
+        while True:
+            try:
+                task = await self._client.task("GetTask", self._task_id, self._request)
+            except AgentError as error:
+                if error.error["code"] == Reason.TASK_NOT_FOUND and time.monotonic() - began > WAIT_FOR_MOVEMENT:
+                    raise self._lost("no longer has the task that it had accepted.") from None
+                if time.monotonic() - heard > WAIT_FOR_AGENT:
+                    raise self._lost("accepted the task, and then would not report on it.", str(error)) from None
+            except Failure as failure:
+                if failure.reason is Reason.INVALID_AGENT_RESPONSE:
+                    raise
+                if time.monotonic() - heard > WAIT_FOR_AGENT:
+                    raise self._lost("accepted the task, and then could not be reached.", failure.detail) from None
+            else:
+                heard = time.monotonic()
+                known = self._context_id or self._request.context_id
+                if known and task.get("contextId", known) != known:
+                    raise self._lost("has restarted and given the task's id to another task.")
+                if last_word and state_of(task) not in SETTLED:
+                    # The SDKs end a stream at a message, and leave its task as it was.
+                    task = {**task, "status": {"state": "TASK_STATE_COMPLETED", "message": last_word}}
+                if await self._take({"task": task}):
+                    return None
+                if self._repeat and heard - began > WAIT_FOR_MOVEMENT:
+                    if broken:
+                        raise self._lost("broke the connection, and its task still shows the old question.")
+                    return await self._accept(self._repeat)
+            await asyncio.sleep(delay)
+            delay = min(delay * 1.5, 1.0)
+
+    def _lost(self, why: str, detail: str | None = None) -> Failure:
+        failure = failures.interrupted(self._agent, f"{why} The message was not sent again.", detail)
+        failure.again = Again.NOWHERE
+        return failure
+
+    def _abandon(self) -> None:
+        if self._opening or (self._task_id and not self._settled and not self._request.run.leave_running):
+            self._background.spawn(self._cancel())
+
+    async def _cancel(self) -> None:
+        try:
+            async with asyncio.timeout(WAIT_FOR_ID):
+                if self._opening:
+                    replies, event = await self._opening
+                    replies.close()
+                    self._task_id = (event and ids_of(event)[0]) or self._task_id
+            if self._task_id and not self._request.run.leave_running:
+                await self._send_cancel(self._task_id)
+        except AgentError:
+            pass  # the task ended by itself first, or never began
+        except (Failure, TimeoutError):
+            log.warning("a task may still be running", extra={"agent": self._agent, "run_id": self._request.run_id})
+
+    async def _send_cancel(self, task_id: str) -> None:
+        for delay in (0.5, 2.0, None):
+            try:
+                async with asyncio.timeout(WAIT_FOR_ID):
+                    await self._client.task("CancelTask", task_id, self._request)
+                return
+            except Failure as failure:
+                if delay is None or failure.again is not Again.ANYWHERE:
+                    raise
+                await asyncio.sleep(delay)
+
+
+def _recoverable(failure: Failure) -> bool:
+    """Whether the task may be going on regardless. A chained gateway's verdict stands, unless it says so too."""
+    return failure.ran and (not failure.healthy or "running" in failure.metadata)
+
+
+def _question(event: Json) -> str:
+    return question_of((event.get("task") or event["statusUpdate"])["status"])
+
+
+async def _drain(replies: Replies) -> None:
+    """Read a stream's last bytes, so that its connection can serve another call."""
+    try:
+        with suppress(Failure, AgentError, TimeoutError):
+            async with asyncio.timeout(1):
+                while await replies.next():
+                    pass
+    finally:
+        replies.close()

@@ -1,0 +1,157 @@
+"""One replica of an A2A agent: its card, its calls and its tasks."""
+
+import asyncio
+from typing import NamedTuple
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from gateway.a2a.card import Card, read_card
+from gateway.a2a.hints import read_via
+from gateway.a2a.translate import V1
+from gateway.core.background import Background
+from gateway.core.codec import Json, loads
+from gateway.core.executor import TaskHolder
+from gateway.core.failure import Again, AgentError, Failure
+from gateway.core.request import SkillRequest
+from gateway.core.result import SkillResult
+from gateway.executors.a2a.client import CARD, Client
+from gateway.executors.a2a.exchange import Exchange
+from gateway.executors.a2a.location import card_locations, endpoint_of, folder_of
+from gateway.transport import failures
+from gateway.transport.remote import Remote
+
+_NO_CARD_HERE = frozenset({400, 401, 403, 404, 405, 410})
+# An agent that answers with these no longer speaks the version that its card said.
+_WRONG_VERSION = (-32009, -32601)
+
+
+class Overrides(NamedTuple):
+    endpoint: str | None
+    protocol: str | None
+    stream: bool | None
+
+
+class A2AExecutor(TaskHolder):
+    type = "a2a"
+
+    def __init__(self, url: URL, remote: Remote, overrides: Overrides, background: Background) -> None:
+        self.card: Card | None = None
+        self._url = url
+        self._remote = remote
+        self._overrides = overrides
+        self._background = background
+        self._locations = card_locations(url)
+        self._found = 0
+        self._public: Card | None = None
+        self._etag: str | None = None
+        self._client: Client | None = None
+
+    async def execute(self, request: SkillRequest) -> SkillResult:
+        client = self._client or await self._connect()
+        result = await Exchange(client, request, self._background).run()
+        if result.error and result.error.get("code") in _WRONG_VERSION:
+            self._client = None
+        return result
+
+    async def get(self, task_id: str) -> Json:
+        return await (self._client or await self._connect()).task("GetTask", task_id)
+
+    async def cancel(self, task_id: str) -> Json:
+        return await (self._client or await self._connect()).task("CancelTask", task_id)
+
+    async def probe(self) -> None:
+        """Read the card again. On failure the last good one stays."""
+        try:
+            async with asyncio.timeout(self._remote.patience):
+                await self._read_card()
+        except TimeoutError:
+            raise failures.unreachable(self._remote.agent, "did not serve its card in time.") from None
+        except Failure as failure:
+            failure.ran = False
+            raise
+
+    def remembered(self) -> Json | None:
+        """What `recall` needs in order to route as now, after a restart."""
+        return {"card": self.card.document, "location": self._found} if self.card else None
+
+    def recall(self, memory: Json) -> None:
+        if self.card is None:
+            self._found = min(memory["location"], len(self._locations) - 1)
+            self.card = read_card(memory["card"])
+
+    async def _connect(self) -> Client:
+        endpoint, protocol, _ = self._overrides
+        try:
+            await self.probe()
+        except Failure as failure:
+            if not (self.card or protocol or (endpoint and failure.again is not Again.ANYWHERE)):
+                if failure.again is Again.NOWHERE:
+                    failure.again = Again.OTHER_REPLICA
+                raise
+        return self._client or self._client_for(self.card)
+
+    def _client_for(self, card: Card | None) -> Client:
+        endpoint, protocol, stream = self._overrides
+        if endpoint:
+            url = self._url.join(URL(endpoint))
+        else:
+            url = endpoint_of(self._locations[self._found], card.url) if card else self._url
+        streaming = stream if stream is not None else bool(card and card.streaming)
+        protocol, tenant = (protocol or card.protocol, card.tenant) if card else (protocol or V1, None)
+        return Client(self._remote, url, protocol, tenant, streaming)
+
+    async def _read_card(self) -> None:
+        problems = []
+        for index in sorted(range(len(self._locations)), key=lambda index: index != self._found):
+            problem = await self._read_public(index)
+            if problem is None:
+                break
+            problems.append(problem)
+        else:
+            if self._overrides.endpoint or self._overrides.protocol:
+                self._client = self._client_for(self.card)
+                return
+            telling = next((problem for problem in problems if problem != "HTTP 404"), problems[0])
+            why = f"has no usable card ({telling}). Check its `url` and credentials, or set `protocol` and `skills`."
+            raise failures.unreachable(self._remote.agent, why, again=Again.OTHER_REPLICA)
+        card = self._public
+        if card and card.extended and read_via(card.extensions) is None:
+            card = await self._read_extended(card)
+        if card != self.card:
+            self.card = card
+        self._client = self._client_for(card)
+
+    async def _read_public(self, index: int) -> str | None:
+        """What is wrong with this location, if anything."""
+        location = self._locations[index]
+        headers = CIMultiDict({"Accept": "application/json", "A2A-Version": self._overrides.protocol or V1})
+        if self._etag and index == self._found:
+            headers["If-None-Match"] = self._etag
+        response = await self._remote.send(location, headers)
+        body = await self._remote.read(response)
+        if response.status == 304 and "If-None-Match" in headers:
+            return None
+        if response.status in _NO_CARD_HERE or 300 <= response.status < 400:
+            return f"HTTP {response.status}"
+        if response.status != 200:
+            raise failures.unreachable(self._remote.agent, f"answered HTTP {response.status} for its card.")
+        try:
+            card = read_card(loads(body))
+        except ValueError as error:
+            return str(error)[:200]
+        # A gateway's root would take calls that were meant for one agent behind it.
+        if read_via(card.extensions) is not None and folder_of(location) != folder_of(self._locations[0]):
+            return "HTTP 404"
+        self._public, self._found, self._etag = card, index, response.headers.get("ETag")
+        return None
+
+    async def _read_extended(self, public: Card) -> Card:
+        try:
+            return read_card((await self._client_for(public).ask(CARD, {}))["card"])
+        except (AgentError, ValueError):
+            return public
+        except Failure as failure:
+            if self.card and failure.again is Again.ANYWHERE:
+                raise
+            return public

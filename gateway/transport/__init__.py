@@ -1,0 +1,1 @@
+"""HTTP toward agents. No aiohttp exception gets past this package: each becomes a Failure."""

@@ -1,0 +1,59 @@
+"""The headers that carry a flow from hop to hop, in both directions."""
+
+import time
+from collections.abc import Mapping
+
+from gateway.core.failure import Failure, Reason
+from gateway.core.request import SkillRequest
+from gateway.core.trace import read_trace
+
+
+def read_flow(headers: Mapping[str, str], arrived: float) -> SkillRequest:
+    """A request with everything that the caller's headers say, and no content yet."""
+    get = headers.get
+    request = SkillRequest(
+        trace=read_trace(get("traceparent"), _passable(get("tracestate")), _passable(get("baggage"))),
+        correlation_id=_id(headers, "X-Correlation-Id") or "",
+        parent_id=_id(headers, "X-Parent-Id"),
+        idempotency_key=_id(headers, "Idempotency-Key"),
+        extensions=_passable(get("A2A-Extensions") or get("X-A2A-Extensions")),
+        headers=headers,
+    )
+    if left := get("X-Gateway-Timeout-Ms"):
+        if not (left.isascii() and left.isdecimal() and len(left) < 13):
+            raise Failure(Reason.INVALID_PARAMS, "X-Gateway-Timeout-Ms must be a whole number of milliseconds.")
+        request.deadline = arrived + int(left) / 1000
+    if path := _passable(get("X-Gateway-Path")):
+        request.path = tuple(path.replace(" ", "").split(","))
+    return request
+
+
+def write_flow(request: SkillRequest) -> dict[str, str]:
+    trace = request.trace
+    headers = {
+        "traceparent": trace.traceparent,
+        "X-Correlation-Id": request.correlation_id,
+        "X-Parent-Id": request.run_id,
+        "X-Gateway-Path": ",".join(request.path),
+        "X-Gateway-Attempt": str(request.attempt),
+    }
+    if trace.state:
+        headers["tracestate"] = trace.state
+    if trace.baggage:
+        headers["baggage"] = trace.baggage
+    if request.attempt_deadline is not None:
+        headers["X-Gateway-Timeout-Ms"] = str(max(int((request.attempt_deadline - time.monotonic()) * 1000), 1))
+    if request.idempotency_key:
+        headers["Idempotency-Key"] = request.caller.scoped("key", request.idempotency_key, *request.path)
+    return headers
+
+
+def _id(headers: Mapping[str, str], name: str) -> str | None:
+    value = headers.get(name)
+    if value and not (len(value) <= 256 and value.isprintable()):
+        raise Failure(Reason.INVALID_PARAMS, f"{name} must be at most 256 printable characters.")
+    return value or None
+
+
+def _passable(value: str | None) -> str | None:
+    return value if value and value.replace("\t", " ").isprintable() else None
