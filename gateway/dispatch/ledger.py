@@ -1,0 +1,91 @@
+"""Which runs are under way in this process, and getting each one into the store."""
+
+import logging
+from collections.abc import Callable
+from hashlib import sha256
+from typing import TYPE_CHECKING, Protocol
+
+from gateway.core.caller import Caller
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason, not_found
+from gateway.core.record import RunRecord
+from gateway.store import Store, StoreUnavailable, TaskIdTaken
+
+if TYPE_CHECKING:
+    from gateway.dispatch.run import Run
+
+log = logging.getLogger("gateway")
+
+
+class Tracer(Protocol):
+    """Either beginning may replace `run.request.trace`, which is what travels on to agents and steps."""
+
+    def run_began(self, run: "Run") -> None: ...
+
+    def attempt_began(self, run: "Run", attempt: Json) -> None: ...
+
+    def attempt_ended(self, run: "Run", attempt: Json) -> None: ...
+
+
+class Ledger:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.live: dict[str, Run] = {}
+        self.by_task: dict[str, Run] = {}
+        self.tracer: Tracer | None = None
+        self.observers: list[Callable[[Run], None]] = []
+        """Each is told of every run, steps included, once it has ended."""
+
+    async def write(self, run: "Run", claim: bool = False) -> None:
+        """Never fails: an answer that an agent has given is delivered whether or not it could be recorded."""
+        record = run.record
+        try:
+            try:
+                await self.store.save(record, claim)
+            except TaskIdTaken:
+                record.task_id = _alias(record)
+                await self.store.save(record, claim)
+        except (StoreUnavailable, TaskIdTaken) as error:
+            log.error("a run was not recorded", extra={"run_id": record.id, "cause": getattr(error, "detail", None)})
+        if claim and record.task_id:
+            earlier = self.by_task.get(record.task_id)
+            if earlier and earlier is not run and not run.continues and earlier.record.holder == record.holder:
+                restarted = f"Agent {record.agent!r} has restarted and given the task's id to another task."
+                earlier.stop(Failure(Reason.OUTCOME_UNKNOWN, restarted, ran=True), leave_running=True)
+            self.by_task[record.task_id] = run
+
+    def ended(self, run: "Run") -> None:
+        record = run.record
+        self.live.pop(record.id, None)
+        if record.task_id and self.by_task.get(record.task_id) is run:
+            del self.by_task[record.task_id]
+        for observer in self.observers:
+            try:
+                observer(run)
+            except Exception:
+                log.exception("an observer crashed")
+
+    async def run(self, caller: Caller, run_id: str, admin_may: bool = False) -> RunRecord:
+        live = self.live.get(run_id)
+        record = live.record if live else await self.store.run(run_id)
+        if record is None or not (record.caller == caller.name or (admin_may and caller.admin)):
+            raise not_found("Run")
+        return record
+
+    async def task(self, caller: Caller, task_id: str) -> RunRecord:
+        """The record of the run that has this task now, if the task is this caller's."""
+        live = self.by_task.get(task_id)
+        record = live.record if live else await self.store.task(task_id) if task_id.isprintable() else None
+        if record is None or record.caller != caller.name:
+            raise not_found("Task")
+        if record.remote_task and record.remote_task != task_id:
+            # The id is an alias, so the agent can have issued the real one again without displacing this record.
+            other = await self.store.task(record.remote_task)
+            if other and other.holder == record.holder and other.id != record.id and other.started > record.started:
+                raise not_found("Task")
+        return record
+
+
+def _alias(record: RunRecord) -> str:
+    """The same for every task that this holder gives this id, so that a later one displaces an earlier one."""
+    return f"{record.remote_task}~{sha256((record.holder or '').encode()).hexdigest()[:8]}"

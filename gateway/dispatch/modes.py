@@ -1,0 +1,46 @@
+"""The one place that decides what each run mode lets an agent do."""
+
+from dataclasses import replace
+
+from gateway.core.failure import Failure, Reason
+from gateway.core.record import Mode
+from gateway.core.request import SkillRequest
+from gateway.core.result import SkillResult
+from gateway.dispatch.ledger import Ledger
+from gateway.dispatch.records import outcome_of
+from gateway.dispatch.routing import Plan
+from gateway.policy.failover import Choice
+
+
+def stand_in(mode: Mode, plan: Plan) -> SkillResult | None:
+    """The answer to give in place of calling anyone. Otherwise the plan is cut down to those who may be called."""
+    agent = plan.choices[0][0]
+    if mode == "simulate" and agent.mock:
+        return replace(agent.mock)
+    # The next gateway could skip a follow-up, but not without the risk that it moves a real task on.
+    if _may_call(mode, plan.choices[0]) and not (plan.task and plan.task.mode != mode and not agent.read_only):
+        plan.choices = [choice for choice in plan.choices if _may_call(mode, choice)]
+        return None
+    return SkillResult(state="skipped")
+
+
+async def replay(request: SkillRequest, ledger: Ledger) -> SkillResult:
+    if request.replay_of is None:
+        raise Failure(Reason.INVALID_PARAMS, "The replay mode needs replayOf: the id of a run made with record.")
+    record = await ledger.run(request.caller, request.replay_of)
+    if request.skill not in (None, record.skill):
+        raise Failure(Reason.INVALID_PARAMS, f"replayOf is a run of the skill {record.skill!r}, not of this one.")
+    outcome = outcome_of(record) if record.keeps else None
+    if outcome is None:
+        raise Failure(Reason.INVALID_PARAMS, "That run has no recorded answer. Make one with record set to true.")
+    if isinstance(outcome, Failure):
+        raise Failure(outcome.reason, outcome.message)
+    return SkillResult(outcome.text, outcome.data, outcome.state, outcome.artifacts, outcome.error, record.agent)
+
+
+def _may_call(mode: Mode, choice: Choice) -> bool:
+    agent, endpoint = choice
+    # A workflow, a router and a chained gateway only pass the call on, and the mode goes with it.
+    if agent.via is not None or getattr(endpoint.executor, "delegates", False):
+        return True
+    return agent.read_only and (mode == "preview" or (mode == "deterministic" and agent.pinned))

@@ -1,0 +1,137 @@
+"""Runs that are not under way in this process: those of another replica, and those whose gateway has died."""
+
+import asyncio
+import time
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from gateway.a2a.changes import SETTLED, state_of
+from gateway.a2a.results import result_of
+from gateway.core.codec import Json
+from gateway.core.executor import TaskHolder
+from gateway.core.failure import AgentError, Failure, Reason, not_found
+from gateway.core.record import RunRecord
+from gateway.core.result import SkillResult
+from gateway.dispatch.ledger import Ledger
+from gateway.dispatch.records import Outcome, conclude, outcome_of, public
+from gateway.dispatch.routing import Directory, holder_of
+from gateway.dispatch.run import Run
+from gateway.policy.limits import Limits
+from gateway.policy.retry import with_retries
+from gateway.store import StoreUnavailable
+
+READ_SECONDS = 30.0
+
+
+class Recovery:
+    def __init__(self, directory: Directory, ledger: Ledger, limits: Limits) -> None:
+        self._limits = limits
+        self._directory = directory
+        self._ledger = ledger
+        self._store = ledger.store
+
+    async def remote_task(self, record: RunRecord, cancel: bool = False) -> Json:
+        """Ask the record's agent for its task, or to cancel it. Raises Failure or AgentError."""
+        agent, endpoint = holder_of(self._directory.registry, record)
+        holder, task_id = endpoint.executor, record.remote_task
+        if not isinstance(holder, TaskHolder) or not task_id:
+            raise not_found("Task")
+        seconds = min(agent.timeout, READ_SECONDS)
+        try:
+            async with asyncio.timeout(seconds):
+                task = await with_retries(
+                    lambda *_: holder.cancel(task_id) if cancel else holder.get(task_id),
+                    [(replace(agent, idempotent=True), endpoint)],
+                    self._limits,
+                    time.monotonic() + seconds,
+                    asyncio.sleep,
+                )
+        except TimeoutError:
+            raise Failure(Reason.DEADLINE_EXCEEDED, f"Agent {agent.name!r} did not answer. Try again.") from None
+        # An agent that has restarted may have issued this id again, to someone the gateway has yet to hear of.
+        if record.remote_context and task.get("contextId", record.remote_context) != record.remote_context:
+            raise not_found("Task")
+        shown: Json = public({"task": task}, record)["task"]
+        return shown
+
+    async def note(self, record: RunRecord, task: Json) -> None:
+        """Bring the record of a run that nobody is driving up to date with its task."""
+        if state_of(task) in SETTLED and state_of(task) != record.state and await self.undriven(record):
+            record.error = None
+            conclude(record, result_of({"task": task}))
+            with suppress(StoreUnavailable):
+                await self._store.save(record)
+
+    async def undriven(self, record: RunRecord) -> bool:
+        if record.id in self._ledger.live:
+            return False
+        return bool(record.ended) or not await self._store.alive(record.instance) or self._own(record)
+
+    async def refresh(self, record: RunRecord) -> RunRecord:
+        """The record, unless its gateway has died: then what can still be learned of its end."""
+        if record.ended or not await self.undriven(record):
+            return record
+        # The run may have ended properly since this record was read.
+        record = await self._store.run(record.id) or record
+        if record.ended:
+            return record
+        lost = "The gateway stopped while this call was running. The work may have run, so it was not sent again."
+        if record.remote_task:
+            try:
+                holder = await self._store.task(record.task_id or "")
+                if holder and (holder.caller, holder.context_id) == (record.caller, record.context_id):
+                    await self.note(record, await self.remote_task(record))
+                    return record
+            except (Failure, AgentError) as error:
+                gone = error.error["code"] if isinstance(error, AgentError) else error.reason
+                if gone != Reason.TASK_NOT_FOUND:
+                    raise
+        conclude(record, Failure(Reason.OUTCOME_UNKNOWN, lost, ran=True))
+        await self._store.save(record)
+        return record
+
+    async def ended(self, record: RunRecord) -> RunRecord:
+        delay = 0.02
+        while not (record := await self.refresh(await self._store.run(record.id) or record)).ended:
+            await asyncio.sleep(delay)
+            delay = min(delay * 1.5, 0.5)
+        return record
+
+    async def adopt_outcome(self, run: Run) -> None:
+        """End a duplicate call with the outcome of the run whose record it has been given."""
+        outcome: Outcome | None = None
+        unknown = "The first call with this key may have run, but its outcome cannot be had now. Ask again later."
+        try:
+            with suppress(Failure, AgentError, TimeoutError):
+                async with asyncio.timeout_at(run.request.deadline):
+                    run.record = await self.ended(run.record)
+                outcome = outcome_of(run.record)
+        finally:
+            facts = {"correlationId": run.record.correlation_id, "runId": run.record.id}
+            run.repeat(outcome or Failure(Reason.OUTCOME_UNKNOWN, unknown, ran=True, metadata=facts))
+
+    async def alone(self, run: Run, task: RunRecord, calling: Coroutine[Any, Any, SkillResult]) -> SkillResult:
+        """Let only one call take up a task that the gateway holds: two at once would each do the rest of its work."""
+        turn = f"turn/{task.id}/{task.ended}"
+        try:
+            if not run.request.resumes and not await self._store.put(turn, {}, only_new=True):
+                raise Failure(Reason.UNSUPPORTED_OPERATION, "This task has been answered already. Fetch it to see.")
+        except BaseException:
+            calling.close()
+            raise
+        try:
+            await run.hold()
+            return await calling
+        except Failure as failure:
+            if not failure.ran and not run.request.resumes:
+                # Nothing came of the answer, so the task is left waiting for another.
+                with suppress(StoreUnavailable):
+                    await self._store.save(task, claim=True)
+                    await self._store.delete(turn)
+            raise
+
+    def _own(self, record: RunRecord) -> bool:
+        """This process's own run is not live, so its last write must have failed."""
+        return record.instance == self._store.instance

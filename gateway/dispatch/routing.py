@@ -1,0 +1,150 @@
+"""From a request to the endpoints that may take it, in order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from gateway.a2a.events import WAITING
+from gateway.core.failure import Failure, Reason, not_found
+from gateway.core.record import RunRecord
+from gateway.core.registry import Agent, Registry, Route
+from gateway.core.request import SkillRequest
+from gateway.dispatch.ledger import Ledger
+from gateway.policy.failover import Choice
+from gateway.policy.health import Health
+from gateway.policy.limits import Limits
+
+
+class Directory(Protocol):
+    @property
+    def registry(self) -> Registry: ...
+
+    @property
+    def settling(self) -> bool:
+        """Whether first cards are still awaited."""
+
+    async def settled(self) -> None: ...
+
+
+@dataclass(slots=True)
+class Plan:
+    route: Route
+    choices: Sequence[Choice]
+    task: RunRecord | None = None
+    """The run that had the task which this call continues."""
+    context: RunRecord | None = None
+    """The run that last had its conversation."""
+    references: Sequence[tuple[str, RunRecord | None]] = ()
+
+
+class Routing:
+    def __init__(self, directory: Directory, ledger: Ledger, health: Health, limits: Limits) -> None:
+        self._directory = directory
+        self._ledger = ledger
+        self._health = health
+        self._limits = limits
+
+    async def plan(self, request: SkillRequest) -> Plan:
+        if self._directory.settling:
+            await self._directory.settled()
+        registry = self._directory.registry
+        if request.task_id or request.resumes:
+            plan = await self._follow_up(registry, request)
+        else:
+            route = _resolve(registry, request)
+            if request.context_id and (held := await self._conversation(registry, request, route)):
+                plan = held
+            elif route:
+                plan = Plan(route, self.order(route.candidates))
+            else:
+                named = [request.agent] if request.agent else request.targets
+                raise registry.no_route(request.skill, named, request.caller)
+        if request.references:
+            plan.references = [(task_id, await self._reference(request, task_id)) for task_id in request.references]
+        return plan
+
+    def order(self, candidates: Sequence[Agent]) -> list[Choice]:
+        """The route's order, except that full agents come later, and endpoints that are down last."""
+        choices = [(agent, endpoint) for agent in candidates for endpoint in self._health.balanced(agent)]
+        if len(choices) > 1:
+            choices.sort(key=lambda choice: (self._health[choice[1].holder].down, self._limits.full(choice[0])))
+        return choices
+
+    async def _follow_up(self, registry: Registry, request: SkillRequest) -> Plan:
+        record = request.resumes or await self._ledger.task(request.caller, request.task_id or "")
+        if not request.resumes:
+            if request.context_id and request.context_id != record.context_id:
+                raise Failure(Reason.INVALID_PARAMS, "contextId is not this task's. Leave it out, or send the task's.")
+            if not record.remote_task and record.state not in WAITING:
+                advice = "Start a new task with the same contextId."
+                raise Failure(Reason.UNSUPPORTED_OPERATION, f"This task is {record.state}, not waiting. {advice}")
+        choice = holder_of(registry, record)
+        if not (choice[0].visible_to(request.caller) and request.caller.may_use_skill(record.skill or "")):
+            raise not_found("Task")
+        return Plan(Route("task", [choice[0]]), [choice], record, record)
+
+    async def _conversation(self, registry: Registry, request: SkillRequest, route: Route | None) -> Plan | None:
+        context_id, caller = request.context_id or "", request.caller
+        records = await self._ledger.store.contexts(context_id, caller.scoped(context_id))
+        held = [
+            (choice, record)
+            for record in sorted(records, key=lambda record: -record.started)
+            if record.caller == caller.name and record.context_id == context_id
+            if (choice := registry.holder(record.holder)) and choice[0].visible_to(caller)
+        ]
+        if request.skill is not None or request.targets or request.agent:
+            held = [pair for agent in (route.candidates if route else ()) for pair in held if pair[0][0] is agent]
+        if not held:
+            return None
+        choice, record = held[0]
+        return Plan(Route("context", [choice[0]]), [choice], None, record)
+
+    async def _reference(self, request: SkillRequest, task_id: str) -> RunRecord | None:
+        try:
+            return await self._ledger.task(request.caller, task_id)
+        except Failure as failure:
+            # With no callers to keep apart, a task that the gateway never saw is the agent's business.
+            if request.caller.anonymous and failure.reason is Reason.TASK_NOT_FOUND:
+                return None
+            raise
+
+
+def holder_of(registry: Registry, record: RunRecord) -> Choice:
+    choice = registry.holder(record.holder)
+    if choice is None:
+        gone = f"Agent {record.agent!r}, or the replica of it that holds this task, is no longer registered."
+        raise Failure(Reason.AGENT_UNAVAILABLE, gone)
+    return choice
+
+
+def rationale(route: Route, request: SkillRequest, first: Agent) -> str:
+    """Why the call would go to `first`, in a sentence."""
+    best, skill = route.candidates[0], repr(request.skill)
+    reason = {
+        "target": "it is the first registered agent that the call names",
+        "default": f"it is the default agent, and no agent has the skill {skill}",
+        "task": "it holds the task",
+        "context": "it holds the conversation",
+        "skill": f"it is the only agent with the skill {skill}",
+    }[route.rule]
+    if first is not best:
+        reason = f"{best.name}, which would come first, is down or full"
+    elif route.tier and best.tier == route.tier:
+        reason = f"it has the skill {skill} in the tier {route.tier!r}, which the profile {request.profile!r} prefers"
+    elif route.rule == "skill" and len(route.candidates) > 1:
+        tied = ", and comes first in the file" if route.candidates[1].priority == best.priority else ""
+        reason = f"it has the highest priority ({best.priority}) of the agents with the skill {skill}{tied}"
+    others = [agent.name for agent in route.candidates if agent is not first]
+    return f"The call goes to {first.name} because {reason}{'; next: ' + ', '.join(others) if others else ''}."
+
+
+def _resolve(registry: Registry, request: SkillRequest) -> Route | None:
+    caller = request.caller
+    if request.agent:
+        route = registry.resolve(request.skill, [request.agent], caller)
+        return route if route and route.rule == "target" else None
+    route = registry.resolve(request.skill, request.targets, caller, request.profile)
+    if route is None and request.skill is None and not request.targets:
+        agents = registry.agents_for(caller)
+        return Route("default", agents) if len(agents) == 1 else None
+    return route

@@ -1,0 +1,276 @@
+"""One call while it is under way: its ids, its events, who is listening, and how it ended."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from gateway.a2a.changes import SETTLED, changes
+from gateway.a2a.events import WAITING, ids_of
+from gateway.a2a.fold import TaskFold
+from gateway.a2a.results import STEP, news_of, result_of, status
+from gateway.core.codec import Json
+from gateway.core.failure import Failure
+from gateway.core.record import RunRecord
+from gateway.core.request import SkillRequest
+from gateway.core.result import SkillResult
+from gateway.core.trace import new_id
+from gateway.dispatch.ledger import Ledger
+from gateway.dispatch.listener import Listener
+from gateway.dispatch.records import Outcome, conclude, held_task, public
+
+CallStep = Callable[[SkillRequest, "Run"], Awaitable[SkillResult]]
+
+
+class Run:
+    """The record has the ids that the caller knows. The request has those that the current executor knows."""
+
+    def __init__(
+        self, request: SkillRequest, record: RunRecord, ledger: Ledger, call: CallStep, parent: "Run | None" = None
+    ) -> None:
+        self.request = request
+        self.record = record
+        self.parent = parent
+        self.outcome: Outcome | None = None
+        self.continues: RunRecord | None = None
+        """The record of the task that this run follows up."""
+        self.remote = False
+        """Whether the current executor's agent holds tasks of its own."""
+        self.ran = False
+        self.detached = False
+        """Whether the run goes on when its caller has gone."""
+        self.leave_running = False
+        self.whole = True
+        """False once content has been dropped to bound memory."""
+        self.span: Any = None
+        self.scope: asyncio.Timeout | None = None
+        self.stopped: Failure | None = None
+        self.silence: tuple[asyncio.Timeout, float] | None = None
+        """The attempt's timer, and the time that each event sets it back to."""
+        self._ledger = ledger
+        self._call = call
+        self._fold = TaskFold()
+        self._listeners: list[Listener] = []
+        self._claimed = False
+        self._shown = False
+        """Whether the caller may have seen the task's ids, which from then on cannot change."""
+        self._holding: asyncio.Lock | None = None
+        self._ended: asyncio.Event | None = None
+
+    # What the dispatcher does with it
+
+    def begin_attempt(self, remote: bool) -> None:
+        self.remote = remote
+        if self._claimed or self._fold.task:
+            self._fold, self._claimed = TaskFold(), False
+        if not self.continues:
+            self.record.remote_task = None
+            if not self._shown:
+                self._ledger.by_task.pop(self.record.task_id or "", None)
+                self.record.task_id = None
+
+    def use_context(self, known_as: str | None, remote: str | None) -> None:
+        record = self.record
+        record.remote_context = remote
+        if not self._shown:
+            record.context_id = known_as
+        # Filed under the agent's own id where the caller has that, so that it changes hands if the id is issued again.
+        same = record.context_id == remote
+        record.context_key = remote if same else remote and self.request.caller.scoped(record.context_id or "")
+
+    def stop(self, failure: Failure, leave_running: bool = False) -> None:
+        if self.stopped is None and self.outcome is None:
+            self.stopped, self.leave_running = failure, leave_running
+            if self.scope and not self.scope.expired():
+                self.scope.reschedule(0)
+
+    async def finish(self, outcome: Outcome) -> None:
+        record = self.record
+        claim = False
+        if isinstance(outcome, SkillResult):
+            claim = not self._claimed
+            if not outcome.reply or (self._shown and not record.remote_task):
+                # The gateway holds this task, and so must be able to show its result.
+                outcome.reply = None
+                record.keeps = record.keeps or self.parent is None or outcome.state in WAITING
+                self._own_task()
+            elif "error" in outcome.reply:
+                claim = False
+                if not self._claimed:
+                    record.context_id = None
+        self.outcome = outcome
+        try:
+            self._conclude(outcome)
+            if self.leave_running and isinstance(outcome, Failure) and "running" in outcome.metadata:
+                return  # the stored record stays open, for the next process to collect
+            task_id = record.task_id
+            await self._ledger.write(self, claim)
+            if record.task_id != task_id:
+                self._conclude(outcome)
+                await self._ledger.write(self)
+        finally:
+            self._ledger.ended(self)
+            self._release(outcome)
+
+    def repeat(self, outcome: Outcome) -> None:
+        """End a duplicate call, which has no record of its own, with the first call's outcome."""
+        self.outcome = outcome
+        if isinstance(outcome, SkillResult) and outcome.reply and "error" not in outcome.reply:
+            for listener in self._listeners:
+                listener.put([outcome.reply])
+        self._release(outcome)
+
+    def _release(self, outcome: Outcome) -> None:
+        for listener in self._listeners:
+            if isinstance(outcome, SkillResult) and not outcome.reply:
+                task = held_task(self.record, outcome)
+                listener.put(changes(None, task) if self._shown else [{"task": task}])
+            listener.close()
+        if self._ended:
+            self._ended.set()
+
+    # What those who wait for it do
+
+    def listen(self, listener: Listener) -> None:
+        if self._shown or self._claimed:
+            self._shown = True
+            listener.put([self.snapshot()])
+        self._listeners.append(listener)
+
+    def snapshot(self) -> Json:
+        if self._fold.task is not None or (self._fold.message is not None and not self._shown):
+            return public(self._fold.reply(), self.record)
+        return {"task": held_task(self.record, self.outcome)}
+
+    async def wait(self) -> None:
+        if self._ledger.live.get(self.record.id) is self or self.outcome is None:
+            self._ended = self._ended or asyncio.Event()
+            await self._ended.wait()
+
+    def result(self) -> SkillResult:
+        assert self.outcome is not None
+        if isinstance(self.outcome, Failure):
+            raise self.outcome
+        return self.outcome
+
+    async def hold(self) -> None:
+        """Give the run a task of the gateway's own, for a caller who needs one before the agent has named any."""
+        self._holding = self._holding or asyncio.Lock()
+        async with self._holding:
+            if self._shown or self._claimed or self.outcome is not None or self._fold.task or self._fold.message:
+                return
+            if self._ledger.live.get(self.record.id) is not self:
+                return
+            self._shown = True
+            self._own_task()
+            await self._ledger.write(self, claim=True)
+            first = [{"task": held_task(self.record, None)}]
+            for listener in self._listeners:
+                listener.put(first)
+
+    # What its executor does
+
+    async def emit(self, event: Json) -> None:
+        fold = self._fold
+        earlier = fold.reply().get("task") if "task" in event and fold.task is not None else None
+        fold.apply(event)
+        watched = bool(self._listeners or self.parent)
+        if not self._claimed:
+            self._acknowledged(*ids_of(event))
+            # A task that has already ended, and that nobody is watching, is claimed by the run's one and only write.
+            if self._listeners or fold.state not in SETTLED:
+                if self._holding:
+                    await self.hold()
+                await self._ledger.write(self, claim=True)
+                self._claimed = True
+        if not watched and self.silence is None:
+            return
+        events = [public(event, self.record)]
+        if "task" in event and (earlier or self._shown):
+            events = [public(change, self.record) for change in changes(earlier, event["task"])]
+        elif "message" in event and self._shown and not self.record.remote_task:
+            events = []
+        self._shown = self._shown or (bool(self._listeners) and fold.task is not None)
+        if events:
+            await self._tell(events)
+
+    def forget(self) -> None:
+        task = self._fold.task
+        self._fold, self.whole = TaskFold(), False
+        if task is not None:
+            self._fold.apply({"task": {key: task[key] for key in task.keys() - {"artifacts", "history"}}})
+
+    def assembled(self) -> SkillResult:
+        return result_of(self._fold.reply())
+
+    async def progress(self, text: str) -> None:
+        await self._report([{"text": text}], None)
+
+    async def step(self, step: Json) -> None:
+        self.record.timeline.append({"kind": "step", "at": self.elapsed(), **step})
+        await self._report([], step)
+
+    async def call(self, request: SkillRequest) -> SkillResult:
+        return await self._call(request, self)
+
+    async def save(self) -> None:
+        await self._ledger.store.save(self.record)
+
+    def elapsed(self) -> float:
+        """Milliseconds since the run began."""
+        return round((time.time() - self.record.started) * 1000, 2)
+
+    def _conclude(self, outcome: Outcome) -> None:
+        if isinstance(outcome, SkillResult) and outcome.reply and "error" not in outcome.reply:
+            outcome.reply = public(outcome.reply, self.record)
+        conclude(self.record, outcome)
+
+    def _own_task(self) -> None:
+        record = self.record
+        record.task_id = record.task_id or record.id
+        record.context_id = record.context_id or new_id()
+
+    def _acknowledged(self, task_id: str | None, context_id: str | None) -> None:
+        record = self.record
+        if task_id and task_id != record.remote_task:
+            record.remote_task = task_id
+            if not self._shown:
+                record.task_id = task_id
+        if context_id and context_id != record.remote_context:
+            self.use_context(context_id, context_id)
+
+    async def _report(self, parts: list[Json], step: Json | None) -> None:
+        if self.outcome is not None:
+            return
+        if self._listeners and (not self._shown or self._holding):
+            await self.hold()
+        ids = {"taskId": self.record.task_id, "contextId": self.record.context_id}
+        update = {**ids, "status": status("working", parts, ids)}
+        if step:
+            update["metadata"] = {STEP: step}
+        await self._tell([{"statusUpdate": update}])
+
+    async def _tell(self, events: list[Json]) -> None:
+        behind = [listener for listener in self._listeners if listener.put(events)]
+        if behind or self.parent:
+            self._set_timer(paused=True)  # a slow reader is not a silent agent
+            for listener in behind:
+                await listener.room()
+            if self.parent:
+                await self.parent._relay(events)
+        self._set_timer()
+
+    async def _relay(self, events: list[Json]) -> None:
+        """A step's events, as this run's progress."""
+        if self._listeners or self.parent:
+            for news in filter(None, map(news_of, events)):
+                if news.pop("type") == "step":
+                    await self._report([], news)
+                else:
+                    await self._report([{"text": news["text"]}, *news.get("parts", ())], None)
+        self._set_timer()
+
+    def _set_timer(self, paused: bool = False) -> None:
+        if self.silence and not self.silence[0].expired():
+            timer, seconds = self.silence
+            timer.reschedule(None if paused else asyncio.get_running_loop().time() + seconds)
