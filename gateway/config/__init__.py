@@ -1,0 +1,1 @@
+"""From `agents.toml` to validated settings."""

@@ -1,0 +1,50 @@
+"""Mistakes that lie between two parts of the file.
+
+These checks read the raw document, so that they are reported along with any others.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gateway.config.settings import suggestion
+from gateway.core.codec import Json
+from gateway.executors import AgentSettings
+
+
+def broken_references(document: Json, valid: Mapping[str, AgentSettings]) -> Iterator[tuple[str, str]]:
+    gateway, agents, callers = (_table(document.get(name)) for name in ("gateway", "agents", "callers"))
+    named = [("gateway.default", gateway.get("default"))]
+    permissions = {f"callers.{name}": entry for name, entry in callers.items()} | {"jwt": document.get("jwt")}
+    for key, entry in permissions.items():
+        listed = _table(entry).get("agents")
+        named += [(f"{key}.agents", name) for name in (listed if isinstance(listed, list) else [listed])]
+    for key, name in named:
+        if name and isinstance(name, str) and name not in agents and (key == "gateway.default" or "*" not in name):
+            yield key, f"no agent is named {name!r}{suggestion(name, agents)}"
+
+    if gateway.get("anonymous") is True and (callers or "jwt" in document):
+        yield "gateway.anonymous", "would let anyone past the callers' keys; remove it, or remove the callers"
+    for field in ("key", "subject"):
+        first: dict[str, str] = {}
+        for name, entry in callers.items():
+            value = _table(entry).get(field)
+            if value and isinstance(value, str) and first.setdefault(value.strip(), name) != name:
+                yield f"callers.{name}.{field}", f"is the same as that of callers.{first[value.strip()]}"
+            if value and field == "subject" and "jwt" not in document:
+                yield f"callers.{name}.subject", "needs a [jwt] table"
+
+    tiers = {str(_table(entry).get("tier")) for entry in (*agents.values(), document.get("defaults"))}
+    for name, profile in _table(document.get("profiles")).items():
+        picks = {"default": _table(profile).get("default")}
+        picks |= {f"skills.{skill}": tier for skill, tier in _table(_table(profile).get("skills")).items()}
+        for key, tier in picks.items():
+            if isinstance(tier, str) and tier not in tiers and (near := suggestion(tier, tiers - {"None"})):
+                yield f"profiles.{name}.{key}", f"no agent has the tier {tier!r}{near}"
+
+    for name, agent in valid.items():
+        for key, problem in agent.problems(name, valid):
+            yield f"agents.{name}.{key}", problem
+
+
+def _table(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,212 @@
+"""Every table and key of `agents.toml`, but for those that belong to one type of agent."""
+
+import re
+import ssl
+from collections.abc import Mapping
+from difflib import get_close_matches
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
+
+from gateway.core.settings import Duration, LocalPath, Model, Name, Names
+from gateway.executors import AgentSettings, SharedSettings, settings_for, type_names
+from gateway.store import is_redis
+from gateway.transport.settings import CredentialSettings, HttpUrl
+
+
+def suggestion(word: str, known: Any) -> str:
+    near = get_close_matches(word.lower(), list(known), n=1) or get_close_matches(word, list(known), n=1)
+    return f"; did you mean {near[0]!r}?" if near else ""
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """`host:port`, `[v6]:port`, or a port alone, which means loopback."""
+    match = re.fullmatch(r"(?:https?://)?(?:(?:\[([0-9a-fA-F:.]+)\]|([\w.-]*)):)?(\d{1,5})/?", address.strip())
+    if not match or int(match[3]) > 65535:
+        raise ValueError('expected a host and a port, such as "127.0.0.1:8080"')
+    return match[1] or match[2] or "127.0.0.1", int(match[3])
+
+
+def _address(value: Any) -> str:
+    split_address(str(value))
+    return str(value)
+
+
+def _label(name: str) -> str:
+    if not re.fullmatch(r"\w[\w. -]{0,127}", name):
+        raise ValueError("a name is up to 128 letters, digits, spaces, dots, dashes and underscores")
+    return name
+
+
+def _rate(rate: str) -> str:
+    from limits import parse_many
+
+    try:
+        (limit,) = parse_many(re.sub(r"/\s*(s|sec)$", "/second", re.sub(r"/\s*(m|min)$", "/minute", rate.strip())))
+    except ValueError:
+        raise ValueError('expected one rate, such as "50/second" or "1000/hour"') from None
+    return str(limit)
+
+
+def _key(key: SecretStr) -> SecretStr:
+    text = key.get_secret_value().strip()
+    if not (text and text.isprintable() and text.isascii()):
+        raise ValueError("a key is printable ASCII, and not empty")
+    return SecretStr(text)
+
+
+def _typed(entry: Any, info: ValidationInfo) -> Any:
+    if isinstance(entry, str):
+        raise ValueError('expected a table, such as { url = "http://127.0.0.1:9001" }')
+    if not isinstance(entry, Mapping):
+        return entry
+    name = str(entry.get("type", "a2a"))
+    model = settings_for(name)
+    if model is None:
+        raise ValueError(f"unknown type {name!r}{suggestion(name, type_names()) or '; use ' + ', '.join(type_names())}")
+    return model.model_validate(entry, context=info.context)
+
+
+Label = Annotated[str, AfterValidator(_label)]
+AgentEntry = Annotated[AgentSettings, BeforeValidator(_typed)]
+
+
+class ServerTlsSettings(Model):
+    cert: LocalPath
+    """A PEM file with the gateway's certificate chain, and its key unless `key` is given."""
+    key: LocalPath | None = None
+    """A PEM file with that certificate's key."""
+
+    def context(self) -> ssl.SSLContext:
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        context.load_cert_chain(self.cert, self.key, password="")
+        return context
+
+    @model_validator(mode="after")
+    def _loads(self) -> Self:
+        try:
+            self.context()
+        except OSError as error:
+            raise ValueError(f"cannot load these files: {error.strerror}") from None
+        return self
+
+
+class GatewaySettings(Model):
+    name: Label = "gateway"
+    """The name on its card, in traces and in the path of a call."""
+    description: str = "Routes each message to an agent that has the skill."
+    """The description on its card."""
+    listen: Annotated[str, BeforeValidator(_address, json_schema_input_type=str | int)] = "127.0.0.1:8080"
+    """The address to serve on."""
+    public_url: HttpUrl | None = None
+    """The address that cards advertise. By default, the one that the card was asked for at."""
+    default: str | None = None
+    """The agent that takes skills which no agent has."""
+    store: Annotated[str | None, Field(repr=False)] = None
+    """An SQLite file or a `redis://` address. By default, a file beside this one that ends in `.db`."""
+    retention: Duration = 7 * 86400.0
+    """How long runs, tasks, stored results and idempotency keys are kept."""
+    refresh: Duration = 30.0
+    """How often agents' cards are read again."""
+    anonymous: bool = False
+    """Lets anyone who can reach the gateway use it, beyond loopback too."""
+    max_calls: Annotated[int, Field(ge=1)] = 20_000
+    """The most calls at once. Further ones get `OVERLOADED`."""
+    grace: Duration = 30.0
+    """How long running calls get to finish at shutdown."""
+    audit: LocalPath | None = None
+    """A file to append one JSON line to for each call and refusal."""
+    tls: ServerTlsSettings | None = None
+    """Serves HTTPS."""
+
+    @field_validator("store")
+    @classmethod
+    def _store(cls, location: str | None, info: ValidationInfo) -> str | None:
+        if not location:
+            return None
+        if is_redis(location):
+            if find_spec("redis") is None:
+                raise ValueError("a Redis store needs the `redis` extra: pip install '.[redis]' in the checkout")
+            return location
+        if "://" in location or location == ":memory:":
+            raise ValueError("expected a file path, or an address that starts with redis:// or rediss://")
+        return str(Path((info.context or {}).get("directory", "."), Path(location).expanduser()).absolute())
+
+
+class DefaultSettings(SharedSettings, CredentialSettings):
+    """Each key goes to every agent whose type has it, unless the agent sets its own."""
+
+
+class Permissions(Model):
+    skills: Names | None = None
+    """The skills that may be used; `*` matches any text. By default all."""
+    agents: Names | None = None
+    """The agents that may be used, likewise."""
+    rate: Annotated[str, AfterValidator(_rate)] | None = None
+    """The most calls in a period, such as "50/second". Each member of a batch counts."""
+
+
+class CallerSettings(Permissions):
+    key: Annotated[SecretStr, AfterValidator(_key)] | None = None
+    """The API key, sent as `Authorization: Bearer` or as `X-API-Key`."""
+    subject: Name | None = None
+    """The `sub` of the JWTs that stand for this caller."""
+    admin: bool = False
+    """Whether it sees every caller's runs, agents' addresses and `/metrics`."""
+
+    @model_validator(mode="after")
+    def _has_credentials(self) -> Self:
+        if self.key is None and self.subject is None:
+            raise ValueError("a caller needs a `key`, or the `subject` of its JWTs")
+        return self
+
+
+class JwtSettings(Permissions):
+    """The permissions here go to each subject that has no entry under `callers`."""
+
+    issuer: str
+    """The `iss` that tokens must have."""
+    audience: str
+    """The `aud` that tokens must have."""
+    jwks_url: HttpUrl
+    """Where the issuer publishes its keys."""
+
+
+class ProfileSettings(Model):
+    default: Name | None = None
+    """The tier to prefer for a skill that is not listed."""
+    skills: dict[str, Name] = Field(default_factory=dict)
+    """The tier to prefer, by skill."""
+
+
+class PushSettings(Model):
+    allow: Names = Field(default_factory=list)
+    """Webhook hosts, addresses or networks that are permitted although they are not public."""
+
+
+class Settings(Model):
+    gateway: GatewaySettings = Field(default_factory=GatewaySettings)
+    defaults: DefaultSettings = Field(default_factory=DefaultSettings)
+    agents: dict[Label, AgentEntry] = Field(default_factory=dict)
+    callers: dict[Label, CallerSettings] = Field(default_factory=dict)
+    jwt: JwtSettings | None = None
+    profiles: dict[Name, ProfileSettings] = Field(default_factory=dict)
+    push: PushSettings = Field(default_factory=PushSettings)
+
+    @property
+    def secured(self) -> bool:
+        return bool(self.callers or self.jwt)
+
+    def effective(self, agent: AgentSettings) -> AgentSettings:
+        """The agent's entry with what it inherits. `retry` and `headers` are merged key by key."""
+        given = self.defaults.model_fields_set & type(agent).model_fields.keys()
+        inherited = {key: getattr(self.defaults, key) for key in given - agent.model_fields_set}
+        if "retry" in given & agent.model_fields_set:
+            inherited["retry"] = self.defaults.retry.model_copy(update=agent.retry.model_dump(exclude_unset=True))
+        if isinstance(agent, CredentialSettings) and "headers" in given & agent.model_fields_set:
+            own = {name.lower() for name in agent.headers}
+            shared = {name: value for name, value in self.defaults.headers.items() if name.lower() not in own}
+            inherited["headers"] = shared | agent.headers
+        return agent.model_copy(update=inherited)

@@ -1,0 +1,1 @@
+"""Turns entries and cards into registry snapshots, and keeps watch over the agents."""

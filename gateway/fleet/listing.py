@@ -1,0 +1,69 @@
+"""The agents, the skills and a route, as one caller may see them."""
+
+from gateway.core.caller import Caller
+from gateway.core.codec import Json
+from gateway.core.registry import Agent, Registry
+from gateway.core.request import SkillRequest
+from gateway.dispatch.routing import Routing, rationale
+from gateway.policy.health import Health
+
+
+def list_skills(registry: Registry, routing: Routing, caller: Caller) -> Json:
+    skills = [
+        {**agents[0].skills[skill], "agents": list(dict.fromkeys(agent.name for agent, _ in routing.order(agents)))}
+        for skill, agents in sorted(registry.skills_for(caller).items())
+    ]
+    default = registry.default
+    return {"skills": skills, "default": default.name if default and default.visible_to(caller) else None}
+
+
+def list_agents(registry: Registry, health: Health, caller: Caller) -> Json:
+    return {"agents": [_agent(agent, health, caller) for agent in registry.agents_for(caller)]}
+
+
+async def explain(routing: Routing, request: SkillRequest) -> Json:
+    plan = await routing.plan(request)
+    agent, endpoint = plan.choices[0]
+    route = {
+        "agent": agent.name,
+        "rule": plan.route.rule,
+        "candidates": list(dict.fromkeys(candidate.name for candidate, _ in plan.choices)),
+        "rationale": rationale(plan.route, request, agent),
+        "type": agent.type,
+        "tier": agent.tier,
+        "skills": agent.skills_for(request.caller),
+    }
+    # A plan shows the file's own words, such as a command line or other agents' skills.
+    if (describe := getattr(endpoint.executor, "plan", None)) and (request.caller.admin or request.caller.anonymous):
+        route["plan"] = describe()
+    return route
+
+
+def _agent(agent: Agent, health: Health, caller: Caller) -> Json:
+    replicas = []
+    for endpoint in agent.endpoints:
+        vitals = health[endpoint.holder]
+        replica = {
+            "id": endpoint.holder,
+            "healthy": vitals.healthy,
+            "inFlight": vitals.in_flight,
+            "latencyMs": vitals.latency and round(vitals.latency * 1000, 1),
+            "lastError": vitals.last_error,
+        }
+        replicas.append(replica | {"address": endpoint.address} if caller.admin else replica)
+    skills = agent.skills_for(caller)
+    entry = {
+        "name": agent.name,
+        "type": agent.type,
+        "description": agent.description,
+        "healthy": any(replica["healthy"] for replica in replicas),
+        "priority": agent.priority,
+        "tier": agent.tier,
+        "skills": skills,
+        "protocol": agent.about.get("protocol"),
+        "version": agent.about.get("version"),
+        "replicas": replicas,
+    }
+    if agent.via is not None:
+        entry["via"] = {skill: agent.via[skill] for skill in skills if skill in agent.via}
+    return entry

@@ -1,0 +1,117 @@
+"""The one place where the parts are put together."""
+
+import logging
+import os
+import socket
+from contextlib import AsyncExitStack, suppress
+from hashlib import sha256
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Self
+
+from gateway.config.load import ConfigError, load_settings
+from gateway.config.settings import Settings
+from gateway.core.background import Background
+from gateway.dispatch.dispatcher import Dispatcher
+from gateway.dispatch.ledger import Ledger
+from gateway.dispatch.runs import Runs
+from gateway.dispatch.tasks import Tasks
+from gateway.executors import Host
+from gateway.fleet.fleet import Fleet
+from gateway.policy.health import Health
+from gateway.policy.limits import Limits
+from gateway.store import Store, StoreUnavailable, create_store, is_redis
+from gateway.transport.remote import open_session
+
+log = logging.getLogger("gateway")
+_NEED_RESTART = ("name", "listen", "store", "retention", "audit", "tls")
+_ID_SECONDS = 365 * 86400
+
+
+class Runtime:
+    """A gateway without its entrances. Its parts exist from `open` until `close`."""
+
+    def __init__(self, settings: Settings, source: Path | None = None) -> None:
+        self.settings = settings
+        self.source = source
+        self.health = Health()
+        self.limits = Limits(settings.gateway.max_calls)
+        self._exit = AsyncExitStack()
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        return cls(load_settings(Path(path)), Path(path))
+
+    async def __aenter__(self) -> Self:
+        await self.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def open(self) -> None:
+        """Parts close in the reverse of this order, so each can still use those above it."""
+        async with AsyncExitStack() as stack:
+            location = self._store_location(stack)
+            self.store = create_store(location, self.settings.gateway.retention)
+            await self.store.open()
+            stack.push_async_callback(self.store.close)
+            self.id = await _identify(self.store, location, self.settings.gateway.name)
+            self.session = await stack.enter_async_context(open_session())
+            self.ledger = Ledger(self.store)
+
+            host = Host(self.session, self.store, Background())
+            # This is where the cancels for abandoned tasks are, so they get a moment to go out.
+            stack.push_async_callback(host.background.close, 3)
+            self.fleet = Fleet(host, self.health, self.id)
+            stack.push_async_callback(self.fleet.close)
+            await self.fleet.start(self.settings)
+
+            identity = f"{self.settings.gateway.name}@{self.id}"
+            self.dispatcher = Dispatcher(identity, self.fleet, self.ledger, self.health, self.limits)
+            self.tasks = Tasks(self.ledger, self.dispatcher.recovery)
+            self.runs = Runs(self.fleet, self.ledger, self.dispatcher, self.tasks)
+            self.background = Background()
+            stack.push_async_callback(self.background.close)
+            self.background.spawn(self.tasks.obey_replicas())
+            stack.push_async_callback(self.dispatcher.close, 0)
+            self._exit = stack.pop_all()
+
+    async def drain(self) -> None:
+        """Refuse new calls, and give those that are running the grace period to finish."""
+        await self.dispatcher.close(self.settings.gateway.grace)
+
+    async def close(self) -> None:
+        await self._exit.aclose()
+
+    async def reload(self, settings: Settings) -> None:
+        """Take on new settings, wholly or not at all. Raises ConfigError."""
+        old, new = self.settings, settings.gateway
+        # A file that is only half written parses too, and lacks whatever came last.
+        if (old.secured or old.gateway.anonymous) and not (settings.secured or new.anonymous):
+            raise ConfigError([f"{self.source}: has no callers any more. Restart the gateway if that is meant."])
+        if old.agents and not settings.agents:
+            raise ConfigError([f"{self.source}: has no agents any more. Restart the gateway if that is meant."])
+        await self.fleet.reload(settings)
+        self.settings, self.limits.max_calls = settings, new.max_calls
+        if kept := [key for key in _NEED_RESTART if getattr(old.gateway, key) != getattr(new, key)]:
+            log.warning("some changes take effect only after a restart", extra={"keys": kept})
+
+    def _store_location(self, stack: AsyncExitStack) -> str:
+        if self.settings.gateway.store:
+            return self.settings.gateway.store
+        if self.source:
+            return str(self.source.absolute().with_name(f"{self.source.name.removesuffix('.toml')}.db"))
+        return f"{stack.enter_context(TemporaryDirectory())}/gateway.db"
+
+
+async def _identify(store: Store, location: str, name: str) -> str:
+    """An id that replicas share and a restart keeps, and that no other gateway has, even with the same name."""
+    note = {"seed": os.urandom(16).hex()}
+    with suppress(StoreUnavailable):
+        if not await store.put("gateway/id", note, ttl=_ID_SECONDS, only_new=True):
+            note = await store.get("gateway/id") or note
+            await store.put("gateway/id", note, ttl=_ID_SECONDS)
+    # A store file may have been copied, along with a folder or an image.
+    place = "" if is_redis(location) else f"{socket.gethostname()}:{location}"
+    return sha256(ascii((note["seed"], name, place)).encode()).hexdigest()[:12]

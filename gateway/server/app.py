@@ -1,0 +1,72 @@
+"""Every path that the gateway serves."""
+
+import logging
+from functools import partial
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from gateway.core.caller import Caller
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.runtime import Runtime
+from gateway.server import a2a_methods, fleet_methods, skill_methods
+from gateway.server.callers import Callers, has_credentials
+from gateway.server.cards import card_for, card_response
+from gateway.server.console import add_console
+from gateway.server.openrpc import with_discovery
+from gateway.server.origin import check_origin
+from gateway.server.rpc_endpoint import RpcEndpoint, failure_response, json_response
+
+log = logging.getLogger("gateway")
+METHODS = with_discovery({**skill_methods.METHODS, **fleet_methods.METHODS, **a2a_methods.METHODS})
+_ADDRESSES = ("", "/agents/{agent:[^/]+}", "/skills/{skill:[^/]+}")
+
+
+def create_app(runtime: Runtime) -> web.Application:
+    """The runtime must be open for as long as this serves. Run it with `handler_cancellation`, to see hang-ups."""
+    app = web.Application()
+    callers = Callers(runtime)
+    rpc = RpcEndpoint(runtime, callers, METHODS, _refused)
+    card = partial(_card, runtime, callers)
+
+    def route(method: str, path: str, handler: Handler) -> None:
+        for spelling in dict.fromkeys((f"{path}/", path or "/")):
+            app.router.add_routes([web.route(method, spelling, handler)])
+
+    for address in _ADDRESSES:
+        route("POST", address, rpc.post)
+        for path in ("", "/.well-known/agent-card.json", "/.well-known/agent.json"):
+            route("GET", address + path, card)
+    route("GET", "/healthz", _alive)
+    route("GET", "/readyz", partial(_ready, runtime))
+    add_console(app)
+    return app
+
+
+async def _card(runtime: Runtime, callers: Callers, http: web.Request) -> web.Response:
+    secured = runtime.settings.secured
+    try:
+        check_origin(http, runtime.settings)
+        caller = None if secured and not has_credentials(http) else await callers.identify(http)
+    except Failure as failure:
+        _refused(http, None, None, failure.to_json())
+        return failure_response(failure)
+    await runtime.fleet.settled()
+    card = card_for(runtime, http, caller)
+    if card is None:
+        return failure_response(Failure(Reason.NO_ROUTE, "There is no such agent or skill."), status=404)
+    return card_response(card, http, secured, private=secured and caller is not None)
+
+
+async def _alive(http: web.Request) -> web.Response:
+    return json_response({"status": "ok"})
+
+
+async def _ready(runtime: Runtime, http: web.Request) -> web.Response:
+    state = "draining" if runtime.dispatcher.draining else "starting" if runtime.fleet.settling else "ok"
+    return json_response({"status": state}, 200 if state == "ok" else 503)
+
+
+def _refused(http: web.Request, caller: Caller | None, method: str | None, error: Json) -> None:
+    log.info("refused", extra={"caller": caller and caller.name, "method": method, "code": error["code"]})

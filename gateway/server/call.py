@@ -1,0 +1,47 @@
+"""What a JSON-RPC method is, and what it is given."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from aiohttp import web
+from pydantic import BaseModel
+
+from gateway.core.caller import Caller
+from gateway.core.codec import Json
+from gateway.core.request import SkillRequest
+from gateway.runtime import Runtime
+from gateway.transport.headers import read_flow
+
+Stream: TypeAlias = AsyncGenerator[list[Json], None]
+"""Results to send as SSE events, in the batches in which they became ready."""
+
+
+@dataclass(slots=True)
+class Call:
+    """One HTTP request, which the members of a batch share."""
+
+    runtime: Runtime
+    http: web.Request
+    caller: Caller
+    arrived: float
+    still_allowed: Callable[[web.Request], Awaitable[Caller]]
+    """Authenticates the request again, for a stream that can outlive its key."""
+    last_request: SkillRequest | None = None
+
+    def new_request(self) -> SkillRequest:
+        """A request with what the headers and the address say."""
+        request = self.last_request = read_flow(self.http.headers, self.arrived)
+        request.caller = self.caller
+        if address := self.http.match_info:
+            request.agent, request.skill = address.get("agent"), address.get("skill")
+        return request
+
+
+class Method(NamedTuple):
+    """The handler gets the call and its params, as an instance of `params` if there is one. Its docstring is public."""
+
+    handler: Callable[[Call, Any], Awaitable[Any]]
+    params: type[BaseModel] | None = None
+    streams: bool = False
+    early_errors_as_events: bool = True

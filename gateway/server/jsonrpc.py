@@ -1,0 +1,126 @@
+"""JSON-RPC 2.0 on jsonrpcserver, and the one place where an exception becomes an error object."""
+
+import asyncio
+import inspect
+import logging
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from gateway.core.codec import Json
+from gateway.core.failure import AgentError, Failure, Reason
+from gateway.server.call import Call, Method
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", DeprecationWarning)
+    from jsonrpcserver import Error, Result, Success
+    from jsonrpcserver.async_dispatcher import dispatch_request
+    from jsonrpcserver.dispatcher import to_response
+    from jsonrpcserver.request import Request
+    from jsonrpcserver.response import to_serializable_one
+    from jsonrpcserver.sentinels import NODATA
+
+log = logging.getLogger("gateway")
+MAX_BATCH = 1000
+Refused = Callable[[Call, str, Json], None]
+
+
+def error_response(error: Json, request_id: Any = None) -> Json:
+    return {"jsonrpc": "2.0", "error": error, "id": request_id}
+
+
+def error_of(exception: Exception) -> Json:
+    if isinstance(exception, Failure):
+        return exception.to_json()
+    if isinstance(exception, AgentError):
+        return exception.error
+    log.error("a method crashed", exc_info=exception)
+    return Failure(Reason.INTERNAL_ERROR, "The gateway failed. Its log has the cause.", ran=True).to_json()
+
+
+def invalid_params(error: ValidationError) -> Failure:
+    problems = [
+        f"{'.'.join(map(str, detail['loc']))[:100] or 'params'}: {detail['msg'].removeprefix('Value error, ')}"
+        for detail in error.errors(include_url=False, include_input=False)[:5]
+    ]
+    return Failure(Reason.INVALID_PARAMS, f"Invalid params. {'; '.join(problems)}.")
+
+
+def id_of(member: Any) -> Any:
+    """The id to answer with, even if the rest of the request is no good."""
+    request_id = member.get("id") if isinstance(member, dict) else None
+    return request_id if type(request_id) in (str, int, float) else None
+
+
+class JsonRpc:
+    """jsonrpcserver is given one request at a time, since its own batches fail whole for one bad member."""
+
+    def __init__(self, methods: Mapping[str, Method], failed: Refused) -> None:
+        self.methods = methods
+        self._adapted = {name: _adapt(name, method, failed) for name, method in methods.items()}
+
+    async def answer(self, call: Call, document: Any) -> Json | list[Json] | None:
+        """The response, or None if there is to be none. A streaming method's result is its stream."""
+        if not isinstance(document, list):
+            return await self._answer_one(call, document, alone=True)
+        if not 0 < len(document) <= MAX_BATCH:
+            return _invalid(f"a batch has from 1 to {MAX_BATCH} members")
+        if "Idempotency-Key" in call.http.headers:
+            return _invalid("one Idempotency-Key cannot cover a batch; give each member its own idempotencyKey")
+        responses = await asyncio.gather(*(self._answer_one(call, member, alone=False) for member in document))
+        return [response for response in responses if response] or None
+
+    async def _answer_one(self, call: Call, member: Any, alone: bool) -> Json | None:
+        if problem := _malformed(member):
+            return _invalid(problem, id_of(member))
+        name = member["method"]
+        streams = name in self.methods and self.methods[name].streams
+        request = Request(name, [member.get("params", {})], member.get("id"))
+        if "id" not in member:
+            if name in self.methods and not streams:
+                call.runtime.background.spawn(dispatch_request(self._adapted, call, request))
+            return None
+        if streams and not alone:
+            return _invalid(f"{name} answers with a stream, so it cannot be part of a batch", request.id)
+        response: Json = to_serializable_one(to_response(*await dispatch_request(self._adapted, call, request)))  # type: ignore[assignment]
+        return response
+
+
+def _malformed(member: Any) -> str | None:
+    if not isinstance(member, dict):
+        return "a request is an object"
+    if member.get("jsonrpc") != "2.0":
+        return 'jsonrpc must be "2.0"'
+    if not isinstance(member.get("method"), str):
+        return "method must be a string"
+    if not isinstance(member.get("params", ()), (dict, list, tuple)):
+        return "params must be an object"
+    if member.get("id") is not None and id_of(member) is None:
+        return "id must be a string, a number or null"
+    return None
+
+
+def _invalid(problem: str, request_id: Any = None) -> Json:
+    return error_response(Failure(Reason.INVALID_REQUEST, f"Invalid Request: {problem}.").to_json(), request_id)
+
+
+def _adapt(name: str, method: Method, failed: Refused) -> Any:
+    async def adapted(call: Call, params: Json | list[Any]) -> Result:
+        try:
+            if params and isinstance(params, list):
+                raise Failure(Reason.INVALID_PARAMS, "Invalid params. Give them by name, in an object.")
+            try:
+                given = method.params.model_validate(params or {}) if method.params else params or {}
+            except ValidationError as error:
+                raise invalid_params(error) from None
+            return Success(await method.handler(call, given))
+        except Exception as exception:
+            answer = error_of(exception)
+            failed(call, name, answer)
+            return Error(answer["code"], answer["message"], answer.get("data", NODATA))
+
+    # jsonrpcserver would otherwise work the signature out on every call.
+    adapted.__signature__ = inspect.signature(adapted)  # type: ignore[attr-defined]
+    return adapted

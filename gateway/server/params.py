@@ -1,0 +1,130 @@
+"""The params of the gateway's own methods. Field docstrings are what `rpc.discover` shows."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
+
+from gateway.a2a.events import read_part
+from gateway.a2a.translate import params_from_03
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.core.record import Mode
+from gateway.core.request import SkillRequest
+from gateway.core.settings import Model, Name, OneOrMany
+
+
+def _part(part: Json) -> Json:
+    if "kind" in part:
+        message = {"messageId": "-", "role": "user", "parts": [part]}
+        (part,) = params_from_03("SendMessage", {"message": message})["message"]["parts"]
+    try:
+        return read_part(part)
+    except ValueError as error:
+        raise ValueError(str(error).strip()) from None
+
+
+class Params(Model):
+    model_config = ConfigDict(alias_generator=to_camel, strict=True)
+
+
+class Hints(Params):
+    """What decides a route."""
+
+    skill: Name | None = None
+    """The skill to run. Required unless `targets` or `taskId` says where to go."""
+    targets: Annotated[list[Name], Field(max_length=100), OneOrMany] | None = None
+    """Agents to prefer, in order. Names that this gateway does not know travel on."""
+    profile: Name | None = None
+    """The profile whose tiers go first."""
+    mode: Mode | None = None
+    """How much really runs. By default `real`."""
+
+    def fill(self, request: SkillRequest) -> SkillRequest:
+        request.skill = request.skill or self.skill
+        request.targets, request.profile, request.mode = self.targets or (), self.profile, self.mode or "real"
+        return request
+
+
+class SkillParams(Hints):
+    content: str | None = None
+    """The text of the task."""
+    prompt: str | None = None
+    """Overrides `content`."""
+    payload: dict[str, Any] | None = None
+    """Structured input."""
+    parts: list[Annotated[dict[str, Any], AfterValidator(_part)]] | None = None
+    """Further A2A parts, such as files."""
+    correlation_id: Name | None = None
+    """The id of the whole flow. By default the trace id."""
+    parent_id: Name | None = None
+    """The id of the run that makes this call."""
+    reply_topic: Name | None = None
+    """A topic to publish the outcome to, for `topic.subscribe`."""
+    context_id: Name | None = None
+    """The conversation to continue."""
+    task_id: Name | None = None
+    """The task to continue, such as one that asked a question."""
+    timeout: Annotated[float, Field(gt=0, le=1e9)] | None = None
+    """Seconds for the whole call: every attempt, step and hop."""
+    idempotency_key: Name | None = None
+    """Makes a repeat of this call get the first one's outcome, and not run again."""
+    record: bool | None = None
+    """Keeps the result, for `run.get` and for the `replay` mode."""
+    replay_of: Name | None = None
+    """The recorded run that the `replay` mode answers from."""
+
+    @model_validator(mode="after")
+    def _replays(self) -> Self:
+        if self.replay_of and self.mode not in (None, "replay"):
+            raise ValueError("replayOf goes only with the mode replay")
+        return self
+
+    def fill_call(self, request: SkillRequest, arrived: float) -> SkillRequest:
+        self.fill(request)
+        if not (request.skill or request.agent or self.targets or self.task_id or self.replay_of):
+            raise Failure(Reason.INVALID_PARAMS, "Invalid params. skill: required, unless targets or taskId is given.")
+        request.content = self.prompt or self.content or ""
+        request.payload, request.parts = self.payload or {}, self.parts or ()
+        request.correlation_id = self.correlation_id or request.correlation_id
+        request.parent_id = self.parent_id or request.parent_id
+        request.idempotency_key = self.idempotency_key or request.idempotency_key
+        request.reply_topic, request.context_id, request.task_id = self.reply_topic, self.context_id, self.task_id
+        request.record, request.replay_of = bool(self.record), self.replay_of
+        if self.replay_of:
+            request.mode = "replay"
+        if self.timeout:
+            request.deadline = min(arrived + self.timeout, request.deadline or float("inf"))
+        return request
+
+
+class NoParams(Params):
+    pass
+
+
+class RunParams(Params):
+    run_id: Name
+    """The id from `skill.start`, from a result or from an error."""
+
+
+class RunListParams(Params):
+    skill: Name | None = None
+    """Only runs of this skill."""
+    agent: Name | None = None
+    """Only runs that went to this agent."""
+    state: (
+        Literal["working", "completed", "input-required", "auth-required", "failed", "rejected", "canceled", "skipped"]
+        | None
+    ) = None
+    """Only runs in this state."""
+    correlation_id: Name | None = None
+    """Only runs of this flow."""
+    page_size: Annotated[int, Field(ge=1, le=500)] = 50
+    """The most stored runs on a page."""
+    page_token: Name | None = None
+    """The `nextPageToken` of the page before."""
+
+
+class TopicParams(Params):
+    topic: Name
+    """The `replyTopic` to listen to."""

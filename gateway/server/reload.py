@@ -1,0 +1,46 @@
+"""Reloads the config file when it is saved, or when asked to."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.config.load import ConfigError, load_settings
+from gateway.runtime import Runtime
+
+log = logging.getLogger("gateway")
+POLL_SECONDS = 0.3
+
+
+async def watch(runtime: Runtime, path: Path, asked: asyncio.Event, loaded: object) -> None:
+    """Polling the path sees what a watch on the file would miss: a rename over it, or a swapped symlink."""
+    seen = loaded
+    while True:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(POLL_SECONDS):
+                await asked.wait()
+        previous, seen = seen, stamp(path)
+        # A file that is still changing may be only half written.
+        if asked.is_set() or (seen != loaded and seen == previous):
+            asked.clear()
+            loaded = seen
+            await reload(runtime, path)
+
+
+def stamp(path: Path) -> object:
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_mtime_ns, stat.st_size
+
+
+async def reload(runtime: Runtime, path: Path) -> None:
+    try:
+        await runtime.reload(await asyncio.to_thread(load_settings, path))
+    except ConfigError as error:
+        log.error("reload refused; the old settings stay", extra={"problems": error.problems})
+    except Exception:
+        log.exception("reload failed; the old settings stay")
+    else:
+        log.info("reloaded", extra={"agents": len(runtime.settings.agents)})

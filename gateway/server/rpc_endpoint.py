@@ -1,0 +1,144 @@
+"""A POST, from its bytes to its response."""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from aiohttp import web
+
+from gateway.core.caller import Caller
+from gateway.core.codec import MAX_BYTES, Json, dumps, loads
+from gateway.core.failure import AgentError, Failure, Reason
+from gateway.runtime import Runtime
+from gateway.server.call import Call, Method, Stream
+from gateway.server.callers import Callers
+from gateway.server.jsonrpc import MAX_BATCH, JsonRpc, error_response, id_of
+from gateway.server.origin import check_origin
+from gateway.server.sse import EventStream
+from gateway.store import StoreUnavailable
+
+SEND_SECONDS = 60.0
+_STATUS = {Reason.UNAUTHENTICATED: 401, Reason.FORBIDDEN: 403, Reason.OVERLOADED: 503}
+Refusal = Callable[[web.Request, Caller | None, str | None, Json], None]
+
+
+class _Refused(Exception):
+    """A failure of the HTTP request as a whole, with a status of its own."""
+
+    def __init__(self, status: int, failure: Failure) -> None:
+        self.status, self.failure = status, failure
+
+
+class RpcEndpoint:
+    def __init__(self, runtime: Runtime, callers: Callers, methods: Mapping[str, Method], refused: Refusal) -> None:
+        """`refused` is told of every error that ended no run, and so is in no run's record."""
+        self._runtime = runtime
+        self._callers = callers
+        self._refused = refused
+        self._rpc = JsonRpc(methods, self._failed)
+
+    async def post(self, http: web.Request) -> web.StreamResponse:
+        arrived = time.monotonic()
+        caller = document = None
+        try:
+            check_origin(http, self._runtime.settings)
+            caller = await self._callers.identify(http)
+            document = await _read(http)
+            if caller.rate:
+                await self._spend(caller, caller.rate, document)
+        except (Failure, _Refused) as error:
+            failure, status = (error.failure, error.status) if isinstance(error, _Refused) else (error, None)
+            self._refused(http, caller, None, failure.to_json())
+            return failure_response(failure, id_of(document), status)
+
+        call = Call(self._runtime, http, caller, arrived, self._callers.identify)
+        answer = await self._rpc.answer(call, document)
+        if answer is None:
+            return web.Response(status=204)
+        if isinstance(answer, list):
+            return json_response(answer)
+        name = document.get("method") if isinstance(document, dict) else None
+        method = self._rpc.methods.get(name) if isinstance(name, str) else None
+        if method and method.streams:
+            stream = answer.get("result") or _failing(answer["error"])
+            response, error_object = await EventStream(http, answer["id"], lambda: _activated(call)).send(
+                stream, method.early_errors_as_events
+            )
+            if error_object and "result" in answer:
+                self._failed(call, document["method"], error_object)
+            if response is not None:
+                return response
+            answer = error_response(error_object or {}, answer["id"])
+        if "error" in answer:
+            return _error_response(answer)
+        return json_response(answer, headers=_activated(call))
+
+    async def _spend(self, caller: Caller, rate: str, document: Any) -> None:
+        calls = len(document) if isinstance(document, list) and 0 < len(document) <= MAX_BATCH else 1
+        try:
+            wait = await self._runtime.store.spend(caller.name, rate, calls)
+        except StoreUnavailable:
+            return  # a rate protects capacity and not data, so it is not worth an outage
+        if wait is not None:
+            message = f"This goes past your rate of {rate}, in which each member of a batch counts. Slow down."
+            raise _Refused(429, Failure(Reason.OVERLOADED, message, retry_after=wait))
+
+    def _failed(self, call: Call, method: str, error: Json) -> None:
+        failure = Failure.from_json(error)
+        if failure and "runId" not in failure.metadata:
+            self._refused(call.http, call.caller, method, error)
+
+
+def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
+    return web.Response(body=dumps(value), status=status, content_type="application/json", headers=headers)
+
+
+def failure_response(failure: Failure, request_id: Any = None, status: int | None = None) -> web.Response:
+    return _error_response(error_response(failure.to_json(), request_id), status, failure.retry_after)
+
+
+def _error_response(answer: Json, status: int | None = None, retry_after: float | None = None) -> web.Response:
+    status = status or _STATUS.get(answer["error"]["code"], 200)
+    headers = {}
+    if status == 401:
+        headers["WWW-Authenticate"] = "Bearer"
+    elif status in (429, 503):
+        headers["Retry-After"] = str(max(math.ceil(retry_after or 1), 1))
+    return json_response(answer, status, headers)
+
+
+async def _read(http: web.Request) -> Any:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(None if http.content.is_eof() else SEND_SECONDS):
+            size = http.content_length or 0
+            while size <= MAX_BYTES and not http.content.at_eof():
+                body += await http.content.readany()
+                size = max(size, len(body))
+        if size > MAX_BYTES:
+            large = f"A request is at most {MAX_BYTES >> 20} MiB. Send a large file by its URL."
+            raise _Refused(413, Failure(Reason.INVALID_REQUEST, large))
+        return loads(body)
+    except TimeoutError:
+        raise _Refused(
+            408, Failure(Reason.INVALID_REQUEST, f"A request must arrive within {SEND_SECONDS:g} s.")
+        ) from None
+    except web.RequestPayloadError:
+        raise _Refused(400, Failure(Reason.PARSE_ERROR, "Parse error: the body's encoding is broken.")) from None
+    except ValueError as error:
+        problem = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error).partition(";")[0]
+        raise Failure(Reason.PARSE_ERROR, f"Parse error: {problem}.") from None
+
+
+def _activated(call: Call) -> dict[str, str]:
+    activated = call.last_request and call.last_request.activated
+    if not (activated and activated.isprintable()):
+        return {}
+    return {name: activated for name in ("A2A-Extensions", "X-A2A-Extensions") if name in call.http.headers}
+
+
+async def _failing(error: Json) -> Stream:
+    yield []
+    raise AgentError(error)

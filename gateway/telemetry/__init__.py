@@ -1,0 +1,1 @@
+"""What the gateway tells its operator: logs, metrics, traces and the audit log."""

@@ -1,0 +1,75 @@
+"""Fixtures that start things, and stop them after the test.
+
+A config is TOML text, or keywords: `await serve(agents={"a": {"url": agent.url}}, gateway={"default": "a"})`.
+"""
+
+import itertools
+from contextlib import AsyncExitStack
+
+import aiohttp
+import pytest
+import tomlkit
+
+from gateway.runtime import Runtime
+from gateway.server.app import create_app
+from tests.fake_agent import FakeAgent
+from tests.harness import Client, Process
+
+
+@pytest.fixture
+async def stack():
+    async with AsyncExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+async def session(stack):
+    connector = aiohttp.TCPConnector(limit=0)
+    return await stack.enter_async_context(aiohttp.ClientSession(connector=connector))
+
+
+@pytest.fixture
+def agent(stack):
+    """`await agent(**options)` starts a fake agent."""
+    return lambda **options: stack.enter_async_context(FakeAgent(**options))
+
+
+@pytest.fixture
+def write_config(tmp_path):
+    numbers = itertools.count(1)
+
+    def write(text=None, **tables):
+        path = tmp_path / f"agents{next(numbers)}.toml"
+        path.write_text(text or tomlkit.dumps(tables))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def serve(aiohttp_server, stack, session, write_config):
+    """`await serve(config)` starts a gateway in this process. The client also has `runtime` and `config`."""
+
+    async def serve(text=None, **tables):
+        config = write_config(text, **tables)
+        runtime = await stack.enter_async_context(Runtime.from_file(config))
+        server = await aiohttp_server(create_app(runtime))
+        stack.push_async_callback(server.close)
+        stack.push_async_callback(runtime.dispatcher.close, 0)
+        client = Client(session, str(server.make_url("/")))
+        client.runtime, client.config = runtime, config
+        return client
+
+    return serve
+
+
+@pytest.fixture
+def spawn(stack, session, write_config):
+    """`await spawn(config)` starts a gateway in a process of its own."""
+
+    async def spawn(text=None, port=None, env=None, **tables):
+        process = Process(session, write_config(text, **tables), port, env)
+        stack.push_async_callback(process.stop)
+        return await process.start()
+
+    return spawn
