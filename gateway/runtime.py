@@ -20,6 +20,7 @@ from gateway.executors import Host
 from gateway.fleet.fleet import Fleet
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
+from gateway.push.pushes import Pushes
 from gateway.store import Store, StoreUnavailable, create_store, is_redis
 from gateway.transport.remote import open_session
 
@@ -71,6 +72,8 @@ class Runtime:
             self.dispatcher = Dispatcher(identity, self.fleet, self.ledger, self.health, self.limits)
             self.tasks = Tasks(self.ledger, self.dispatcher.recovery)
             self.runs = Runs(self.fleet, self.ledger, self.dispatcher, self.tasks)
+            self.pushes = Pushes(self.ledger, self.tasks, lambda: self.settings.push.allow)
+            stack.push_async_callback(self.pushes.close)
             self.background = Background()
             stack.push_async_callback(self.background.close)
             self.background.spawn(self.tasks.obey_replicas())

@@ -108,3 +108,7 @@ class AgentError(Exception):
 def not_found(kind: str) -> Failure:
     """One answer for what never existed, what has expired and what is someone else's, so none can be told apart."""
     return Failure(Reason.TASK_NOT_FOUND, f"{kind} not found. Check the id; old records expire.")
+
+
+def task_is_gone(error: Failure | AgentError) -> bool:
+    return bool((error.error["code"] if isinstance(error, AgentError) else error.reason) == Reason.TASK_NOT_FOUND)

@@ -11,7 +11,7 @@ from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.results import result_of
 from gateway.core.codec import Json
 from gateway.core.executor import TaskHolder
-from gateway.core.failure import AgentError, Failure, Reason, not_found
+from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
 from gateway.core.record import RunRecord
 from gateway.core.result import SkillResult
 from gateway.dispatch.ledger import Ledger
@@ -85,8 +85,7 @@ class Recovery:
                     await self.note(record, await self.remote_task(record))
                     return record
             except (Failure, AgentError) as error:
-                gone = error.error["code"] if isinstance(error, AgentError) else error.reason
-                if gone != Reason.TASK_NOT_FOUND:
+                if not task_is_gone(error):
                     raise
         conclude(record, Failure(Reason.OUTCOME_UNKNOWN, lost, ran=True))
         await self._store.save(record)

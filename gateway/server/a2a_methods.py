@@ -1,15 +1,12 @@
-"""A2A's methods. They are written once, in 1.0; the 0.3 spelling of each translates on the way in and out."""
+"""A2A's methods for messages, tasks and the extended card."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import aclosing, suppress
-from typing import Any
+from contextlib import suppress
 
 from pydantic import ValidationError
 
 from gateway.a2a.events import STATES, check_message, with_history
 from gateway.a2a.hints import read_hints
-from gateway.a2a.translate import METHODS_03, params_from_03, result_to_03, version_of
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.record import RunRecord
@@ -19,7 +16,8 @@ from gateway.dispatch.records import held_task
 from gateway.dispatch.run import Run
 from gateway.dispatch.tasks import relay, reply_of
 from gateway.server.a2a_params import A2AParams, Configuration, ListParams, SendParams, TaskParams
-from gateway.server.call import Call, Method, Stream
+from gateway.server.a2a_versions import Sent, in_both_versions
+from gateway.server.call import Call, Stream
 from gateway.server.cards import card_for
 from gateway.server.jsonrpc import invalid_params
 from gateway.server.params import Hints, Params
@@ -29,38 +27,31 @@ PATIENCE = 1.0
 """How long a caller who asked for no waiting waits for the agent's own task, before it gets one of the gateway's."""
 LOCAL_PATIENCE = 0.05
 _BLOCKING = Configuration()
-Handler = Callable[[Call, Any, Json], Awaitable[Any]]
 
 
-async def send(call: Call, params: SendParams, sent: Json) -> Json:
+async def send(call: Call, params: SendParams, sent: Sent) -> Json:
     """Sends a message, and answers with the agent's task or message."""
     configuration = params.configuration or _BLOCKING
-    request = _request(call, params, sent)
-    if configuration.return_immediately:
-        request.waits = False
-        listener = Listener()
-        try:
-            run = await call.runtime.dispatcher.start(request, listener)
-            await _first_event(run, listener, PATIENCE)
-        finally:
-            listener.close()
-        reply = run.snapshot() if run.outcome is None else await _final(run)
-    else:
-        reply = await _final(await call.runtime.dispatcher.start(request))
-    return _trimmed(reply, configuration.history_length)
+    request = _request(call, params, sent.params)
+    request.waits = not configuration.return_immediately
+    run = await _start(call, request, configuration, sent.version, None)
+    if request.waits or run.outcome is not None:
+        await run.wait()
+        return _trimmed(reply_of(run), configuration.history_length)
+    return _trimmed(run.snapshot(), configuration.history_length)
 
 
-async def stream(call: Call, params: SendParams, sent: Json) -> Stream:
+async def stream(call: Call, params: SendParams, sent: Sent) -> Stream:
     """Sends a message, and streams the task's events."""
-    request = _request(call, params, sent)
+    configuration = params.configuration or _BLOCKING
+    request = _request(call, params, sent.params)
     request.waits = False
-    length = (params.configuration or _BLOCKING).history_length
+    length = configuration.history_length
 
     async def events() -> Stream:
         listener = Listener()
         try:
-            run = await call.runtime.dispatcher.start(request, listener)
-            await _first_event(run, listener, None)
+            run = await _start(call, request, configuration, sent.version, listener)
             async for batch in relay(run, listener):
                 yield batch if length is None else [_trimmed(event, length) for event in batch]
         finally:
@@ -69,22 +60,22 @@ async def stream(call: Call, params: SendParams, sent: Json) -> Stream:
     return events()
 
 
-async def get(call: Call, params: TaskParams, sent: Json) -> Json:
+async def get(call: Call, params: TaskParams, sent: Sent) -> Json:
     """Shows a task."""
     return with_history(await call.runtime.tasks.get(call.caller, params.id), params.history_length)
 
 
-async def cancel(call: Call, params: TaskParams, sent: Json) -> Json:
+async def cancel(call: Call, params: TaskParams, sent: Sent) -> Json:
     """Cancels a task."""
     return await call.runtime.tasks.cancel(call.caller, params.id)
 
 
-async def subscribe(call: Call, params: TaskParams, sent: Json) -> Stream:
+async def subscribe(call: Call, params: TaskParams, sent: Sent) -> Stream:
     """Streams a task as it stands, and then its events."""
     return call.runtime.tasks.follow(call.caller, params.id)
 
 
-async def list_tasks(call: Call, params: ListParams, sent: Json) -> Json:
+async def list_tasks(call: Call, params: ListParams, sent: Sent) -> Json:
     """Lists the caller's tasks, from the gateway's own records."""
     state = STATES[params.status] if params.status else "unknown"
     query = RunQuery(
@@ -112,7 +103,7 @@ async def list_tasks(call: Call, params: ListParams, sent: Json) -> Json:
     return {"tasks": tasks, "nextPageToken": page.cursor or "", "pageSize": query.limit, "totalSize": page.total}
 
 
-async def extended_card(call: Call, params: Params, sent: Json) -> Json:
+async def extended_card(call: Call, params: Params, sent: Sent) -> Json:
     """Shows the card with everything that this caller may use."""
     if call.caller.anonymous:
         raise Failure(Reason.UNSUPPORTED_OPERATION, "This gateway has no callers, so its public card is complete.")
@@ -152,54 +143,48 @@ def _request(call: Call, params: SendParams, sent: Json) -> SkillRequest:
     return request
 
 
+async def _start(
+    call: Call, request: SkillRequest, configuration: Configuration, version: str, reader: Listener | None
+) -> Run:
+    """Start the run. Unless the caller only waits for its end, there is a task or an outcome when this returns."""
+    runtime, inline = call.runtime, configuration.task_push_notification_config
+    webhook = None if inline is None else runtime.pushes.check(inline)
+    if request.waits and webhook is None:
+        return await runtime.dispatcher.start(request)
+
+    async def begin() -> Run | Failure:
+        listener = reader or Listener()
+        try:
+            run = await runtime.dispatcher.start(request, listener)
+            await _first_event(run, listener, None if reader or request.waits else PATIENCE)
+        except Failure as failure:
+            return failure
+        finally:
+            if reader is None:
+                listener.close()
+        if webhook and run.record.task_id:
+            await runtime.pushes.add(run.record, webhook, version, inline=True)
+        return run
+
+    # A webhook is for the very caller who does not stay.
+    begun = await (asyncio.shield(runtime.background.spawn(begin())) if webhook else begin())
+    if isinstance(begun, Failure):
+        raise begun
+    return begun
+
+
 async def _first_event(run: Run, listener: Listener, patience: float | None) -> None:
-    """Wait until there is a task or an outcome to show. An executor with no tasks of its own will never name one."""
+    """An executor with no tasks of its own will never name one, so it is not waited for."""
     waited, step = 0.0, LOCAL_PATIENCE
     while not await listener.ready(step):
         waited += step
         if (run.ran and not run.remote) or (patience is not None and waited >= patience):
             await run.hold()
-        step = min(waited, 0.25) if patience else min(waited, 2)
-
-
-async def _final(run: Run) -> Json:
-    await run.wait()
-    return reply_of(run)
+        step = min(waited, 0.25 if patience else 2)
 
 
 def _trimmed(event: Json, length: int | None) -> Json:
     return {**event, "task": with_history(event["task"], length)} if length is not None and "task" in event else event
-
-
-def in_both_versions(name: str, handler: Handler, model: type[Params], streams: bool = False) -> Mapping[str, Method]:
-    async def in_v1(call: Call, params: Json) -> Any:
-        asked = call.http.headers.get("A2A-Version")
-        if asked and version_of(asked) is None:
-            raise Failure(Reason.VERSION_NOT_SUPPORTED, "This gateway speaks A2A 1.0 and 0.3.")
-        try:
-            checked = model.model_validate(params)
-        except ValidationError as error:
-            raise invalid_params(error) from None
-        return await handler(call, checked, params)
-
-    async def in_v03(call: Call, params: Json) -> Any:
-        try:
-            params = params_from_03(name, params)
-        except ValueError as error:
-            raise Failure(Reason.INVALID_PARAMS, f"Invalid params. {error}.") from None
-        result = await in_v1(call, params)
-        return translated(result) if streams else result_to_03(name, result)
-
-    async def translated(events: Stream) -> Stream:
-        async with aclosing(events):
-            async for batch in events:
-                yield [result_to_03(name, event) for event in batch]
-
-    in_v1.__doc__, in_v03.__doc__ = f"A2A 1.0. {handler.__doc__}", f"A2A 0.3. {handler.__doc__}"
-    return {
-        name: Method(in_v1, streams=streams, early_errors_as_events=False),
-        METHODS_03[name]: Method(in_v03, streams=streams),
-    }
 
 
 METHODS = {

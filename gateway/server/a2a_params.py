@@ -67,3 +67,10 @@ class ListParams(A2AParams):
     """Whether to fetch each task's artifacts."""
     tenant: str | None = None
     """Only tasks of this agent."""
+
+
+class WebhookParams(A2AParams):
+    task_id: Annotated[str, Field(min_length=1)]
+    """The task's id."""
+    id: str | None = None
+    """The push configuration's id."""

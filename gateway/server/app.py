@@ -10,7 +10,7 @@ from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
 from gateway.runtime import Runtime
-from gateway.server import a2a_methods, fleet_methods, skill_methods
+from gateway.server import a2a_methods, fleet_methods, push_methods, skill_methods
 from gateway.server.callers import Callers, has_credentials
 from gateway.server.cards import card_for, card_response
 from gateway.server.console import add_console
@@ -19,7 +19,9 @@ from gateway.server.origin import check_origin
 from gateway.server.rpc_endpoint import RpcEndpoint, failure_response, json_response
 
 log = logging.getLogger("gateway")
-METHODS = with_discovery({**skill_methods.METHODS, **fleet_methods.METHODS, **a2a_methods.METHODS})
+METHODS = with_discovery(
+    {**skill_methods.METHODS, **fleet_methods.METHODS, **a2a_methods.METHODS, **push_methods.METHODS}
+)
 _ADDRESSES = ("", "/agents/{agent:[^/]+}", "/skills/{skill:[^/]+}")
 
 

@@ -1,0 +1,122 @@
+"""Follows one task for one webhook, and posts each new state of it until the last has been taken."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+from hashlib import sha256
+
+from gateway.a2a.changes import SETTLED, state_of
+from gateway.a2a.events import TERMINAL
+from gateway.core.caller import Caller
+from gateway.core.codec import Json, dumps
+from gateway.core.failure import AgentError, Failure, Reason, task_is_gone
+from gateway.dispatch.ledger import Ledger
+from gateway.dispatch.records import held_task
+from gateway.dispatch.tasks import Tasks
+from gateway.store import StoreUnavailable
+
+log = logging.getLogger("gateway")
+GIVE_UP_SECONDS = 24 * 3600
+LONGEST_PAUSE = 60.0
+Post = Callable[[Json, str, Json], Awaitable[str | None]]
+
+
+class Delivery:
+    """`job` is its note under `push/`: `caller`, `task`, `context`, `webhook` (that note's key), `instance`, `sent`."""
+
+    def __init__(self, name: str, job: Json, ledger: Ledger, tasks: Tasks, post: Post) -> None:
+        self.job = job
+        self.webhook: Json | None = None
+        """Held in memory only while the store could not take it."""
+        self._name = name
+        self._ledger = ledger
+        self._store = ledger.store
+        self._tasks = tasks
+        self._post = post
+        self._known: Json | None = None
+        self._news = asyncio.Event()
+
+    def tell(self, task: Json | None) -> None:
+        """A run of this task has just ended in this process."""
+        self._known = task
+        self._news.set()
+
+    async def run(self) -> None:
+        owed = None
+        with suppress(StoreUnavailable):
+            owed = await self._store.get(f"owed/{self._name}")
+        changed, failing = time.monotonic(), None
+        while True:
+            with suppress(Failure, AgentError):  # the store or the agent is away, and will be asked again
+                task = owed or await self._current()
+                if task is None:
+                    break
+                if _digest(task) != self.job.get("sent"):
+                    if owed is None and state_of(task) in SETTLED:
+                        # The agent may have forgotten the task by the time that the webhook is back.
+                        await self._keep(f"owed/{self._name}", owed := task)
+                    webhook = self.webhook or await self._store.get(self.job["webhook"])
+                    if webhook is None:
+                        break
+                    if problem := await self._post(webhook["config"], webhook["version"], task):
+                        if failing is None:
+                            log.warning("a webhook failed", extra={"task_id": task["id"], "cause": problem})
+                        failing = failing or time.monotonic()
+                        if time.monotonic() - failing > GIVE_UP_SECONDS:
+                            log.error("a webhook was given up", extra={"task_id": task["id"], "cause": problem})
+                            break
+                        await asyncio.sleep(min(0.25 + (time.monotonic() - failing) / 2, LONGEST_PAUSE))
+                        continue
+                    changed, failing = time.monotonic(), None
+                if state_of(task) in TERMINAL:
+                    break
+                if _digest(task) != self.job.get("sent"):
+                    self.job["sent"] = _digest(task)
+                    await self._keep(f"push/{self._name}", self.job)
+                if owed:
+                    owed = None
+                    await self._store.delete(f"owed/{self._name}")
+            # The longer a task has been still, the less often it is looked at.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(0.1 + (time.monotonic() - changed) / 10, LONGEST_PAUSE)):
+                    await self._news.wait()
+            self._news.clear()
+        with suppress(StoreUnavailable):
+            await self._store.delete(f"push/{self._name}")
+            await self._store.delete(f"owed/{self._name}")
+
+    async def _keep(self, key: str, note: Json) -> None:
+        with suppress(StoreUnavailable):
+            await self._store.put(key, note)
+
+    async def _current(self) -> Json | None:
+        """None once the task has expired, or its id has gone to another task."""
+        if task := self._known:
+            self._known = None
+            return task
+        try:
+            record = await self._ledger.task(Caller(self.job["caller"]), self.job["task"])
+        except StoreUnavailable:
+            raise
+        except Failure:
+            return None
+        if record.context_id != self.job["context"]:
+            return None
+        live = self._ledger.live.get(record.id)
+        if live and live.whole:
+            return live.snapshot().get("task") or held_task(record, None)
+        try:
+            return await self._tasks.show(record)
+        except (Failure, AgentError) as error:
+            if not task_is_gone(error):
+                raise
+        lost = Failure(Reason.OUTCOME_UNKNOWN, "The agent no longer has this task, so its result cannot be fetched.")
+        return held_task(record if record.state in TERMINAL else replace(record, state="failed"), lost)
+
+
+def _digest(task: Json) -> str:
+    status = task["status"]
+    return sha256(dumps((status["state"], status.get("message")))).hexdigest()[:16]
