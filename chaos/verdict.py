@@ -92,12 +92,17 @@ def needless(evidence: Evidence, call: Call, answer: Answer) -> bool:
     needs_store = call.keyed or call.method == "SendMessage"
     if needs_store and any(fault.during(answer, aftermath=5) for fault in evidence.of(REDIS_DOWN)):
         return False
+    if answer.outcome != "OUTCOME_UNKNOWN":
+        return True
     first = min(earlier.start for earlier in call.answers)
     if call.keyed and any(fault.caught(first, answer.end) for fault in evidence.of(KILL_GATEWAY)):
-        return answer.outcome != "OUTCOME_UNKNOWN"
+        return False
+    # Repeatable work has to fail over, unless the agent had acknowledged it with a task, as it does for a stream.
+    if call.skill != ONCE and call.method != "skill.stream":
+        return True
     agents = {entry.agent for entry in evidence.ran.get(call.token, [])}
-    return call.skill != ONCE or not any(
-        fault.victim.startswith(ONCE) and agents <= {fault.victim} and fault.caught(first, answer.end)
+    return not any(
+        fault.victim.startswith(call.skill) and agents <= {fault.victim} and fault.caught(first, answer.end)
         for fault in evidence.of(KILL_AGENT)
     )
 
