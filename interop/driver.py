@@ -140,6 +140,7 @@ async def run(stage: Stage, options: argparse.Namespace) -> Counter[str]:
     await asyncio.gather(*(lane(client_checks(name, process, agents, gateway)) for name, process in processes.items()))
     if not tally:
         record("--only", "no check has that in its name")
+        return tally
     twice = [line for line, times in stage.printed.items() if line.startswith("ran ") and times > 1]
     record("every message ran once", ascii(twice) if twice else None)
     return tally
