@@ -1,28 +1,57 @@
-"""The `a2a-gateway` command."""
+"""The `a2a-gateway` command.
 
-from pathlib import Path
+Every module here is imported for `--help`, so each imports what is slow (pydantic, aiohttp, rich) where it uses it.
+"""
+
+from typing import Any
 
 import click
 
+from gateway.cli import add, agents, call, check, runs, schema, serve
+from gateway.cli.exits import Exit, Stop
+from gateway.cli.options import WANTS_JSON
+from gateway.cli.terminal import print_json, tell
 
-@click.group()
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:
+            stop = Stop(Exit.INTERRUPTED, "Interrupted.")
+        except Stop as raised:
+            stop = raised
+        if ctx.meta.get(WANTS_JSON):
+            print_json({"error": stop.error})
+        tell(*stop.lines)
+        raise click.exceptions.Exit(stop.code)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="a2a-gateway")
 def main() -> None:
-    """A JSON-RPC 2.0 gateway for A2A agents."""
+    """Routes calls by skill to the agents in agents.toml, with failover, retries and time-outs.
+
+    \b
+    To begin:
+      a2a-gateway add http://127.0.0.1:9001    register an agent
+      a2a-gateway serve                        serve on 127.0.0.1:8080
+      a2a-gateway call SKILL "some text"       call it, from another terminal
+
+    \b
+    Exit codes:
+      0    done
+      1    an agent answered with a failure, or a setup command failed
+      2    a mistake in the command line or in the config file
+      3    no answer, and nothing ran: unreachable, refused, or no route
+      4    no answer, and the work may have run
+      5    the agent asks a question
+      130  interrupted by Ctrl-C
+    """
 
 
-@main.command()
-@click.option("--config", type=click.Path(path_type=Path), default="agents.toml")
-@click.option("--listen")
-def serve(config: Path, listen: str | None) -> None:
-    """Serve the agents in a config file."""
-    import uvloop
-
-    from gateway.config.load import ConfigError
-    from gateway.server.serve import serve
-    from gateway.telemetry.logs import configure_logs
-
-    configure_logs()
-    try:
-        uvloop.run(serve(config, listen))
-    except (ConfigError, OSError) as error:
-        raise click.ClickException(str(error)) from None
+for _command in (serve.serve, add.add, check.check, call.call, agents.agents, runs.runs, schema.schema):
+    main.add_command(_command)

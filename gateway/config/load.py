@@ -1,7 +1,6 @@
 """Reads `agents.toml`, and reports all of its mistakes at once."""
 
 import os
-import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -12,23 +11,25 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from gateway.config.references import broken_references
-from gateway.config.settings import AgentEntry, Settings, suggestion
+from gateway.config.settings import AgentEntry, GatewaySettings, Settings, suggestion
+from gateway.config.variables import Expansion, Key
 from gateway.core.codec import Json
-from gateway.executors import AgentSettings, settings_for
+from gateway.executors import AgentSettings, settings_for, type_names
 
-Key = tuple[str | int, ...]
-_VARIABLE = re.compile(r"\$(\$\{)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}|\$\{")
 _WORDING = {
     "missing": "is required",
     "dict_type": "expected a table",
     "model_type": "expected a table",
     "list_type": "expected a list",
     "string_type": "expected text in quotes",
+    "path_type": "expected a path in quotes",
+    **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "expected a whole number"),
+    **dict.fromkeys(("bool_type", "bool_parsing"), "expected true or false"),
 }
 
 
 class ConfigError(Exception):
-    """One line for each mistake. No line holds a value from the file, since any of them may be a secret."""
+    """One line for each mistake. A line quotes nothing but keys and names, since any other value may be a secret."""
 
     def __init__(self, problems: list[str]) -> None:
         super().__init__("\n".join(problems))
@@ -36,16 +37,19 @@ class ConfigError(Exception):
 
 
 def load_settings(path: Path, environment: Mapping[str, str] = os.environ) -> Settings:
+    return parse_settings(read_toml(path), str(path), path.absolute().parent, environment)
+
+
+def read_toml(path: Path) -> Json:
     try:
-        document = tomllib.loads(read_text(path))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError([f"{path}: not valid TOML: {error}"]) from None
-    return parse_settings(document, str(path), path.absolute().parent, environment)
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
+        last_line = text.rstrip("\n").count("\n") + 1
+        problem = str(error).replace("at end of document", f"at line {last_line}, where the file ends")
+        raise ConfigError([f"{path}: not valid TOML: {problem}"]) from None
+    except RecursionError:
+        raise ConfigError([f"{path}: not valid TOML: nested too deeply"]) from None
     except FileNotFoundError:
         raise ConfigError([f"{path}: no such file. `a2a-gateway add URL` creates one."]) from None
     except OSError as error:
@@ -56,8 +60,9 @@ def read_text(path: Path) -> str:
 
 
 def parse_settings(document: Json, source: str, directory: Path, environment: Mapping[str, str]) -> Settings:
-    problems: dict[Key, str] = {}
-    document = _expand(document, (), environment, problems)
+    expansion = Expansion(environment)
+    document = expansion.expand(document)
+    problems = expansion.problems
     context = {"directory": directory}
     try:
         settings = Settings.model_validate(document, context=context)
@@ -69,28 +74,8 @@ def parse_settings(document: Json, source: str, directory: Path, environment: Ma
     lines = [f"{source}: {_dotted(key)}: {problem}" for key, problem in problems.items() if not _echo(key, problems)]
     lines += [f"{source}: {key}: {problem}" for key, problem in broken_references(document, agents)]
     if lines:
-        raise ConfigError(lines)
+        raise ConfigError([expansion.conceal(line) for line in lines])
     return settings
-
-
-def _expand(value: Any, key: Key, environment: Mapping[str, str], problems: dict[Key, str]) -> Any:
-    def replace(match: re.Match[str]) -> str:
-        escaped, name, fallback = match.groups()
-        if escaped:
-            return str(escaped)
-        if name is None:
-            problems[key] = "expected ${NAME} or ${NAME:-default}; write $${ for a literal ${"
-        elif fallback is not None:
-            return environment.get(name) or str(fallback)
-        elif name not in environment:
-            problems[key] = f"the environment variable {name} is not set"
-        return environment.get(name or "", "")
-
-    if isinstance(value, dict):
-        return {name: _expand(item, (*key, name), environment, problems) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_expand(item, (*key, index), environment, problems) for index, item in enumerate(value)]
-    return _VARIABLE.sub(replace, value) if isinstance(value, str) else value
 
 
 def _valid_agents(document: Json, context: Json) -> Iterator[tuple[str, AgentSettings]]:
@@ -104,9 +89,23 @@ def _valid_agents(document: Json, context: Json) -> Iterator[tuple[str, AgentSet
 def _explain(detail: ErrorDetails, document: Json) -> str:
     if detail["type"] == "extra_forbidden":
         *table, key = detail["loc"]
-        return f"unknown key{suggestion(str(key), _model_at(table, document).model_fields)}"
+        return f"unknown key{_advice(str(key), table, document)}"
     message = detail["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
+    if detail["type"] == "too_short" and detail.get("ctx", {}).get("min_length") == 1:
+        return "cannot be empty"
     return _WORDING.get(detail["type"], message)
+
+
+def _advice(key: str, table: list[str | int], document: Json) -> str:
+    """A key that is spelt right may stand under the wrong heading, or belong to another type of agent."""
+    if len(table) == 2 and table[0] == "agents":
+        types = [name for name in type_names() if key in (settings_for(name) or AgentSettings).model_fields]
+        if types:
+            return f"; it is for agents whose `type` is {' or '.join(map(repr, types))}"
+    if near := suggestion(key, _model_at(table, document).model_fields):
+        return near
+    homes = {"[gateway]": GatewaySettings, "[agents.NAME]": settings_for("a2a") or AgentSettings}
+    return next((f"; it belongs under {home}" for home, model in homes.items() if key in model.model_fields), "")
 
 
 def _model_at(table: list[str | int], document: Json) -> type[BaseModel]:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
-from gateway.core.settings import Duration, LocalPath, Model, Name, Names
+from gateway.core.settings import Duration, LocalPath, Model, Name, Names, beside_config
 from gateway.executors import AgentSettings, SharedSettings, settings_for, type_names
 from gateway.store import is_redis
 from gateway.transport.settings import CredentialSettings, HttpUrl
@@ -132,7 +132,7 @@ class GatewaySettings(Model):
             return location
         if "://" in location or location == ":memory:":
             raise ValueError("expected a file path, or an address that starts with redis:// or rediss://")
-        return str(Path((info.context or {}).get("directory", "."), Path(location).expanduser()).absolute())
+        return str(beside_config(Path(location), info))
 
 
 class DefaultSettings(SharedSettings, CredentialSettings):

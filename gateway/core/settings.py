@@ -1,13 +1,12 @@
 """The value types that every settings model is made of."""
 
-import re
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
-_UNITS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
-_AMOUNT = r"(\d+(?:\.\d+)?|\.\d+)\s*(ms|sec|s|min|m|h|d)\s*"
+from gateway.core.duration import seconds
 
 
 class Model(BaseModel):
@@ -18,20 +17,10 @@ class Model(BaseModel):
     )
 
 
-def _seconds(value: Any) -> Any:
-    if isinstance(value, str):
-        text = value.strip().lower()
-        if re.fullmatch(f"(?:{_AMOUNT})+", text):
-            return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_AMOUNT, text))
-        if re.fullmatch(r"\d+(\.\d+)?", text):
-            return text
-    elif not isinstance(value, bool):
-        return value
-    raise ValueError('expected seconds, or a duration such as "500ms", "30s", "5m" or "1h30m"')
-
-
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("directory", "."), path.expanduser()).absolute()
+def beside_config(path: Path, info: ValidationInfo) -> Path:
+    if "\0" in str(path):
+        raise ValueError("a path cannot hold a NUL character")
+    return Path((info.context or {}).get("directory", "."), os.path.expanduser(path)).absolute()
 
 
 def _listed(value: Any) -> Any:
@@ -44,10 +33,8 @@ def _name(value: str) -> str:
     return value
 
 
-Duration = Annotated[
-    float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_seconds, json_schema_input_type=float | str)
-]
-LocalPath = Annotated[Path, AfterValidator(_beside_config)]
+Duration = Annotated[float, BeforeValidator(seconds, json_schema_input_type=float | str)]
+LocalPath = Annotated[Path, AfterValidator(beside_config)]
 """A path that, if relative, starts at the folder of the config file."""
 Name = Annotated[str, AfterValidator(_name)]
 """Text that is safe as an id in a header, a log or a store."""

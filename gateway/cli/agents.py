@@ -1,0 +1,54 @@
+"""`a2a-gateway agents`."""
+
+import click
+
+from gateway.cli.options import json_option, key_option, url_option
+from gateway.cli.terminal import duration, print_json, print_table, say
+from gateway.core.codec import Json
+
+
+@click.command(short_help="List a gateway's agents, with their health.")
+@url_option
+@key_option
+@json_option
+def agents(url: str, key: str | None, as_json: bool) -> None:
+    """List the agents of a running gateway that your key may use: health, protocol, latency and skills.
+
+    Exits with 0 whatever their health, and with 3 if the gateway cannot be reached or refuses the key.
+    """
+    from gateway.cli.client import Client
+
+    listing = Client(url, key).ask("agent.list", {})
+    if as_json:
+        print_json(listing)
+    elif not listing["agents"]:
+        say("There are no agents. `a2a-gateway add URL` registers one.")
+    else:
+        headings = ("Agent", "Health", "Type", "Priority", "Tier", "Latency", "Skills")
+        print_table(headings, map(_row, listing["agents"]), whole=("Health", "Type", "Latency"))
+        if notes := [note for agent in listing["agents"] for note in _notes(agent)]:
+            say("", *notes)
+
+
+def _row(agent: Json) -> tuple[object, ...]:
+    replicas = agent["replicas"]
+    health = "up" if all(replica["healthy"] for replica in replicas) else "degraded" if agent["healthy"] else "down"
+    latencies = [replica["latencyMs"] for replica in replicas if replica["latencyMs"]]
+    return (
+        agent["name"],
+        health,
+        f"{agent['type']} {agent['protocol'] or ''}".strip(),
+        agent["priority"],
+        agent["tier"],
+        duration(sum(latencies) / len(latencies)) if latencies else None,
+        ", ".join(agent["skills"]),
+    )
+
+
+def _notes(agent: Json) -> list[str]:
+    notes = [f"{agent['name']} is a gateway, with agents of its own behind it."] if "via" in agent else []
+    for replica in agent["replicas"]:
+        if replica["lastError"]:
+            where = replica.get("address") or (replica["id"] if len(agent["replicas"]) > 1 else None)
+            notes.append(f"Last error of {agent['name']}{f' at {where}' if where else ''}: {replica['lastError']}")
+    return notes

@@ -1,0 +1,67 @@
+"""`a2a-gateway call`."""
+
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from gateway.cli.exits import Exit, Stop
+from gateway.cli.options import DEFAULT_URL, json_option, key_option, url_option
+from gateway.cli.outcome import print_outcome
+from gateway.cli.progress import progress
+from gateway.cli.task import follow_up, read_task, task_arguments
+
+if TYPE_CHECKING:
+    from gateway.cli.client import Client
+
+_CANCEL_SECONDS = 10.0
+
+
+@click.command(short_help="Run a skill on a gateway, and print the result.")
+@task_arguments
+@url_option
+@key_option
+@json_option
+def call(url: str, key: str | None, as_json: bool, quiet: bool, **arguments: Any) -> None:
+    """Run SKILL on a running gateway. TEXT is the task, and - reads it from stdin.
+
+    Progress goes to stderr and the result to stdout: its text or, if it has none, its data as JSON. Ctrl-C cancels
+    the run, at the agent too. When the agent asks a question, the command that answers it is printed.
+
+    \b
+    Examples:
+      a2a-gateway call summarize - < report.txt
+      a2a-gateway call refund --payload '{"order": 1234}' --idempotency-key order-1234
+      a2a-gateway call describe "What is this?" --file photo.png --timeout 2m
+
+    Exits with 0 when done, 1 if the agent failed, 2 for a mistake, 3 if nothing ran, 4 if the work may have run, and
+    5 for a question.
+    """
+    from gateway.cli.client import Client
+
+    client, task = Client(url, key), read_task(**arguments)
+    params = {re.sub("_(.)", lambda match: match[1].upper(), name): value for name, value in task.items()}
+    events, run_id = client.stream("skill.stream", params), None
+    try:
+        with progress(task["skill"], quiet) as show:
+            for event in events:
+                if event.get("type") == "started":
+                    run_id = event["runId"]
+                show(event)
+    except KeyboardInterrupt:
+        raise Stop(Exit.INTERRUPTED, _cancel(client, run_id)) from None
+    del event["type"]
+    place = [] if url == DEFAULT_URL else ["--url", url]
+    sys.exit(print_outcome(event, as_json, follow_up("call", task, place)))
+
+
+def _cancel(client: "Client", run_id: str | None) -> str:
+    """Hanging up is not enough: a call that has an idempotency key outlives its connection."""
+    if run_id is None:
+        return "Interrupted before the gateway had named a run. `a2a-gateway runs` shows whether one began."
+    try:
+        state = client.ask("run.cancel", {"runId": run_id}, _CANCEL_SECONDS)["state"]
+    except Stop as stop:
+        return f"Interrupted, but run {run_id} could not be canceled. {stop.lines[0]}"
+    return f"Interrupted. Run {run_id} is {state}."

@@ -1,0 +1,89 @@
+"""`a2a-gateway check`."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from gateway.cli.exits import Exit
+from gateway.cli.local import reported
+from gateway.cli.options import config_option, json_option
+from gateway.cli.terminal import print_json, print_table, say, tell
+from gateway.core.codec import Json
+
+
+@click.command(short_help="Validate the config file, probe its agents, and print the routes.")
+@config_option
+@click.option("--offline", is_flag=True, help="Only validate the file, and contact no agent.")
+@json_option
+def check(config: Path, offline: bool, as_json: bool) -> None:
+    """Validate the config file, probe each agent, and print the routing table.
+
+    Where several agents have a skill, the first takes its calls. The others are shadowed: they get a call only on
+    failover, as its target, or through a profile. This runs no skill and does not touch the gateway's store, so it
+    is safe beside a running gateway.
+
+    Exits with 0 if all is well, 2 for a mistake in the file, and 3 if an agent or one of its replicas is down.
+    """
+    with reported():
+        report = _report(config, offline)
+    replicas = [(agent, replica) for agent in report.get("agents", ()) for replica in agent["replicas"]]
+    problems = [replica for _, replica in replicas if replica["problem"]]
+    if as_json:
+        print_json(report)
+    else:
+        say(f"{config} is valid.")
+        if replicas:
+            _print_tables(report, replicas)
+        elif not offline:
+            say("It has no agents. `a2a-gateway add URL` registers one.")
+    tell(*(": ".join(filter(None, (replica["address"], replica["problem"]))) for replica in problems))
+    sys.exit(Exit.NOTHING_RAN if problems else Exit.DONE)
+
+
+def _report(config: Path, offline: bool) -> Json:
+    import asyncio
+
+    from gateway.cli.survey import survey
+    from gateway.config.load import load_settings
+    from gateway.core.registry import Registry
+
+    settings = load_settings(config)
+    if offline:
+        return {"valid": True}
+    found = asyncio.run(survey(settings))
+    agents = [
+        {
+            "name": agent.name,
+            "type": agent.type,
+            "protocol": agent.about.get("protocol"),
+            "priority": agent.priority,
+            "skills": list(agent.skills),
+            "replicas": replicas,
+        }
+        for agent, replicas in found
+    ]
+    routes = [
+        {"skill": skill, "agent": first.name, "shadowed": [agent.name for agent in others]}
+        for skill, (first, *others) in sorted(Registry(agent for agent, _ in found).skills.items())
+    ]
+    return {"valid": True, "agents": agents, "routes": routes, "default": settings.gateway.default}
+
+
+def _print_tables(report: Json, replicas: list[tuple[Json, Json]]) -> None:
+    say("")
+    rows = [
+        (
+            agent["name"],
+            replica["state"],
+            f"{agent['type']} {agent['protocol'] or ''}".strip(),
+            agent["priority"],
+            replica["address"],
+            ", ".join(agent["skills"]) or ("(unknown)" if replica["problem"] else "(none)"),
+        )
+        for agent, replica in replicas
+    ]
+    print_table(("Agent", "Health", "Type", "Priority", "Address", "Skills"), rows, whole=("Health", "Type"))
+    say("")
+    routes = [(route["skill"], route["agent"], ", ".join(route["shadowed"])) for route in report["routes"]]
+    print_table(("Skill", "Goes to", "Shadowed"), [*routes, ("(any other)", report["default"] or "(no route)", "")])

@@ -1,0 +1,45 @@
+"""How a command ends."""
+
+from enum import IntEnum
+from typing import Self
+
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+
+
+class Exit(IntEnum):
+    DONE = 0
+    FAILED = 1
+    MISTAKE = 2
+    NOTHING_RAN = 3
+    MAY_HAVE_RUN = 4
+    QUESTION = 5
+    INTERRUPTED = 130
+
+
+class Stop(Exception):
+    """Ends the command. The lines go to stderr, and with `--json` the error goes to stdout."""
+
+    def __init__(self, code: Exit, *lines: str, error: Json | None = None) -> None:
+        super().__init__(*lines)
+        self.code = code
+        self.lines = lines
+        self.error = error or {"message": "\n".join(lines)}
+
+    @classmethod
+    def from_error(cls, error: Json) -> Self:
+        """From a JSON-RPC error."""
+        failure = Failure.from_json(error)
+        if failure is None:
+            message = f"The server answered with the error {error.get('code')}: {error.get('message')}"
+            unknown_method = error.get("code") == -32601
+            hint = ["Is --url the address of an a2a-gateway?"] if unknown_method else []
+            return cls(Exit.NOTHING_RAN if unknown_method else Exit.MAY_HAVE_RUN, message, *hint, error=error)
+        lines = [f"{failure.reason.name}: {failure.message}"]
+        if failure.reason is Reason.UNAUTHENTICATED:
+            lines = ["UNAUTHENTICATED: The gateway needs a valid key. Set A2A_GATEWAY_KEY, or pass --key."]
+        if failure.metadata.get("attempts") and (run_id := failure.metadata.get("runId")):
+            lines.append(f"`a2a-gateway runs {run_id}` shows its timeline.")
+        if failure.ran:
+            return cls(Exit.MAY_HAVE_RUN, *lines, error=error)
+        return cls(Exit.MISTAKE if failure.reason is Reason.INVALID_PARAMS else Exit.NOTHING_RAN, *lines, error=error)

@@ -1,0 +1,43 @@
+"""Prints the result of `call` or `run`."""
+
+import json
+import shlex
+import sys
+
+from gateway.cli.exits import Exit
+from gateway.cli.terminal import plain, print_json, print_text, tell
+from gateway.core.codec import Json
+
+
+def print_outcome(result: Json, as_json: bool, follow_up: str) -> Exit:
+    """`follow_up` is the command line that would answer a question, less its `--task`."""
+    state, agent = result["state"], result.get("agent") or "The agent"
+    if as_json:
+        print_json(result)
+    else:
+        print_answer(result)
+    if result["isError"]:
+        reason = (result.get("error") or {}).get("message", "no reason was given")
+        tell(*plain(f"{agent} ended as {state}: {reason}").splitlines())
+        return Exit.FAILED
+    if state in ("input-required", "auth-required"):
+        need = "asks a question" if state == "input-required" else "needs authorization"
+        tell(f"{agent} {need}. Answer with:", f"  {follow_up} --task {shlex.quote(result.get('taskId', ''))}")
+        return Exit.QUESTION
+    if state == "skipped":
+        tell(f"Skipped: in this mode, {agent} is not called.")
+    return Exit.DONE
+
+
+def print_answer(result: Json) -> None:
+    """The text or, if there is none, the data. A terminal gets both."""
+    text, data = result["text"], result.get("data")
+    shows_data = data is not None and not result["isError"] and (not text or sys.stdout.isatty())
+    if text:
+        print_text(text)
+    if shows_data:
+        # Half a surrogate pair has no UTF-8 form, and its backslash escape is the very one that JSON uses.
+        print_text(json.dumps(data, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n")
+    parts = [part for artifact in result.get("artifacts", ()) for part in artifact["parts"]]
+    if files := [part.get("filename") or "unnamed" for part in parts if "raw" in part or "url" in part]:
+        tell(f"The result also has files, which --json shows: {', '.join(files)}")

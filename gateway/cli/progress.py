@@ -1,0 +1,87 @@
+"""Shows a call's progress on stderr while it runs."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import click
+
+from gateway.cli.terminal import one_line, plain
+from gateway.core.codec import Json
+
+Show = Callable[[Json], None]
+_TAIL_LINES = 10
+_TAIL_CHARACTERS = 2000
+
+
+@contextmanager
+def progress(skill: str, quiet: bool) -> Iterator[Show]:
+    """Gives a function that takes each event of `skill.stream`."""
+    if quiet:
+        yield lambda event: None
+    else:
+        with _live(skill) if sys.stderr.isatty() else _log() as show:
+            yield show
+
+
+class _Transcript:
+    """Joins the chunks of an artifact, and begins a line for anything else."""
+
+    def __init__(self) -> None:
+        self.mid_line = False
+
+    def add(self, event: Json) -> str:
+        text = f"{_step(event)}\n" if event.get("type") == "step" else plain(event.get("text") or "")
+        if not text or event.get("type") == "result":
+            return ""
+        if self.mid_line and not event.get("append"):
+            text = f"\n{text}"
+        if "artifactId" not in event and not text.endswith("\n"):
+            text += "\n"
+        self.mid_line = not text.endswith("\n")
+        return text
+
+
+@contextmanager
+def _log() -> Iterator[Show]:
+    def write(text: str) -> None:
+        # Work is not given up because nobody reads its progress.
+        with suppress(BrokenPipeError):
+            click.echo(text, err=True, nl=False)
+
+    transcript = _Transcript()
+    try:
+        yield lambda event: write(transcript.add(event))
+    finally:
+        write("\n" if transcript.mid_line else "")
+
+
+@contextmanager
+def _live(skill: str) -> Iterator[Show]:
+    """The last few lines, which vanish at the end since the result usually repeats them. Steps stay."""
+    from rich.console import Console, Group
+    from rich.live import Live
+    from rich.spinner import Spinner
+    from rich.text import Text
+
+    console, transcript, tail = Console(stderr=True), _Transcript(), ""
+    spinner = Spinner("dots" if console.encoding.startswith("utf") else "line", Text(one_line(skill)))
+
+    def picture() -> Group:
+        lines = Text(tail.rstrip("\n"), "dim").wrap(console, console.width) if tail else ()
+        return Group(*list(lines)[-_TAIL_LINES:], spinner)
+
+    def show(event: Json) -> None:
+        nonlocal tail
+        if event.get("type") == "step":
+            console.print(Text(_step(event), "dim"))
+        else:
+            tail = (tail + transcript.add(event))[-_TAIL_CHARACTERS:]
+
+    with Live(console=console, get_renderable=picture, transient=True, refresh_per_second=12, redirect_stdout=False):
+        yield show
+
+
+def _step(event: Json) -> str:
+    skill = f" ({event['skill']})" if event.get("skill") not in (None, event.get("id")) else ""
+    return one_line(f"step {event.get('id')}{skill}: {event.get('state')}")

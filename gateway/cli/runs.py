@@ -1,0 +1,141 @@
+"""`a2a-gateway runs`."""
+
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from gateway.cli.options import json_option, key_option, url_option
+from gateway.cli.outcome import print_answer
+from gateway.cli.terminal import duration, print_json, print_table, say
+from gateway.core.codec import Json
+
+if TYPE_CHECKING:
+    from gateway.cli.client import Client
+
+_PAGE = 500
+_BAR = 12
+_FACTS = {
+    "runId": "Run",
+    "state": "State",
+    "skill": "Skill",
+    "agent": "Agent",
+    "rule": "Routed by",
+    "caller": "Caller",
+    "mode": "Mode",
+    "profile": "Profile",
+    "correlationId": "Correlation",
+    "traceId": "Trace",
+    "parentId": "Parent",
+    "taskId": "Task",
+    "contextId": "Context",
+}
+
+
+@click.command(short_help="List a gateway's runs, or show the timeline of one.")
+@click.argument("run_id", required=False)
+@click.option("--skill", metavar="SKILL", help="Only runs of this skill.")
+@click.option("--agent", metavar="AGENT", help="Only runs that went to this agent.")
+@click.option("--state", metavar="STATE", help="Only runs in this state, such as working or failed.")
+@click.option("--correlation-id", "correlationId", metavar="ID", help="Only runs of this flow.")
+@click.option("--limit", "-n", type=click.IntRange(1), metavar="N", default=20, help="The most runs. Default: 20.")
+@url_option
+@key_option
+@json_option
+def runs(run_id: str | None, limit: int, url: str, key: str | None, as_json: bool, **filters: str | None) -> None:
+    """List your runs on a running gateway, newest first. An admin's key shows every caller's.
+
+    With RUN_ID, show where that run went and where its time was spent: its steps, attempts, waits and failovers.
+
+    Exits with 0 whatever the runs' states, and with 3 if the gateway cannot be reached or has no such run.
+    """
+    from gateway.cli.client import Client
+
+    client, given = Client(url, key), {name: value for name, value in filters.items() if value is not None}
+    if run_id is not None and given:
+        raise click.UsageError("The filters narrow the list, and do not go with RUN_ID.")
+    answer = _list(client, given, limit) if run_id is None else client.ask("run.get", {"runId": run_id})
+    if as_json:
+        print_json(answer)
+    elif run_id is not None:
+        _print_run(answer)
+    elif answer["runs"]:
+        headings = ("Run", "Started", "Took", "State", "Skill", "Agent", "Caller")
+        print_table(headings, map(_row, answer["runs"]), whole=("Run", "Started", "Took"))
+    else:
+        say("No run matches." if given else "There are no runs yet. `a2a-gateway call SKILL TEXT` makes one.")
+
+
+def _list(client: "Client", filters: Json, limit: int) -> Json:
+    found: dict[str, Json] = {}
+    params = {**filters, "pageSize": min(limit, _PAGE)}
+    while True:
+        page = client.ask("run.list", params)
+        found |= {run["runId"]: run for run in page["runs"]}
+        if len(found) >= limit or not page.get("nextPageToken"):
+            return {"runs": list(found.values())[:limit]}
+        params["pageToken"] = page["nextPageToken"]
+
+
+def _row(run: Json) -> tuple[object, ...]:
+    started = time.localtime(run["startedAt"])
+    clock = time.strftime("%H:%M:%S" if started[:3] == time.localtime()[:3] else "%m-%d %H:%M", started)
+    return run["runId"], clock, duration(_took(run)), *map(run.get, ("state", "skill", "agent", "caller"))
+
+
+def _took(run: Json) -> float:
+    return max(float(run.get("endedAt", time.time()) - run["startedAt"]) * 1000, 0)
+
+
+def _print_run(run: Json) -> None:
+    facts = [(label, run[name]) for name, label in _FACTS.items() if name in run]
+    facts.append(("Started", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(run["startedAt"]))))
+    facts.append(("Took" if "endedAt" in run else "So far", duration(_took(run))))
+    if error := run.get("error") or run.get("result", {}).get("error"):
+        facts.append(("Error", error["message"]))
+    say(*(f"{label:<12} {value}" for label, value in facts))
+    if run["timeline"]:
+        say("")
+        print_table(("At", "Took", "Timeline", "What", "Outcome"), _timeline(run), whole=("At", "Took", "Timeline"))
+    result = run.get("result")
+    if result and not result["isError"] and (result["text"] or result["data"] is not None):
+        say("", "Result:")
+        print_answer(result)
+
+
+def _timeline(run: Json) -> Iterator[tuple[object, ...]]:
+    total = max(_took(run), 0.001)
+    for entry in _spans(run["timeline"]):
+        at, took = entry["at"], entry.get("ms")
+        start = min(int(at / total * _BAR), _BAR - 1)
+        length = _BAR if took is None else max(round(took / total * _BAR), 1)
+        bar = ("." * start + "#" * length).ljust(_BAR, ".")[:_BAR]
+        outcome = ": ".join(filter(None, (entry.get("outcome"), entry.get("message"))))
+        yield duration(at), None if took is None else duration(took), bar, entry["what"], outcome
+
+
+def _spans(timeline: list[Json]) -> list[Json]:
+    """A step is on the timeline twice, when it began and when it ended. Here it is once, with its duration."""
+    spans: list[Json] = []
+    open_steps: dict[str, Json] = {}
+    previous: Json | None = None
+    for entry in timeline:
+        span = dict(entry)
+        if entry["kind"] == "attempt":
+            move = "" if previous is None else "retry " if previous["holder"] == entry["holder"] else "failover "
+            span["what"] = f"attempt {entry['attempt']}: {move}{'to' if move == 'failover ' else 'at'} {entry['agent']}"
+            span.setdefault("outcome", "working")
+            previous = entry
+        elif entry["kind"] == "step":
+            span["what"] = f"step {entry['id']}" + (f", run {entry['runId']}" if entry.get("runId") else "")
+            span["outcome"] = entry["state"]
+            if entry["state"] in ("started", "working"):
+                open_steps[entry["id"]] = span
+            elif began := open_steps.pop(entry["id"], None):
+                began |= {**span, "at": began["at"], "ms": entry["at"] - began["at"]}
+                continue
+        else:
+            span["what"] = {"wait": "wait before a retry", "queue": "wait for a slot"}.get(entry["kind"], entry["kind"])
+        spans.append(span)
+    return spans

@@ -1,0 +1,55 @@
+"""Asks every agent in the settings how it is, with no gateway running and away from the gateway's store."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from tempfile import TemporaryDirectory
+
+from gateway.config.settings import Settings
+from gateway.core.background import Background
+from gateway.core.codec import Json
+from gateway.core.failure import Failure
+from gateway.core.registry import Agent, Endpoint
+from gateway.executors import Host
+from gateway.fleet.member import Member
+from gateway.store import create_store
+from gateway.transport.remote import open_session
+
+_AT_ONCE = 200
+"""Below the usual limit on open files, which is 256 on macOS."""
+
+
+async def survey(settings: Settings) -> list[tuple[Agent, list[Json]]]:
+    """Each agent as it would be registered, and the `address`, `state` and `problem` of each of its replicas."""
+    async with AsyncExitStack() as stack:
+        store = create_store(f"{stack.enter_context(TemporaryDirectory())}/survey.db", settings.gateway.retention)
+        await store.open()
+        stack.push_async_callback(store.close)
+        host = Host(await stack.enter_async_context(open_session()), store, Background())
+        stack.push_async_callback(host.background.close)
+        turns = asyncio.Semaphore(_AT_ONCE)
+
+        async def visit(name: str) -> tuple[Agent, list[Json]]:
+            entry = settings.effective(settings.agents[name])
+            member = Member(name, entry, entry.build(name, host), gateway_id="")
+            for endpoint in member.endpoints:
+                if close := getattr(endpoint.executor, "aclose", None):
+                    stack.push_async_callback(close)
+            async with turns:
+                replicas = await asyncio.gather(*map(_probe, member.endpoints))
+            member.update()
+            return member.agent, replicas
+
+        return await asyncio.gather(*map(visit, settings.agents))
+
+
+async def _probe(endpoint: Endpoint) -> Json:
+    replica = {"address": endpoint.address, "state": "up", "problem": None}
+    probe = getattr(endpoint.executor, "probe", None)
+    if probe is None:
+        return replica | {"state": "local"}
+    try:
+        await probe()
+    except Failure as failure:
+        cause = f" ({failure.detail})" if failure.detail else ""
+        return replica | {"state": "down", "problem": f"{failure.message}{cause}"}
+    return replica

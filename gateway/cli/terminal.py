@@ -1,0 +1,80 @@
+"""Everything that a command prints. Text from an agent, a caller or a file can never drive the terminal."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+# Control characters other than tab and line feed, the marks that reorder a line, and half surrogate pairs.
+_UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_COLOURS = {
+    **dict.fromkeys(("up", "completed"), "green"),
+    **dict.fromkeys(("down", "failed", "rejected"), "red"),
+    **dict.fromkeys(("degraded", "working", "input-required", "auth-required", "canceled"), "yellow"),
+}
+_UNLIMITED = 100_000
+
+
+def plain(text: str) -> str:
+    """The text, with whatever a terminal would obey spelt out as an escape."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(value: object) -> str:
+    return "" if value is None else plain(str(value)).replace("\n", " ").replace("\t", " ")
+
+
+def say(*lines: str) -> None:
+    for line in lines:
+        _write(f"{one_line(line)}\n")
+
+
+def tell(*lines: str) -> None:
+    for line in lines:
+        click.echo(one_line(line), err=True)
+
+
+def print_json(value: Any) -> None:
+    _write(json.dumps(value, indent=2) + "\n")
+
+
+def print_text(text: str) -> None:
+    """Exactly the text for a pipe or a file, and its harmless form for a terminal."""
+    if sys.stdout.isatty():
+        _write(plain(text).removesuffix("\n") + "\n")
+    else:
+        sys.stdout.buffer.write(text.encode(errors="replace"))
+        sys.stdout.buffer.flush()
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], whole: Sequence[str] = ()) -> None:
+    """Columns that are empty throughout are left out. Those named in `whole` are never wrapped."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[one_line(value) for value in row] for row in rows]
+    shown = [index for index in range(len(headings)) if any(row[index] for row in cells)]
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for index in shown:
+        table.add_column(headings[index], overflow="fold", no_wrap=headings[index] in whole)
+    for row in cells:
+        table.add_row(*(Text(row[index], _COLOURS.get(row[index], "")) for index in shown))
+    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED)
+    with console.capture() as captured:
+        console.print(table)
+    _write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
+
+
+def duration(milliseconds: float) -> str:
+    if milliseconds < 1000:
+        return f"{milliseconds:.{1 if milliseconds < 10 else 0}f} ms"
+    return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:.0f} min"
+
+
+def _write(text: str) -> None:
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+    sys.stdout.buffer.flush()
