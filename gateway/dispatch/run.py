@@ -42,6 +42,7 @@ class Run:
         self.leave_running = False
         self.whole = True
         """False once content has been dropped to bound memory."""
+        self.first_event: float | None = None
         self.span: Any = None
         self.scope: asyncio.Timeout | None = None
         self.stopped: Failure | None = None
@@ -176,6 +177,7 @@ class Run:
         fold.apply(event)
         watched = bool(self._listeners or self.parent)
         if not self._claimed:
+            self.first_event = self.first_event or self.elapsed()
             self._acknowledged(*ids_of(event))
             # A task that has already ended, and that nobody is watching, is claimed by the run's one and only write.
             if self._listeners or fold.state not in SETTLED:
@@ -242,6 +244,7 @@ class Run:
     async def _report(self, parts: list[Json], step: Json | None) -> None:
         if self.outcome is not None:
             return
+        self.first_event = self.first_event or self.elapsed()
         if self._listeners and (not self._shown or self._holding):
             await self.hold()
         ids = {"taskId": self.record.task_id, "contextId": self.record.context_id}

@@ -34,6 +34,7 @@ class _Refused(Exception):
 class RpcEndpoint:
     def __init__(self, runtime: Runtime, callers: Callers, methods: Mapping[str, Method], refused: Refusal) -> None:
         """`refused` is told of every error that ended no run, and so is in no run's record."""
+        self.open_streams = 0
         self._runtime = runtime
         self._callers = callers
         self._refused = refused
@@ -62,18 +63,20 @@ class RpcEndpoint:
         name = document.get("method") if isinstance(document, dict) else None
         method = self._rpc.methods.get(name) if isinstance(name, str) else None
         if method and method.streams:
+            return await self._stream(call, document["method"], method, answer)
+        return _error_response(answer) if "error" in answer else json_response(answer, headers=_activated(call))
+
+    async def _stream(self, call: Call, name: str, method: Method, answer: Json) -> web.StreamResponse:
+        events = EventStream(call.http, answer["id"], lambda: _activated(call))
+        self.open_streams += 1
+        try:
             stream = answer.get("result") or _failing(answer["error"])
-            response, error_object = await EventStream(http, answer["id"], lambda: _activated(call)).send(
-                stream, method.early_errors_as_events
-            )
-            if error_object and "result" in answer:
-                self._failed(call, document["method"], error_object)
-            if response is not None:
-                return response
-            answer = error_response(error_object or {}, answer["id"])
-        if "error" in answer:
-            return _error_response(answer)
-        return json_response(answer, headers=_activated(call))
+            response, error = await events.send(stream, method.early_errors_as_events)
+        finally:
+            self.open_streams -= 1
+        if error and "result" in answer:
+            self._failed(call, name, error)
+        return _error_response(error_response(error or {}, answer["id"])) if response is None else response
 
     async def _spend(self, caller: Caller, rate: str, document: Any) -> None:
         calls = len(document) if isinstance(document, list) and 0 < len(document) <= MAX_BATCH else 1
