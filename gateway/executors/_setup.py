@@ -1,0 +1,112 @@
+"""A command agent's `setup`: run once, whoever asks and however often the gateway restarts."""
+
+import asyncio
+import fcntl
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+from gateway.core.failure import Again
+from gateway.executors import Host
+from gateway.executors._process import run_process
+from gateway.store import StoreUnavailable
+from gateway.store.sqlite import SqliteStore
+from gateway.transport.failures import unreachable
+
+log = logging.getLogger("gateway")
+_FOR_GOOD = 100 * 365 * 86400.0
+
+
+class _Outcome(NamedTuple):
+    ran: bool = False
+    problem: str | None = None
+    detail: str | None = None
+
+
+class Setup:
+    def __init__(
+        self, agent: str, commands: Sequence[Sequence[str]], cwd: Path, env: Mapping[str, str], limit: float, host: Host
+    ) -> None:
+        self.done = False
+        self._agent = agent
+        self._commands = commands
+        self._cwd = cwd
+        self._env = env
+        self._limit = limit
+        self._host = host
+        self._running: asyncio.Task[_Outcome] | None = None
+        # Replicas that share a store do not share a disk.
+        machine = "" if isinstance(host.store, SqliteStore) else socket.gethostname()
+        self._key = f"setup/{sha256(ascii((commands, str(cwd), machine)).encode()).hexdigest()}"
+
+    async def ensure(self, output: Callable[[str], object] | None = None) -> bool:
+        """Whether the commands still had to be run. Raises Failure."""
+        if self.done:
+            return False
+        if self._running is None or self._running.done():
+            self._running = self._host.background.spawn(self._once(output))
+        # It outlives the call that began it, or a setup that takes longer than callers wait would never finish.
+        outcome = await asyncio.shield(self._running)
+        if outcome.problem:
+            raise unreachable(self._agent, f"is not set up: {outcome.problem}.", outcome.detail, Again.OTHER_AGENT)
+        return outcome.ran
+
+    async def aclose(self) -> None:
+        if self._running:
+            self._running.cancel()
+            await asyncio.wait([self._running])
+
+    async def _once(self, output: Callable[[str], object] | None) -> _Outcome:
+        store, outcome = self._host.store, _Outcome()
+        try:
+            async with asyncio.timeout(self._limit), _alone_in(self._cwd):
+                if await store.get(self._key) is None:
+                    outcome = await self._run(output)
+                self.done = outcome.problem is None
+                if outcome.ran:
+                    await store.put(self._key, {"agent": self._agent}, ttl=_FOR_GOOD)
+        except TimeoutError:
+            outcome = _Outcome(problem=f"its setup took longer than its setup_timeout of {self._limit:g} s")
+        except StoreUnavailable as error:
+            outcome = _Outcome(problem="the store, which remembers setups, cannot be reached", detail=error.detail)
+        except OSError as error:
+            outcome = _Outcome(problem=f"its setup could not be started ({error.strerror})", detail=str(error))
+        if outcome.problem:
+            log.error(
+                "a setup failed", extra={"agent": self._agent, "cause": outcome.problem, "detail": outcome.detail}
+            )
+        return outcome
+
+    async def _run(self, output: Callable[[str], object] | None) -> _Outcome:
+        async def report(text: str) -> None:
+            if output:
+                output(text)
+
+        log.info("setting up", extra={"agent": self._agent})
+        for number, argv in enumerate(self._commands, 1):
+            ended = await run_process(argv, self._cwd, self._env, b"", report, self._host.background)
+            if ended.code != 0:
+                return _Outcome(problem=f"setup command {number} {ended}", detail=ended.stderr)
+        return _Outcome(ran=True)
+
+
+@asynccontextmanager
+async def _alone_in(folder: Path) -> AsyncIterator[None]:
+    """Keeps out other agents' and processes' setups. The system lifts the lock if this process dies."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        # Some network file systems cannot lock a folder, which is no reason to refuse the setup.
+        with suppress(OSError):
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                await asyncio.sleep(0.05)
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,146 @@
+"""Agents that are command-line programs."""
+
+import os
+import shlex
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+
+from gateway.core.codec import Json, dumps
+from gateway.core.executor import Executor
+from gateway.core.failure import Again, Failure, Reason
+from gateway.core.request import SkillRequest
+from gateway.core.result import SkillResult
+from gateway.core.settings import Duration, LocalPath
+from gateway.executors import AgentSettings, Host
+from gateway.executors._process import run_process
+from gateway.executors._setup import Setup
+from gateway.transport.failures import unreachable
+
+_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
+_FOLDER = "workingDirectory"
+
+
+def _not_a_line(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError('expected a list, such as ["program", "--flag"], since no shell splits it')
+    return value
+
+
+def _argv(argv: list[str]) -> list[str]:
+    if not (argv and argv[0]) or any("\0" in word for word in argv):
+        raise ValueError("expected a program and its arguments, with no NUL character")
+    return argv
+
+
+def _environment(env: dict[str, SecretStr]) -> dict[str, SecretStr]:
+    if any(not name or "=" in name or "\0" in name + value.get_secret_value() for name, value in env.items()):
+        raise ValueError("a variable has a name with no `=`, and holds no NUL character")
+    return env
+
+
+def _folder(path: Path) -> Path:
+    if not os.path.isdir(path):
+        raise ValueError("no such folder")
+    return path.resolve()
+
+
+Argv = Annotated[list[str], BeforeValidator(_not_a_line), AfterValidator(_argv)]
+
+
+class Settings(AgentSettings):
+    type: str = "command"
+    """The kind of executor."""
+    command: Annotated[Argv, Field(repr=False)]
+    """The program and its arguments. No shell reads them."""
+    cwd: Annotated[LocalPath, AfterValidator(_folder), Field(validate_default=True)] = Path()
+    """The folder to run in. By default that of this file."""
+    env: Annotated[dict[str, SecretStr], AfterValidator(_environment)] = Field(default_factory=dict)
+    """Variables to add to its minimal environment."""
+    stdin: Literal["text", "json"] = "text"
+    """What it reads: the task's text, or the whole task as a JSON object."""
+    setup: list[Argv] = Field(default_factory=list, repr=False)
+    """Commands to run once, before the first use."""
+    setup_timeout: Duration = 1800.0
+    """The time for all of those together."""
+
+    def build(self, name: str, host: Host) -> Executor:
+        return CommandExecutor(name, self, host)
+
+
+class CommandExecutor:
+    type = "command"
+
+    def __init__(self, name: str, settings: Settings, host: Host) -> None:
+        self._name = name
+        self._settings = settings
+        self._background = host.background
+        self._env = {key: os.environ[key] for key in _INHERITED if key in os.environ}
+        self._env |= {key: value.get_secret_value() for key, value in settings.env.items()}
+        program, *arguments = settings.command
+        # Otherwise a caller's choice of folder would also choose the program.
+        self._argv = [str(settings.cwd / program) if "/" in program else program, *arguments]
+        self.setup = None
+        if settings.setup:
+            self.setup = Setup(name, settings.setup, settings.cwd, self._env, settings.setup_timeout, host)
+
+    async def execute(self, request: SkillRequest) -> SkillResult:
+        if self.setup:
+            await self.setup.ensure()
+        folder, task = self._folder(request.payload.get(_FOLDER)), self._task(request)
+        env = {
+            "TRACEPARENT": request.trace.traceparent,
+            "GATEWAY_CORRELATION_ID": request.correlation_id,
+            "GATEWAY_RUN_ID": request.run_id,
+            **self._env,
+        }
+        try:
+            ended = await run_process(self._argv, folder, env, task, request.progress, self._background)
+        except OSError as error:
+            why = f"could not be started ({error.strerror}). Check `command` in its entry."
+            raise unreachable(self._name, why, str(error), Again.OTHER_AGENT) from None
+        data = {"exitCode": ended.code, "stderr": ended.stderr}
+        if ended.code == 0:
+            return SkillResult(ended.stdout, data)
+        stdout = "" if ended.code is None else ended.stdout
+        return SkillResult.failed(f"The command of {self._name!r} {ended}.", data | {"stdout": stdout})
+
+    def plan(self) -> Json:
+        settings = self._settings
+        return {
+            **_shown(self._argv),
+            "cwd": str(settings.cwd),
+            "env": sorted(settings.env),
+            "setup": [_shown(argv) for argv in settings.setup],
+        }
+
+    async def aclose(self) -> None:
+        if self.setup:
+            await self.setup.aclose()
+
+    def _folder(self, chosen: Any) -> Path:
+        root = self._settings.cwd
+        if chosen is None:
+            return root
+        with suppress(TypeError, ValueError, OSError, RuntimeError):
+            folder: Path = (root / chosen).resolve(strict=True)
+            if folder.is_relative_to(root) and folder.is_dir():
+                return folder
+        # One answer for every case, so that it tells nothing of what exists outside.
+        message = f"Invalid params. payload.{_FOLDER}: expected a folder inside the `cwd` of {self._name!r}."
+        raise Failure(Reason.INVALID_PARAMS, message, reached=False, healthy=True)
+
+    def _task(self, request: SkillRequest) -> bytes:
+        if self._settings.stdin == "json":
+            task = {"skill": request.skill, "content": request.content, "payload": request.payload}
+            return dumps(task | {"parts": request.parts, "contextId": request.context_id})
+        if request.content:
+            return request.content.encode(errors="replace")
+        payload = {key: value for key, value in request.payload.items() if key != _FOLDER}
+        return dumps(payload) if payload else b""
+
+
+def _shown(argv: list[str]) -> Json:
+    return {"argv": argv, "quoted": shlex.join(argv)}

@@ -1,0 +1,73 @@
+"""Agents that are Python functions in the gateway's own process."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Any
+
+from gateway.core.executor import Executor
+from gateway.core.failure import Failure
+from gateway.core.importing import Function, check_function
+from gateway.core.request import SkillRequest
+from gateway.core.result import SkillResult
+from gateway.executors import AgentSettings, Host
+from gateway.executors._calling import UserFunction, checked_result
+
+log = logging.getLogger("gateway")
+
+
+class Settings(AgentSettings):
+    type: str = "function"
+    """The kind of executor."""
+    call: Function
+    """The function, as `package.module:function`. It takes the request, and returns a result, a string or data."""
+
+    def build(self, name: str, host: Host) -> Executor:
+        return FunctionExecutor(name, self.call, self.max_concurrency)
+
+
+class FunctionExecutor:
+    type = "function"
+
+    def __init__(self, name: str, function: Callable[[Any], Any], threads: int | None = None) -> None:
+        check_function(function)
+        self._name = name
+        self._function = UserFunction(function, threads)
+
+    async def execute(self, request: SkillRequest) -> SkillResult:
+        threaded = _ThreadRequest(request) if self._function.plain else None
+        try:
+            return checked_result(await self._function(threaded or request))
+        except Failure:
+            raise
+        except Exception:
+            log.exception("a function failed", extra={"agent": self._name, "run_id": request.run_id})
+            return SkillResult.failed(f"The function of {self._name!r} failed. The gateway's log has the cause.")
+        finally:
+            if threaded:
+                threaded.end()
+
+
+class _ThreadRequest(SkillRequest):
+    """The request as a plain function sees it: `progress` is called without `await`."""
+
+    def __init__(self, request: SkillRequest) -> None:
+        for field in fields(request):
+            setattr(self, field.name, getattr(request, field.name))
+        self._loop = asyncio.get_running_loop()
+        self._loop_thread = threading.get_ident()
+        self._ended = False
+
+    def end(self) -> None:
+        self._ended = True
+
+    def progress(self, text: str) -> Any:
+        if threading.get_ident() == self._loop_thread:
+            # The function was only a plain wrapper around an async one.
+            return super().progress(text)
+        if self._ended:
+            # The one way to stop a thread whose call was canceled or timed out.
+            raise asyncio.CancelledError
+        return asyncio.run_coroutine_threadsafe(super().progress(text), self._loop).result()
