@@ -1,1 +1,49 @@
-"""A JSON-RPC 2.0 gateway for A2A agents."""
+"""A JSON-RPC 2.0 gateway for A2A agents.
+
+The names here are imported on first use, so that the command line starts without loading the whole gateway.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gateway.config.load import ConfigError as ConfigError
+    from gateway.config.settings import Settings as Settings
+    from gateway.core.executor import Executor as Executor
+    from gateway.core.failure import Again as Again
+    from gateway.core.failure import Failure as Failure
+    from gateway.core.failure import Reason as Reason
+    from gateway.core.request import SkillRequest as SkillRequest
+    from gateway.core.result import SkillResult as SkillResult
+    from gateway.executors import AgentSettings as AgentSettings
+    from gateway.executors import Host as Host
+    from gateway.library.gateway import Gateway as Gateway
+    from gateway.library.handle import Handle as Handle
+    from gateway.library.handle import RunError as RunError
+
+_HOMES = {
+    "Again": "core.failure",
+    "AgentSettings": "executors",
+    "ConfigError": "config.load",
+    "Executor": "core.executor",
+    "Failure": "core.failure",
+    "Gateway": "library.gateway",
+    "Handle": "library.handle",
+    "Host": "executors",
+    "Reason": "core.failure",
+    "RunError": "library.handle",
+    "Settings": "config.settings",
+    "SkillRequest": "core.request",
+    "SkillResult": "core.result",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

@@ -1,0 +1,1 @@
+"""The gateway inside a Python program, with no server."""

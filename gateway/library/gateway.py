@@ -1,0 +1,166 @@
+"""The entrance for a Python program."""
+
+import asyncio
+import os
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple, Self, Unpack
+
+from aiohttp import web
+
+from gateway.config.load import ConfigError, load_settings, parse_settings
+from gateway.config.references import broken_references
+from gateway.config.settings import Settings, suggestion
+from gateway.core.executor import Executor
+from gateway.core.failure import Failure, Reason
+from gateway.core.request import SkillRequest
+from gateway.core.result import SkillResult
+from gateway.executors import AgentSettings
+from gateway.executors.command import CommandExecutor
+from gateway.executors.function import FunctionExecutor
+from gateway.library.calls import Fields, read_call
+from gateway.library.handle import Handle, Observer
+from gateway.runtime import Runtime
+from gateway.server.app import create_app
+
+
+class _Registration(NamedTuple):
+    settings: AgentSettings
+    executor: Executor
+    default: bool
+
+
+class Gateway:
+    """Routing, retries, time-outs and records as the server has them. Use it in `async with`, on one event loop."""
+
+    def __init__(self, settings: Settings | Mapping[str, Any] | None = None, *, source: Path | None = None) -> None:
+        """Take settings, or a mapping in the shape of `agents.toml`. Raises ConfigError."""
+        if not isinstance(settings, Settings):
+            settings = parse_settings(dict(settings or {}), "settings", Path.cwd(), os.environ)
+        elif broken := list(broken_references(settings.model_dump(exclude_none=True), settings.agents)):
+            raise ConfigError([f"settings: {key}: {problem}" for key, problem in broken])
+        self._runtime = Runtime(settings, source)
+        self._registrations: dict[str, _Registration] = {}
+        self._handles: set[Handle] = set()
+        self._open = False
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+        return cls(load_settings(Path(path)), source=Path(path))
+
+    async def __aenter__(self) -> Self:
+        await self.open()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def open(self) -> None:
+        if self._open:
+            raise RuntimeError("This gateway is open already.")
+        await self._runtime.open()
+        self._open = True
+        for name, registration in self._registrations.items():
+            self._runtime.fleet.register(name, *registration)
+
+    async def close(self) -> None:
+        """Cancel what is still running, write out the records, and let go of everything."""
+        self._open = False
+        try:
+            if self._handles:
+                # A server leaves its remote tasks for its next start to collect. Nobody would come for these.
+                await asyncio.wait([handle.cancel() for handle in self._handles], timeout=5)
+        finally:
+            await self._runtime.close()
+
+    def register(
+        self, skill: str, executor: Executor | Callable[..., Any], *, name: str | None = None, **keys: Any
+    ) -> str:
+        """Add an agent for a skill, and return its name. `keys` are those of any entry, such as `priority`."""
+        return self._register(name, skill, executor, {"skills": [skill], **keys}, default=False)
+
+    def register_default(self, executor: Executor | Callable[..., Any], *, name: str | None = None, **keys: Any) -> str:
+        """Add the agent that takes unclaimed skills, in place of any earlier one, and return its name."""
+        return self._register(name, "default", executor, {"skills": [], **keys}, default=True)
+
+    async def execute(
+        self, skill: str | None = None, content: str = "", *, observer: Observer | None = None, **fields: Unpack[Fields]
+    ) -> SkillResult:
+        """Run a skill and return its result, in whatever state. Raises Failure when no answer could be had."""
+        dispatcher, request = self._opened().dispatcher, read_call(skill, content, fields)
+        if observer is None:
+            return await dispatcher.execute(request)
+        handle = self._follow(request, observer)
+        try:
+            return await handle.result()
+        except asyncio.CancelledError:
+            if not request.idempotency_key:
+                handle.cancel()
+            raise
+
+    def start(
+        self, skill: str | None = None, content: str = "", *, observer: Observer | None = None, **fields: Unpack[Fields]
+    ) -> Handle:
+        """Run a skill in the background."""
+        request = read_call(skill, content, fields)
+        request.waits = False
+        return self._follow(request, observer)
+
+    async def resume(self, run_id: str) -> SkillResult:
+        """Go on with a workflow that failed or was interrupted, without running its finished steps again."""
+        return await self._opened().runs.resume(SkillRequest(), run_id)
+
+    async def set_up(self, *names: str, progress: Callable[[str, str], object] | None = None) -> dict[str, bool]:
+        """Run the setup of these agents, or of all that have one. For each, say whether it was still to be done.
+
+        `progress` gets the agent's name and the commands' output. Raises Failure.
+        """
+        agents = self._opened().fleet.registry.agents
+        for name in names:
+            if name not in agents:
+                raise Failure(Reason.NO_ROUTE, f"No agent is named {name!r}{suggestion(name, agents) or '.'}")
+        ran = {}
+        for name in names or agents:
+            executor = agents[name].endpoints[0].executor
+            if isinstance(executor, CommandExecutor) and executor.setup:
+                ran[name] = await executor.setup.ensure(partial(progress, name) if progress else None)
+        return ran
+
+    def app(self) -> web.Application:
+        """Every path of the server, to be served while this gateway is open."""
+        return create_app(self._opened())
+
+    def _opened(self) -> Runtime:
+        if not self._open:
+            raise RuntimeError("This gateway is not open. Use it inside `async with`.")
+        return self._runtime
+
+    def _follow(self, request: SkillRequest, observer: Observer | None) -> Handle:
+        handle = Handle(self._opened().dispatcher, request, observer)
+        self._handles.add(handle)
+        handle.on_done(self._handles.discard)
+        return handle
+
+    def _register(self, name: str | None, stem: str, target: Any, keys: dict[str, Any], default: bool) -> str:
+        settings = AgentSettings.model_validate(keys)
+        if name is None:
+            stem = re.sub(r"^\W|[^\w. -]", "_", stem)[:100]
+            names = (f"{stem}-{number}" if number > 1 else stem for number in count(1))
+            name = next(name for name in names if not self._taken(name))
+        elif self._taken(name):
+            raise ValueError(f"An agent is named {name!r} already.")
+        Settings(agents={name: settings})  # the file's rule for names
+        if not hasattr(target, "execute"):
+            target = FunctionExecutor(name, target, self._runtime.settings.effective(settings).max_concurrency)
+        elif not (isinstance(getattr(target, "type", None), str) and asyncio.iscoroutinefunction(target.execute)):
+            raise TypeError("An executor has a `type` and an `async def execute(self, request)`.")
+        registration = self._registrations[name] = _Registration(settings, target, default)
+        if self._open:
+            self._runtime.fleet.register(name, *registration)
+        return name
+
+    def _taken(self, name: str) -> bool:
+        return name in self._registrations or name in self._runtime.settings.agents
