@@ -13,7 +13,7 @@ from chaos.verdict import Check, Evidence
 
 @click.command()
 @click.option("--replicas", "replicated", is_flag=True, help="Two gateways on Redis behind nginx, with webhooks.")
-@click.option("--short", is_flag=True, help="3,000 calls and one round of faults, for CI.")
+@click.option("--short", is_flag=True, help="12,000 calls and one round of faults, for CI.")
 @click.option("--calls", type=click.IntRange(min=1000), help="The least number of calls.  [default: 50,000]")
 @click.option("--seed", default=1, show_default=True, help="Fixes the calls, and the order and length of the faults.")
 @click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Keep logs and stores in this folder.")
@@ -23,7 +23,7 @@ def main(replicated: bool, short: bool, calls: int | None, seed: int, keep: Path
     It kills agents, resets their streams, and reloads, drains and kills the gateway. With --replicas it kills one
     gateway and then Redis. Everything runs on loopback.
     """
-    run(judge(replicated, calls or (3000 if short else 50_000), 1 if short else 4, seed, keep))
+    run(judge(replicated, calls or (12_000 if short else 50_000), 1 if short else 4, seed, keep))
 
 
 async def judge(replicated: bool, calls: int, rounds: int, seed: int, keep: Path | None) -> int:

@@ -84,11 +84,12 @@ async def single(lab: Lab, calls: int, rounds: int, seed: int) -> tuple[Evidence
     files = run.gateway.open_files()
 
     survivable = [*(partial(run.kill_agent, skill) for skill, _, first in AGENTS.values() if first), run.reload]
-    await run.phase(calls * 2 // 5, [*survivable, run.drain, run.kill_gateway] * rounds)
-    # From here on the gateway stays one process, so that whatever it leaks adds up.
-    await run.phase(calls // 10 + 1, [])
+    await run.phase(calls // 5 + 1, [*survivable, run.drain, run.kill_gateway] * rounds)
+    # From here on the gateway stays one process, so that whatever it leaks adds up. Its level is taken after a long
+    # quiet stretch, since caches and uncollected cycles grow for the first ten thousand calls or so.
+    await run.phase(calls * 2 // 5, [])
     memory = run.gateway.memory()
-    await run.phase(calls // 2 + 1, survivable * rounds)
+    await run.phase(calls * 2 // 5 + 1, survivable * rounds)
     files_after, memory_after = await run.settled(files + SPARE_FILES), run.gateway.memory()
 
     evidence = Evidence(run.traffic.calls, fleet.entries("ran"), run.saboteur.faults)

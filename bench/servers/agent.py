@@ -25,7 +25,7 @@ def answer(text: str) -> str:
 
 async def function(request) -> str:
     """The same work, as an executor of the `function` type."""
-    return answer(request.text)
+    return answer(request.content)
 
 
 class Agent:
