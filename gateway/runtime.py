@@ -22,6 +22,7 @@ from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 from gateway.push.pushes import Pushes
 from gateway.store import Store, StoreUnavailable, create_store, is_redis
+from gateway.telemetry.reporter import Reporter
 from gateway.transport.remote import open_session
 
 log = logging.getLogger("gateway")
@@ -66,6 +67,8 @@ class Runtime:
             stack.push_async_callback(host.background.close, 3)
             self.fleet = Fleet(host, self.health, self.id)
             stack.push_async_callback(self.fleet.close)
+            self.reporter = Reporter(self.settings.gateway, self.fleet, self.ledger, self.health)
+            stack.push_async_callback(self.reporter.close)
             await self.fleet.start(self.settings)
 
             identity = f"{self.settings.gateway.name}@{self.id}"
@@ -97,6 +100,7 @@ class Runtime:
             raise ConfigError([f"{self.source}: has no agents any more. Restart the gateway if that is meant."])
         await self.fleet.reload(settings)
         self.settings, self.limits.max_calls = settings, new.max_calls
+        self.reporter.metrics.reloads["applied"] += 1
         if kept := [key for key in _NEED_RESTART if getattr(old.gateway, key) != getattr(new, key)]:
             log.warning("some changes take effect only after a restart", extra={"keys": kept})
 

@@ -1,6 +1,5 @@
 """Every path that the gateway serves."""
 
-import logging
 from functools import partial
 
 from aiohttp import web
@@ -18,7 +17,6 @@ from gateway.server.openrpc import with_discovery
 from gateway.server.origin import check_origin
 from gateway.server.rpc_endpoint import RpcEndpoint, failure_response, json_response
 
-log = logging.getLogger("gateway")
 METHODS = with_discovery(
     {**skill_methods.METHODS, **fleet_methods.METHODS, **a2a_methods.METHODS, **push_methods.METHODS}
 )
@@ -29,7 +27,7 @@ def create_app(runtime: Runtime) -> web.Application:
     """The runtime must be open for as long as this serves. Run it with `handler_cancellation`, to see hang-ups."""
     app = web.Application()
     callers = Callers(runtime)
-    rpc = RpcEndpoint(runtime, callers, METHODS, _refused)
+    rpc = RpcEndpoint(runtime, callers, METHODS, partial(_refused, runtime))
     card = partial(_card, runtime, callers)
 
     def route(method: str, path: str, handler: Handler) -> None:
@@ -42,6 +40,7 @@ def create_app(runtime: Runtime) -> web.Application:
             route("GET", address + path, card)
     route("GET", "/healthz", _alive)
     route("GET", "/readyz", partial(_ready, runtime))
+    route("GET", "/metrics", partial(_metrics, runtime, callers, rpc))
     add_console(app)
     return app
 
@@ -52,7 +51,7 @@ async def _card(runtime: Runtime, callers: Callers, http: web.Request) -> web.Re
         check_origin(http, runtime.settings)
         caller = None if secured and not has_credentials(http) else await callers.identify(http)
     except Failure as failure:
-        _refused(http, None, None, failure.to_json())
+        _refused(runtime, http, None, None, failure.to_json())
         return failure_response(failure)
     await runtime.fleet.settled()
     card = card_for(runtime, http, caller)
@@ -70,5 +69,34 @@ async def _ready(runtime: Runtime, http: web.Request) -> web.Response:
     return json_response({"status": state}, 200 if state == "ok" else 503)
 
 
-def _refused(http: web.Request, caller: Caller | None, method: str | None, error: Json) -> None:
-    log.info("refused", extra={"caller": caller and caller.name, "method": method, "code": error["code"]})
+async def _metrics(runtime: Runtime, callers: Callers, rpc: RpcEndpoint, http: web.Request) -> web.Response:
+    caller = None
+    try:
+        check_origin(http, runtime.settings)
+        caller = await callers.identify(http)
+        if not (caller.admin or caller.anonymous):
+            raise Failure(Reason.FORBIDDEN, "Metrics need the key of a caller that has admin = true.")
+    except Failure as failure:
+        _refused(runtime, http, caller, None, failure.to_json())
+        return failure_response(failure)
+    body, content_type = await runtime.reporter.metrics.scrape(http.headers.get("Accept", ""), rpc.open_streams)
+    return web.Response(body=body, headers={"Content-Type": content_type, "Cache-Control": "no-store"})
+
+
+def _refused(
+    runtime: Runtime, http: web.Request, caller: Caller | None, method: str | None, error: Json, params: object = None
+) -> None:
+    failure = Failure.from_json(error)
+    assert failure is not None
+    asked = params if isinstance(params, dict) else {}
+    facts: dict[str, object] = {
+        "correlation_id": failure.metadata.get("correlationId")
+        or asked.get("correlationId")
+        or http.headers.get("X-Correlation-Id"),
+        "caller": caller and caller.name,
+        "client": http.remote,
+        "path": http.path,
+        "method": method,
+        "skill": http.match_info.get("skill") or asked.get("skill"),
+    }
+    runtime.reporter.refused(failure.reason, facts)

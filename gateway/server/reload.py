@@ -44,3 +44,5 @@ async def reload(runtime: Runtime, path: Path) -> None:
         log.exception("reload failed; the old settings stay")
     else:
         log.info("reloaded", extra={"agents": len(runtime.settings.agents)})
+        return
+    runtime.reporter.metrics.reloads["refused"] += 1

@@ -17,7 +17,6 @@ from gateway.runtime import Runtime
 from gateway.server.app import create_app
 from gateway.server.origin import is_loopback
 from gateway.server.reload import stamp, watch
-from gateway.telemetry.logs import log_call
 
 log = logging.getLogger("gateway")
 
@@ -39,7 +38,6 @@ async def serve(path: Path, listen: str | None = None) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     async with runtime:
-        runtime.ledger.observers.append(log_call)
         runner = web.AppRunner(create_app(runtime), handler_cancellation=True, access_log=None, shutdown_timeout=1)
         await runner.setup()
         try:

@@ -1,33 +1,109 @@
 """Structured logs on stderr: JSON lines, or readable ones on a terminal."""
 
+import json
 import logging
-import sys
+import os
+import time
+from functools import lru_cache, partial
+from typing import Any
 
 import structlog
+from aiohttp.http import HttpProcessingError
+from aiohttp.web import RequestPayloadError
+from structlog.typing import EventDict, Processor
 
-from gateway.core.failure import Failure
-from gateway.dispatch.run import Run
+from gateway.core.codec import Json
+from gateway.telemetry.lines import LineWriter
 
-_calls = structlog.wrap_logger(structlog.WriteLogger(sys.stderr), [structlog.processors.JSONRenderer()]).bind()
-
-
-def configure_logs() -> None:
-    handler = logging.StreamHandler()
-    chain = [structlog.stdlib.ExtraAdder(), structlog.stdlib.add_log_level, structlog.processors.format_exc_info]
-    renderer = structlog.processors.JSONRenderer()
-    handler.setFormatter(structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=chain))  # type: ignore[arg-type]
-    logging.basicConfig(handlers=[handler], level=logging.INFO)
+log = logging.getLogger("gateway")
+_STDERR = 2
+_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+render_json = structlog.processors.JSONRenderer(lambda event, **_: _encode(event))
 
 
-def log_call(run: Run) -> None:
-    record = run.record
-    reason = run.outcome.reason.name if isinstance(run.outcome, Failure) else None
-    _calls.info(
-        "call",
-        correlation_id=record.correlation_id,
-        run_id=record.id,
-        skill=record.skill,
-        agent=record.agent,
-        state=record.state,
-        reason=reason,
-    )
+def configure_logs(level: int = logging.INFO) -> None:
+    """Send the whole process's logging to stderr. This is for a program's entry point, and not for a library."""
+    logging.basicConfig(handlers=[StderrHandler()], level=level)
+    logging.captureWarnings(True)
+
+
+class StderrHandler(logging.Handler):
+    """`logging` closes its handlers at exit, which writes out what is still waiting."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines = LineWriter(partial(os.write, _STDERR), self._report_loss)
+        self._render: Processor = _for_terminal() if os.isatty(_STDERR) else render_json
+        chain: list[Processor] = [structlog.stdlib.ExtraAdder(), structlog.processors.format_exc_info, _from_record]
+        self.setFormatter(structlog.stdlib.ProcessorFormatter(self._render, foreign_pre_chain=chain))
+        self.addFilter(_shorten_bad_http)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            self.lines.put(self.format(record))
+        except Exception:
+            self.handleError(record)
+
+    def write(self, event: str, fields: Json, level: str = "info") -> None:
+        """Skips `logging`, whose records alone would cost a call more than all its telemetry does."""
+        self.lines.put(str(self._render(None, level, entry(level, event, fields))))
+
+    def close(self) -> None:
+        self.lines.close()
+        super().close()
+
+    def _report_loss(self, count: int) -> None:
+        self.write("log lines were dropped", {"count": count}, "warning")
+
+
+def stderr_handler() -> StderrHandler | None:
+    return next((handler for handler in logging.root.handlers if isinstance(handler, StderrHandler)), None)
+
+
+def log_through_logging(event: str, fields: Json) -> None:
+    """For a program that embeds the gateway, and has its own idea of where logs go."""
+    log.info("%s %s", event, _encode(fields), extra=fields)
+
+
+def entry(level: str, event: str, fields: Json) -> Json:
+    second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)
+    return {"timestamp": f"{_clock(second)}.{millisecond:03}Z", "level": level, "event": event, **fields}
+
+
+@lru_cache(maxsize=1)
+def _clock(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
+
+
+def _from_record(_: Any, level: str, event: EventDict) -> EventDict:
+    name = event["_record"].name
+    fields = {key: value for key, value in event.items() if value is not None}
+    return entry(level, event["event"], fields if name == log.name else fields | {"logger": name})
+
+
+def _shorten_bad_http(record: logging.LogRecord) -> bool:
+    """aiohttp gives a client's mistake a traceback, which quotes the request and so perhaps a key."""
+    error = record.exc_info and record.exc_info[1]
+    if record.name == "aiohttp.server" and isinstance(
+        error, HttpProcessingError | RequestPayloadError | ConnectionError
+    ):
+        record.msg, record.args, record.exc_info, record.exc_text = "bad HTTP", (), None, None
+        record.levelno, record.levelname, record.cause = logging.INFO, "INFO", type(error).__name__
+    return True
+
+
+def _for_terminal() -> Processor:
+    renderer = structlog.dev.ConsoleRenderer(colors=not os.environ.get("NO_COLOR"), pad_event_to=10, sort_keys=False)
+
+    def render(logger: Any, level: str, event: EventDict) -> str:
+        shown = {key: _escaped(value) if isinstance(value, str) else value for key, value in event.items()}
+        if traceback := event.get("exception"):
+            # Indented, so that no line of an exception's text can pass for a line of the log.
+            shown["exception"] = "\n".join(f"    {_escaped(line)}" for line in traceback.split("\n"))
+        return renderer(logger, level, shown)
+
+    return render
+
+
+def _escaped(text: str) -> str:
+    return text if text.isprintable() else repr(text)[1:-1]

@@ -1,0 +1,173 @@
+"""Prometheus metrics. A call only adds to plain numbers; prometheus-client makes samples of them at each scrape."""
+
+import asyncio
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import TypeVar
+
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+
+from gateway.core.failure import Reason
+from gateway.dispatch.ledger import Ledger
+from gateway.dispatch.routing import Directory
+from gateway.dispatch.run import Run
+from gateway.policy.health import Health, Vitals
+from gateway.telemetry.facts import attempts_of, outcome_of, plain
+from gateway.telemetry.lines import LineWriter
+
+PREFIX = "a2a_gateway_"
+BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0)
+_BOUNDS = (*map(str, BUCKETS), "+Inf")
+_SPARE_ROUTES = 1000
+_Family = TypeVar("_Family", CounterMetricFamily, GaugeMetricFamily)
+_Samples = Iterable[tuple[Sequence[str], float]]
+
+
+class _Histogram:
+    __slots__ = ("counts", "total")
+
+    def __init__(self) -> None:
+        self.counts = [0] * len(_BOUNDS)
+        self.total = 0.0
+
+    def observe(self, seconds: float) -> None:
+        self.counts[bisect_left(BUCKETS, seconds)] += 1
+        self.total += seconds
+
+
+class _Route:
+    """The numbers for one skill at one agent."""
+
+    __slots__ = ("calls", "duration", "failovers", "first_event", "retries")
+
+    def __init__(self) -> None:
+        self.calls: Counter[tuple[str, ...]] = Counter()
+        self.retries: Counter[tuple[str, ...]] = Counter()
+        self.failovers: Counter[tuple[str, ...]] = Counter()
+        self.duration = _Histogram()
+        self.first_event = _Histogram()
+
+
+class Metrics:
+    def __init__(self, directory: Directory, ledger: Ledger, health: Health, logs: Mapping[str, LineWriter]) -> None:
+        self.reloads = {"applied": 0, "refused": 0}
+        self._directory = directory
+        self._ledger = ledger
+        self._health = health
+        self._logs = logs
+        self._routes: dict[tuple[str, str], _Route] = {}
+        self._prune_at = _SPARE_ROUTES
+        self._refusals: Counter[str] = Counter()
+        self._shed = 0
+        self._snapshot: list[Metric] = []
+        self._scraping = asyncio.Lock()
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        ProcessCollector(registry=self._registry)
+
+    def run_ended(self, run: Run, seconds: float) -> None:
+        record, outcome = run.record, outcome_of(run)
+        route = self._route(record.skill or "", record.agent or "")
+        route.calls[outcome, "step" if run.parent else "call", record.mode] += 1
+        # A rehearsal that called nobody says nothing of how long the agent takes.
+        if record.attempts or record.mode == "real":
+            route.duration.observe(seconds)
+        if run.first_event is not None and not run.request.resumes:
+            route.first_event.observe(max(run.first_event, 0) / 1000)
+        if record.attempts > 1:
+            for failed, following in pairwise(attempts_of(run)):
+                left = self._route(record.skill or "", failed["agent"])
+                (left.retries if failed["agent"] == following["agent"] else left.failovers)[failed["outcome"],] += 1
+        if outcome == "OVERLOADED" and not run.parent:
+            self._shed += 1
+
+    def refused(self, reason: Reason) -> None:
+        self._refusals[reason.name] += 1
+        self._shed += reason is Reason.OVERLOADED
+
+    async def scrape(self, accept: str, open_streams: int) -> tuple[bytes, str]:
+        """The body and its content type. Thousands of routes take long to write out, so a thread does that."""
+        encode, content_type = choose_encoder(accept)
+        async with self._scraping:
+            self._snapshot = list(self._gateway_wide(open_streams))
+            return await asyncio.to_thread(encode, self._registry), content_type
+
+    def collect(self) -> Iterator[Metric]:
+        """Calls go on meanwhile, so each container is copied before it is read."""
+        yield from self._snapshot
+        routes = [((plain(skill), agent), route) for (skill, agent), route in self._routes.copy().items()]
+        for name, text, labels in (
+            ("calls", "Calls and steps that have ended.", ("outcome", "kind", "mode")),
+            ("retries", "Failed attempts that were followed by one at the same agent.", ("reason",)),
+            ("failovers", "Failed attempts that were followed by one at another agent.", ("reason",)),
+        ):
+            samples = (
+                ((*key, *more), count) for key, route in routes for more, count in dict(getattr(route, name)).items()
+            )
+            yield _family(CounterMetricFamily, name, text, ("skill", "agent", *labels), samples)
+        for name, field, text in (
+            ("call_duration_seconds", "duration", "The time that a call took, with all its attempts and waits."),
+            ("first_event_seconds", "first_event", "The time from the start of a call to its agent's first event."),
+        ):
+            family = HistogramMetricFamily(PREFIX + name, text, labels=("skill", "agent"))
+            for key, route in routes:
+                histogram = getattr(route, field)
+                if (counts := list(accumulate(histogram.counts)))[-1]:
+                    family.add_metric(key, list(zip(_BOUNDS, counts, strict=True)), histogram.total)
+            yield family
+
+    def _gateway_wide(self, open_streams: int) -> Iterator[Metric]:
+        calls = sum(run.parent is None for run in self._ledger.live.values())
+        yield GaugeMetricFamily(f"{PREFIX}calls_in_flight", "Calls under way, not counting their steps.", calls)
+        yield GaugeMetricFamily(f"{PREFIX}open_streams", "Event streams that are open to callers.", open_streams)
+        yield CounterMetricFamily(f"{PREFIX}shed_calls", "Calls that were turned away as OVERLOADED.", self._shed)
+        for name, text, label, counts in (
+            ("refusals", "Errors that ended no run.", "reason", self._refusals),
+            ("reloads", "Reloads of the settings.", "result", self.reloads),
+            (
+                "dropped_lines",
+                "Lines that a log had no room for.",
+                "log",
+                {k: v.dropped for k, v in self._logs.items()},
+            ),
+        ):
+            yield _family(CounterMetricFamily, name, text, (label,), (((key,), n) for key, n in counts.items()))
+        endpoints = [
+            ((agent.name, endpoint.holder), self._health.get(endpoint.holder) or Vitals())
+            for agent in self._directory.registry.agents.values()
+            for endpoint in agent.endpoints
+        ]
+        for field, text in (("healthy", "1 if the endpoint is healthy."), ("in_flight", "Attempts under way at it.")):
+            samples = ((key, getattr(vitals, field)) for key, vitals in endpoints)
+            yield _family(GaugeMetricFamily, f"endpoint_{field}", text, ("agent", "endpoint"), samples)
+
+    def _route(self, skill: str, agent: str) -> _Route:
+        if route := self._routes.get((skill, agent)):
+            return route
+        if skill and not self._registered(skill, agent):
+            return self._route("", agent)
+        # Agents and skills can come and go without end, so those that are gone are forgotten now and then.
+        if len(self._routes) >= self._prune_at:
+            self._routes = {key: route for key, route in self._routes.items() if self._registered(*key)}
+            self._prune_at = 2 * len(self._routes) + _SPARE_ROUTES
+        route = self._routes[skill, agent] = _Route()
+        return route
+
+    def _registered(self, skill: str, name: str) -> bool:
+        """The pair must exist, and not just each half: with targets, a caller can send any skill to any agent."""
+        registry = self._directory.registry
+        if not name:
+            return not skill or skill in registry.skills
+        agent = registry.agents.get(name)
+        return agent is not None and (not skill or skill in agent.skills)
+
+
+def _family(kind: type[_Family], name: str, text: str, labels: Sequence[str], samples: _Samples) -> _Family:
+    family = kind(PREFIX + name, text, labels=labels)
+    for values, number in samples:
+        family.add_metric(values, number)
+    return family

@@ -1,0 +1,71 @@
+"""Tells the log, the audit log, the metrics and the traces of one gateway what has happened."""
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING
+
+from gateway.config.settings import GatewaySettings
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.core.record import RunRecord
+from gateway.core.request import SkillRequest
+from gateway.dispatch.ledger import Ledger
+from gateway.dispatch.routing import Directory
+from gateway.dispatch.run import Run
+from gateway.policy.health import Health
+from gateway.telemetry.audit import AuditLog
+from gateway.telemetry.exporters import wanted_exporters
+from gateway.telemetry.facts import MAX_TEXT, describe_repeat, describe_run, seconds_of
+from gateway.telemetry.logs import log_through_logging, stderr_handler
+from gateway.telemetry.metrics import Metrics
+
+if TYPE_CHECKING:
+    from gateway.telemetry.tracing import Tracing
+
+log = logging.getLogger("gateway")
+MAX_CAUSE = 2000
+
+
+class Reporter:
+    def __init__(self, settings: GatewaySettings, directory: Directory, ledger: Ledger, health: Health) -> None:
+        """Raises ConfigError."""
+        self._audit = AuditLog(settings.audit) if settings.audit else None
+        handler = stderr_handler()
+        self._log = handler.write if handler else log_through_logging
+        logs = {name: one.lines for name, one in (("stderr", handler), ("audit", self._audit)) if one}
+        self.metrics = Metrics(directory, ledger, health, logs)
+        ledger.observers.append(self._run_ended)
+        ledger.on_repeat = self._repeated  # type: ignore[attr-defined,unused-ignore]
+
+        self._tracing: Tracing | None = None
+        if exporters := wanted_exporters():
+            from gateway.telemetry import tracing
+
+            ledger.tracer = self._tracing = tracing.Tracing(
+                [one.load()() for one in exporters], settings.name, directory
+            )
+            ledger.observers.append(self._tracing.run_ended)
+
+    def refused(self, reason: Reason, facts: dict[str, object]) -> None:
+        """Report an error that ended no run. Of the facts, those that are not text are left out."""
+        self.metrics.refused(reason)
+        fields = {key: value[:MAX_TEXT] for key, value in facts.items() if value and isinstance(value, str)}
+        self._write("refused", fields | {"reason": reason.name})
+
+    async def close(self) -> None:
+        await asyncio.gather(*(asyncio.to_thread(part.close) for part in (self._audit, self._tracing) if part))
+
+    def _run_ended(self, run: Run) -> None:
+        seconds = seconds_of(run)
+        cause = run.outcome.detail if isinstance(run.outcome, Failure) else None
+        self._write("step" if run.parent else "call", describe_run(run, seconds), cause)
+        self.metrics.run_ended(run, seconds)
+
+    def _repeated(self, request: SkillRequest, first: RunRecord) -> None:
+        self._write("repeat", describe_repeat(request, first))
+
+    def _write(self, event: str, fields: Json, cause: str | None = None) -> None:
+        if self._audit:
+            self._audit.write(event, fields)
+        if log.isEnabledFor(logging.INFO):
+            self._log(event, fields | {"cause": cause[-MAX_CAUSE:]} if cause else fields)
