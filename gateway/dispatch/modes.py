@@ -17,8 +17,9 @@ def stand_in(mode: Mode, plan: Plan) -> SkillResult | None:
     agent = plan.choices[0][0]
     if mode == "simulate" and agent.mock:
         return replace(agent.mock)
-    # The next gateway could skip a follow-up, but not without the risk that it moves a real task on.
-    if _may_call(mode, plan.choices[0]) and not (plan.task and plan.task.mode != mode and not agent.read_only):
+    # Passed on in another mode than its task began in, an answer would be skipped there and still move the task on.
+    mixed = plan.task and plan.task.mode != mode and _passes_on(plan.choices[0])
+    if _may_call(mode, plan.choices[0]) and not mixed:
         plan.choices = [choice for choice in plan.choices if _may_call(mode, choice)]
         return None
     return SkillResult(state="skipped")
@@ -39,8 +40,11 @@ async def replay(request: SkillRequest, ledger: Ledger) -> SkillResult:
 
 
 def _may_call(mode: Mode, choice: Choice) -> bool:
+    agent = choice[0]
+    return _passes_on(choice) or (agent.read_only and (mode == "preview" or (mode == "deterministic" and agent.pinned)))
+
+
+def _passes_on(choice: Choice) -> bool:
+    """A workflow, a router and a chained gateway only pass the call on, and the mode goes with it."""
     agent, endpoint = choice
-    # A workflow, a router and a chained gateway only pass the call on, and the mode goes with it.
-    if agent.via is not None or getattr(endpoint.executor, "delegates", False):
-        return True
-    return agent.read_only and (mode == "preview" or (mode == "deterministic" and agent.pinned))
+    return agent.via is not None or getattr(endpoint.executor, "delegates", False)

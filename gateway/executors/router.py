@@ -1,0 +1,93 @@
+"""The `router` type: one skill picks a route, and that route gets the original request."""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from pydantic import Field
+
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.core.request import SkillRequest
+from gateway.core.result import SkillResult
+from gateway.core.settings import Name
+from gateway.executors import Host
+from gateway.executors.workflow.destination import DelegatingSettings, Destination
+from gateway.executors.workflow.flow import Flow, carried, passed_on
+from gateway.executors.workflow.template import as_text
+from gateway.store import Store
+
+
+class Settings(DelegatingSettings):
+    type: str = "router"
+    """The kind of executor."""
+    router: Destination
+    """The call that picks the route."""
+    key: Name = "route"
+    """The key in the router's data that names the route. If its data has none, its text names the route."""
+    routes: Annotated[dict[Name, Destination], Field(min_length=1)]
+    """Where the request goes, by the name that the router gives."""
+    fallback: Destination | None = None
+    """Where the request goes when the router names none of the routes."""
+
+    def destinations(self) -> Mapping[str, Destination]:
+        routes = {f"routes.{name}": route for name, route in self.routes.items()}
+        return {"router": self.router, **routes, **({"fallback": self.fallback} if self.fallback else {})}
+
+    def build(self, name: str, host: Host) -> "Router":
+        return Router(name, self, host.store)
+
+
+class Router:
+    type = "router"
+    delegates = True
+    resumes = True
+
+    def __init__(self, name: str, settings: Settings, store: Store) -> None:
+        self._name = name
+        self._settings = settings
+        self._steps = settings.destinations()
+        self._store = store
+
+    def plan(self) -> Json:
+        return self._settings.model_dump(include={"router", "key", "routes", "fallback"})
+
+    async def execute(self, request: SkillRequest) -> SkillResult:
+        async with Flow(self._name, self._steps, self._store, request) as flow:
+            opening = await flow.open()
+
+            async def step(name: str, fields: Json) -> SkillResult:
+                if name in flow.settled:
+                    return flow.settled[name]
+                child = (await flow.begin({name: fields}))[name]
+                result = await flow.call(name, child)
+                request.activated = child.activated
+                return result
+
+            verdict = await step("router", opening)
+            if request.mode == "dry_run":
+                # Any route could be the one, so each must resolve.
+                for name in list(self._steps)[1:]:
+                    await step(name, opening)
+            if verdict.state != "completed":
+                return passed_on("router", verdict)
+            route = self._route(verdict)
+            # In a later turn, the caller's message is an answer and not the original request.
+            original = {} if request.task_id else carried(request)
+            result = await step(route, {**opening, **original, "context_id": request.context_id})
+            answer = passed_on(route, result)
+            if result.reply and "error" in result.reply:
+                answer.reply = result.reply
+            return answer
+
+    def _route(self, verdict: SkillResult) -> str:
+        settings, data = self._settings, verdict.data
+        named = as_text(data[settings.key] if isinstance(data, dict) and settings.key in data else verdict.text).strip()
+        if named in settings.routes:
+            return f"routes.{named}"
+        if settings.fallback:
+            return "fallback"
+        message = (
+            f"The router of {self._name!r} chose {named[:100]!r}, which is not one of its routes: "
+            f"{', '.join(settings.routes)}. Add that route, or a `fallback`."
+        )
+        raise Failure(Reason.NO_ROUTE, message, ran=True, metadata={"step": "router"})

@@ -1,0 +1,56 @@
+"""Where a workflow's step or a router's route goes, and the check that none leads back to where it began."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from gateway.core.settings import Model, Name, Names
+from gateway.executors import AgentSettings
+
+
+class Destination(Model):
+    skill: Name | None = None
+    """The skill to call. Required unless `targets` says where to go."""
+    targets: Names = Field(default_factory=list)
+    """Agents to prefer, in order."""
+
+    @model_validator(mode="after")
+    def _goes_somewhere(self) -> Self:
+        if self.skill is None and not self.targets:
+            raise ValueError("needs a `skill`, or `targets`")
+        return self
+
+
+class DelegatingSettings(AgentSettings):
+    """An entry that does nothing but call other skills."""
+
+    def destinations(self) -> Mapping[str, Destination]:
+        """Each by its key in the file."""
+        raise NotImplementedError
+
+    def problems(self, name: str, agents: Mapping[str, AgentSettings]) -> list[tuple[str, str]]:
+        flows = {other: entry for other, entry in agents.items() if isinstance(entry, DelegatingSettings)}
+        claimants: dict[str | None, list[str]] = {}
+        for other, entry in flows.items():
+            for skill in [other] if entry.skills is None else entry.skills:
+                claimants.setdefault(skill, []).append(other)
+
+        def reached(to: Destination) -> list[str]:
+            found = [target for target in to.targets if target in agents] or claimants.get(to.skill, [])
+            # Targets do not help here: a call that asks one gateway for the same skill twice is a loop.
+            return [name] if name in claimants.get(to.skill, ()) else [other for other in found if other in flows]
+
+        seen: set[str] = set()
+        for key, destination in self.destinations().items():
+            trails = [[name, other] for other in reached(destination)]
+            while trails:
+                trail = trails.pop()
+                if trail[-1] == name:
+                    return [(key, f"leads back to this {self.type} or its skill: {' -> '.join(trail)}")]
+                if trail[-1] not in seen:
+                    seen.add(trail[-1])
+                    trails += [
+                        [*trail, other] for to in flows[trail[-1]].destinations().values() for other in reached(to)
+                    ]
+        return []
