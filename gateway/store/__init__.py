@@ -63,6 +63,8 @@ class Store(Protocol):
         With `claim`, it also takes its `task_id`, and the pair of its `context_key` and `holder`, from any run that
         had them. If a different run with a different holder has the task id, nothing is written and TaskIdTaken is
         raised. Without `claim`, who has what stays as it is.
+
+        After StoreUnavailable the write may still land, though never over a later one.
         """
 
     async def run(self, run_id: str) -> RunRecord | None: ...
@@ -74,7 +76,10 @@ class Store(Protocol):
         """For each key and holder, the run that last claimed them, without `kept`."""
 
     async def runs(self, query: RunQuery) -> Page:
-        """Newest first, without `kept`. A cursor that this store did not issue raises ValueError."""
+        """Newest first, without `kept`. A cursor that this store did not issue raises ValueError.
+
+        A run that is written again may move to the front.
+        """
 
     async def put(self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False) -> bool:
         """Keep a note for `ttl` seconds, by default the retention period. False if `only_new` found one there."""
@@ -92,7 +97,8 @@ class Store(Protocol):
     def subscribe(self, channel: str) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
         """Every message from entering on. If any is missed, iterating raises a Failure."""
 
-    async def alive(self, instance: str) -> bool: ...
+    async def alive(self, instance: str) -> bool:
+        """False only when that process has certainly stopped, which can take some seconds to establish."""
 
     async def spend(self, caller: str, rate: str, calls: int) -> float | None:
         """Count calls against a rate such as "50/second". If they exceed it, return the seconds to wait."""

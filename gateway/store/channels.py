@@ -37,6 +37,16 @@ class Channels:
                 behind = f"This subscriber fell {BACKLOG} messages behind and has missed some. Subscribe again."
                 subscription.queue.put_nowait(Failure(Reason.OVERLOADED, behind))
 
+    def __contains__(self, channel: str) -> bool:
+        return channel in self._subscribers
+
+    def interrupt(self) -> None:
+        """Tell every subscriber that messages may have been missed."""
+        for subscribers in self._subscribers.values():
+            for subscription in subscribers:
+                missed = "The gateway lost its store for a while, so messages may have been missed. Subscribe again."
+                subscription.queue.put_nowait(Failure(Reason.STORE_UNAVAILABLE, missed))
+
     @asynccontextmanager
     async def subscribe(self, channel: str) -> AsyncIterator[AsyncIterator[Json]]:
         subscription = _Subscription()

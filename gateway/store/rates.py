@@ -7,7 +7,7 @@ from limits import parse
 from limits.aio.storage import Storage
 from limits.aio.strategies import MovingWindowRateLimiter
 
-_parse = lru_cache(maxsize=256)(parse)
+parse_rate = lru_cache(maxsize=256)(parse)
 
 
 class Rates:
@@ -15,7 +15,7 @@ class Rates:
         self._limiter = MovingWindowRateLimiter(storage)
 
     async def spend(self, caller: str, rate: str, calls: int) -> float | None:
-        limit = _parse(rate)
+        limit = parse_rate(rate)
         if await self._limiter.hit(limit, caller, cost=calls):
             return None
         window = await self._limiter.get_window_stats(limit, caller)

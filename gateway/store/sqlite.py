@@ -19,8 +19,10 @@ from gateway.core.codec import Json, dumps, loads_own
 from gateway.core.record import RunRecord
 from gateway.store import Page, RunQuery, StoreUnavailable, TaskIdTaken
 from gateway.store.channels import Channels
+from gateway.store.futures import settle
+from gateway.store.records import pack, position, unpack
 from gateway.store.sqlite_schema import migrate
-from gateway.store.sqlite_thread import SqliteThread, settle
+from gateway.store.sqlite_thread import SqliteThread
 
 if TYPE_CHECKING:
     from gateway.store.rates import Rates
@@ -75,11 +77,10 @@ class SqliteStore:
         self._presence.close()
 
     async def save(self, run: RunRecord, claim: bool = False) -> None:
-        facts = run.__dict__ if run.kept is None else {**run.__dict__, "kept": None}
         row = (
             *(run.id, run.caller, run.skill, run.state, run.correlation_id, time.time()),
             *((run.holder or "", run.task_id, run.context_key) if claim else (None, None, None)),
-            *(dumps(facts), run.kept and dumps(run.kept)),
+            *pack(run),
         )
         saved = self._loop.create_future()
         self._pending.append((row, saved))
@@ -110,11 +111,11 @@ class SqliteStore:
     async def _one(self, column: str, value: str) -> RunRecord | None:
         sql = f"SELECT facts, kept FROM runs WHERE {column} = ? AND updated > ?"
         rows = await self._reader.rows(sql, (value, self._cutoff))
-        return _record(*rows[0]) if rows else None
+        return unpack(*rows[0]) if rows else None
 
     async def contexts(self, *keys: str) -> list[RunRecord]:
         sql = f"SELECT facts FROM runs WHERE context IN ({','.join('?' * len(keys))}) AND updated > ?"
-        return [_record(facts) for (facts,) in await self._reader.rows(sql, (*keys, self._cutoff))]
+        return [unpack(facts) for (facts,) in await self._reader.rows(sql, (*keys, self._cutoff))]
 
     async def runs(self, query: RunQuery) -> Page:
         # A leading `+` keeps SQLite from choosing the caller's index when a narrower one applies.
@@ -130,18 +131,16 @@ class SqliteStore:
         }
         where = " AND ".join(term for term, value in terms.items() if value is not None)
         values = [value for value in terms.values() if value is not None]
-        total = None
-        if query.cursor is not None and not (query.cursor.isdecimal() and len(query.cursor) < 18):
-            raise ValueError("not a cursor")
+        total, before = None, position(query.cursor)
         if query.tasks:
             where += " AND +task IS NOT NULL"
             [(total,)] = await self._lister.rows(f"SELECT count(*) FROM runs WHERE {where}", values)
         rows = await self._lister.rows(
             f"SELECT rowid, facts FROM runs WHERE {where} AND rowid < ? ORDER BY rowid DESC LIMIT ?",
-            (*values, int(query.cursor or 2**62), query.limit + 1),
+            (*values, before, query.limit + 1),
         )
         cursor = str(rows[-2][0]) if len(rows) > query.limit else None
-        return Page([_record(facts) for _, facts in rows[: query.limit]], cursor, total)
+        return Page([unpack(facts) for _, facts in rows[: query.limit]], cursor, total)
 
     async def put(self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False) -> bool:
         now = time.time()
@@ -159,7 +158,7 @@ class SqliteStore:
 
     async def scan(self, folder: str) -> dict[str, Json]:
         # "0" is the character after the slash.
-        sql = "SELECT key, note FROM notes WHERE key > ? AND key < ? AND +expires > ?"
+        sql = "SELECT key, note FROM notes WHERE key >= ? AND key < ? AND +expires > ?"
         rows = await self._reader.rows(sql, (f"{folder}/", f"{folder}0", time.time()))
         return {name: loads_own(note) for key, note in rows if "/" not in (name := key[len(folder) + 1 :])}
 
@@ -236,10 +235,6 @@ def _sweep(cutoff: float, db: sqlite3.Connection) -> bool:
     runs = "DELETE FROM runs WHERE rowid IN (SELECT rowid FROM runs ORDER BY rowid LIMIT ?) AND updated <= ?"
     notes = "DELETE FROM notes WHERE rowid IN (SELECT rowid FROM notes WHERE expires <= ? LIMIT ?)"
     return bool(db.execute(runs, (_SWEEP, cutoff)).rowcount + db.execute(notes, (time.time(), _SWEEP)).rowcount)
-
-
-def _record(facts: bytes, kept: bytes | None = None) -> RunRecord:
-    return RunRecord(**{**loads_own(facts), "kept": kept and loads_own(kept)})
 
 
 def _locked(path: Path) -> bool:

@@ -8,6 +8,7 @@ from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from gateway.store import StoreUnavailable
+from gateway.store.futures import settle
 
 T = TypeVar("T")
 Job = Callable[[sqlite3.Connection], Any]
@@ -51,12 +52,3 @@ class SqliteThread:
             self._loop.call_soon_threadsafe(done, outcome)
             del item, job, done, outcome  # or the last rows stay in memory for as long as the thread is idle
         self._db.close()
-
-
-def settle(future: asyncio.Future[Any], outcome: Any) -> None:
-    if future.done():
-        return
-    if isinstance(outcome, Exception):
-        future.set_exception(outcome)
-    else:
-        future.set_result(outcome)

@@ -1,0 +1,14 @@
+import pytest
+
+from gateway.store import create_store
+
+
+@pytest.fixture
+def open_store(stack):
+    async def open_store(location, retention=3600):
+        store = create_store(str(location), retention)
+        await store.open()
+        stack.push_async_callback(store.close)
+        return store
+
+    return open_store

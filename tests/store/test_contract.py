@@ -1,0 +1,303 @@
+"""What the gateway relies on, whichever store it has."""
+
+import asyncio
+import random
+import time
+from dataclasses import replace
+
+import pytest
+
+from gateway.core.failure import Failure
+from gateway.store import RunQuery, StoreUnavailable, TaskIdTaken
+from gateway.store.channels import BACKLOG
+from tests.harness import eventually
+from tests.redis_server import RedisServer
+from tests.store.samples import listed, record
+
+ODD = ["", "a:b", 'a"b', "a\tb\n", "*", "é😀", "a\\", "' OR 1=1 --", "null", "%"]
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+async def location(request, tmp_path, stack):
+    if request.param == "sqlite":
+        return tmp_path / "gateway.db"
+    return (await stack.enter_async_context(RedisServer(tmp_path / "redis"))).url
+
+
+@pytest.fixture
+async def store(open_store, location):
+    return await open_store(location)
+
+
+async def holders(store, *keys):
+    return sorted((run.holder, run.id) for run in await store.contexts(*keys))
+
+
+async def test_a_run_comes_back_as_it_was_saved(store):
+    run = record(kept={"text": "half \ud83d", "n": 10**30, "x": 3.0, "empty": []}, timeline=[{"at": 1}])
+    await store.save(run)
+    assert await store.run(run.id) == run
+    assert await store.run("other") is None
+    await store.save(replace(run, kept=None))
+    assert (await store.run(run.id)).kept is None
+
+
+async def test_a_save_takes_the_run_as_it_is_at_that_moment(store):
+    run = record(state="working")
+    saving = asyncio.create_task(store.save(run))
+    await asyncio.sleep(0)
+    run.state = "completed"
+    await saving
+    assert (await store.run(run.id)).state == "working"
+
+
+async def test_writes_of_one_run_land_in_order(store):
+    await asyncio.gather(*(store.save(record("r", attempts=number)) for number in range(300)))
+    assert (await store.run("r")).attempts == 299
+    assert await listed(store) == ["r"]
+
+
+async def test_a_cancelled_call_does_not_shift_the_answers_of_others(store):
+    await asyncio.gather(*(store.put(f"n/{number}", {"n": number}) for number in range(20)))
+    reads = [asyncio.create_task(store.get(f"n/{number}")) for number in range(20)]
+    await asyncio.sleep(0)
+    for read in reads[::2]:
+        read.cancel()
+    assert await asyncio.gather(*reads[1::2]) == [{"n": number} for number in range(1, 20, 2)]
+
+
+async def test_only_a_claim_takes_a_task_and_a_context(store):
+    run = record(task_id="t", context_key="c", kept={"a": 1})
+    await store.save(run)
+    assert (await store.task("t"), await store.contexts("c")) == (None, [])
+    await store.save(run, claim=True)
+    run.state = "completed"
+    await store.save(run)
+    assert await store.task("t") == run
+    assert await store.contexts("c", "c", "unknown") == [replace(run, kept=None)]
+
+
+async def test_a_later_run_of_the_holder_takes_over_for_good(store):
+    first, second = (record(name, task_id="t", context_key="c") for name in "12")
+    await store.save(first, claim=True)
+    await store.save(second, claim=True)
+    await store.save(first)
+    assert (await store.task("t")).id == "2"
+    assert await holders(store, "c") == [("a", "2")]
+    assert await listed(store, tasks=True) == ["2"]
+    assert sorted(await listed(store)) == ["1", "2"]
+
+
+async def test_another_holders_task_id_is_refused_and_nothing_is_written(store):
+    await store.save(record("1", task_id="t"), claim=True)
+    thief, bystander = record("2", task_id="t", holder="b", context_key="c"), record("3")
+    refused, saved = await asyncio.gather(store.save(thief, True), store.save(bystander), return_exceptions=True)
+    assert (type(refused), saved) == (TaskIdTaken, None)
+    assert ((await store.task("t")).id, await store.contexts("c"), await listed(store)) == ("1", [], ["3", "1"])
+
+
+async def test_a_run_that_fails_over_gives_up_what_it_had(store):
+    await store.save(record("1", task_id="t", context_key="c"), claim=True)
+    await store.save(record("1", task_id="u", context_key="d", holder="b"), claim=True)
+    assert (await store.task("t"), (await store.task("u")).id) == (None, "1")
+    assert (await holders(store, "c"), await holders(store, "d")) == ([], [("b", "1")])
+
+
+async def test_each_holder_has_its_own_run_in_a_context(store):
+    for name, holder, key in [("1", "a", "c"), ("2", "b", "c"), ("3", "a", "d")]:
+        await store.save(record(name, holder=holder, context_key=key), claim=True)
+    assert await holders(store, "c", "d") == [("a", "1"), ("a", "3"), ("b", "2")]
+
+
+async def test_every_mix_of_filters_pages_through_exactly_its_runs(store):
+    chance = random.Random(7)
+    choices = {
+        "caller": ["", "ann"],
+        "skill": ["x", "y", None],
+        "agent": ["a", "b", None],
+        "state": ["completed", "working", "failed"],
+        "correlation_id": ["f"] * 9 + ["g"],
+        "context_id": ["c"] * 9 + ["d", None],
+    }
+    runs = [
+        record(task_id=chance.choice([None, f"t{number}"]), **{name: chance.choice(of) for name, of in choices.items()})
+        for number in range(800)
+    ]
+    await asyncio.gather(*(store.save(run, claim=True) for run in runs))
+    for _ in range(100):
+        filters = {name: chance.choice(of) for name, of in choices.items() if chance.random() < 0.35}
+        query = RunQuery(**filters, tasks=chance.random() < 0.5, limit=chance.choice([30, 100]))
+        expected = [
+            run.id
+            for run in reversed(runs)
+            if all(value in (None, getattr(run, name)) for name, value in filters.items())
+            if run.task_id or not query.tasks
+        ]
+        seen = []
+        while True:
+            page = await store.runs(query)
+            seen += [run.id for run in page.runs]
+            assert page.total == (len(expected) if query.tasks else None)
+            if page.cursor is None:
+                break
+            assert len(page.runs) == query.limit
+            query = replace(query, cursor=page.cursor)
+        assert seen == expected, query
+
+
+async def test_a_listing_follows_changes_and_leaves_results_out(store):
+    await store.save(record("1", skill=None))
+    await store.save(record("1", state="completed", agent="a", context_id="c", kept={"a": 1}))
+    assert await listed(store, state="working") == []
+    for query in [{"state": "completed"}, {"skill": "echo"}, {"agent": "a"}, {"context_id": "c"}]:
+        assert [(run.id, run.kept) for run in (await store.runs(RunQuery(**query))).runs] == [("1", None)]
+
+
+async def test_updated_after_goes_by_the_last_write(store):
+    for name in "12":
+        await store.save(record(name))
+    moment = time.time()
+    await store.save(record("1", state="completed"))
+    assert await listed(store, updated_after=moment) == ["1"]
+    assert await listed(store, updated_after=moment, correlation_id="flow") == ["1"]
+    assert await listed(store, updated_after=1e300) == []
+
+
+async def test_new_runs_do_not_disturb_later_pages(store):
+    for name in "1234":
+        await store.save(record(name))
+    first = await store.runs(RunQuery(limit=2))
+    await store.save(record("5"))
+    assert await listed(store, limit=2, cursor=first.cursor) == ["2", "1"]
+
+
+@pytest.mark.parametrize("cursor", ["", "-1", "1.5", "+inf", "9" * 30, "\u0663"])
+async def test_a_made_up_cursor_is_refused(store, cursor):
+    with pytest.raises(ValueError, match="cursor"):
+        await store.runs(RunQuery(cursor=cursor))
+
+
+async def test_names_are_only_ever_text(store):
+    for name in ODD:
+        names = dict.fromkeys(["caller", "skill", "agent", "task_id", "context_key", "correlation_id"], name)
+        await store.save(record(f"run{name}", **names), claim=True)
+        await store.put(f"{name}/{name}", {"name": name})
+    for name in ODD:
+        for field in ["caller", "skill", "agent", "correlation_id"]:
+            assert await listed(store, **{field: name}) == [f"run{name}"]
+        assert (await store.task(name)).id == f"run{name}"
+        assert await holders(store, name) == [("a", f"run{name}")]
+        assert await store.scan(name) == {name: {"name": name}}
+
+
+async def test_notes_are_kept_replaced_and_deleted(store):
+    assert await store.get("n") is None
+    assert await store.put("n", {})
+    assert await store.get("n") == {}
+    assert await store.put("n", {"a": "\ud83d"})
+    assert not await store.put("n", {"a": 2}, only_new=True)
+    assert await store.get("n") == {"a": "\ud83d"}
+    await store.delete("n")
+    await store.delete("n")
+    assert await store.get("n") is None
+
+
+async def test_one_of_many_contenders_gets_a_new_note(store, open_store, location):
+    stores = [store, await open_store(location)] * 25
+    won = await asyncio.gather(*(each.put("k/1", {"n": n}, only_new=True) for n, each in enumerate(stores)))
+    assert won.count(True) == 1
+    assert await store.get("k/1") == {"n": won.index(True)}
+
+
+async def test_a_scan_shows_one_folder(store):
+    for key in ["f/a", "f/b", "f/gone", "f/deep/c", "f", "f0", "fg/d"]:
+        await store.put(key, {"key": key})
+    await store.delete("f/gone")
+    assert await store.scan("f") == {"a": {"key": "f/a"}, "b": {"key": "f/b"}}
+    assert await store.scan("f/deep") == {"c": {"key": "f/deep/c"}}
+    assert await store.scan("none") == {}
+
+
+async def test_a_note_lasts_for_its_own_time(store):
+    await store.put("f/long", {})
+    await store.put("f/short", {}, ttl=0.05)
+    await asyncio.sleep(0.1)
+    assert (await store.get("f/short"), await store.scan("f")) == (None, {"long": {}})
+    assert await store.put("f/short", {}, only_new=True)
+
+
+async def test_everything_ends_with_the_retention_period(open_store, location):
+    store = await open_store(location, retention=0.2)
+    await store.save(record("1", task_id="t", context_key="c"), claim=True)
+    await store.put("f/n", {})
+    await asyncio.sleep(0.3)
+    assert [await store.run("1"), await store.task("t"), await store.get("f/n")] == [None] * 3
+    assert (await store.contexts("c"), await store.scan("f")) == ([], {})
+    assert await store.runs(RunQuery(tasks=True)) == ([], None, 0)
+
+
+async def test_a_write_renews_a_run_and_its_claims(open_store, location):
+    store = await open_store(location, retention=1.5)
+    run = record("1", task_id="t", context_key="c")
+    await store.save(run, claim=True)
+    for _ in range(4):
+        await asyncio.sleep(0.45)
+        await store.save(run)
+    assert (await store.task("t"), await store.contexts("c"), await listed(store, tasks=True)) == (run, [run], ["1"])
+
+
+async def test_subscribers_get_their_channel_in_order_from_entering_on(store):
+    await store.publish("a", {"n": "early"})
+    async with store.subscribe("a") as first:
+        async with store.subscribe("a") as second:
+            for channel, number in [("b", 0), ("a", 1), ("a", 2)]:
+                await store.publish(channel, {"n": number})
+            assert [await anext(second), await anext(second)] == [{"n": 1}, {"n": 2}]
+        await store.publish("a", {"n": 3})
+        assert [(await anext(first))["n"] for _ in range(3)] == [1, 2, 3]
+
+
+async def test_a_subscriber_that_falls_behind_is_told(store):
+    async with store.subscribe("a") as slow, store.subscribe("end") as end:
+        await asyncio.gather(*(store.publish("a", {"n": number}) for number in range(BACKLOG + 5)))
+        await store.publish("end", {})
+        await anext(end)
+        assert [(await anext(slow))["n"] for _ in range(BACKLOG)] == list(range(BACKLOG))
+        with pytest.raises(Failure, match="missed"):
+            await anext(slow)
+
+
+async def test_a_rate_counts_each_caller_and_each_call(store):
+    assert await store.spend("ann", "3/hour", 2) is None
+    assert 3500 < await store.spend("ann", "3/hour", 2) <= 3600
+    assert await store.spend("ann", "3/hour", 1) is None
+    assert await store.spend("ann", "3/hour", 1) is not None
+    assert await store.spend("bob", "3/hour", 4) is not None
+    assert await store.spend("bob", "3/hour", 3) is None
+
+
+async def test_a_rate_frees_up_again(store):
+    assert await store.spend("ann", "1/second", 1) is None
+
+    async def allowed():
+        return await store.spend("ann", "1/second", 1) is None
+
+    assert await eventually(allowed)
+
+
+async def test_an_instance_is_alive_until_it_closes(store, open_store, location):
+    other = await open_store(location)
+    assert await store.alive(store.instance)
+    assert await store.alive(other.instance)
+    await other.close()
+    assert not await store.alive(other.instance)
+
+
+async def test_closing_finishes_pending_writes_and_refuses_more(store, open_store, location):
+    saves = [asyncio.create_task(store.save(record())) for _ in range(200)]
+    await asyncio.sleep(0)
+    await store.close()
+    await asyncio.gather(*saves)
+    assert len(await listed(await open_store(location), limit=500)) == 200
+    with pytest.raises(StoreUnavailable):
+        await store.get("n")
