@@ -1,0 +1,225 @@
+import asyncio
+import json
+import os
+import shlex
+import subprocess
+import sys
+
+import pytest
+import uvloop
+
+from gateway import ConfigError, Failure, Gateway, Reason
+from tests.harness import eventually
+
+
+def shell(script, **keys):
+    return {"type": "command", "command": ["sh", "-c", script], **keys}
+
+
+@pytest.fixture
+def open_with(stack, write_config):
+    return lambda **agents: stack.enter_async_context(Gateway.from_file(write_config(agents=agents)))
+
+
+def running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+async def pid_in(path):
+    return int(await eventually(lambda: path.exists() and path.read_text().strip()))
+
+
+async def test_the_task_goes_to_stdin_and_through_no_shell(open_with, tmp_path):
+    gateway = await open_with(cat={"type": "command", "command": ["cat"]})
+    task = "$(touch made); `touch made` é😀\r\n" * 50_000
+    result = await gateway.execute("cat", task)
+    assert (result.text, result.data) == (task, {"exitCode": 0, "stderr": ""})
+    assert not (tmp_path / "made").exists()
+
+
+async def test_a_payload_reaches_stdin_when_there_is_no_text_or_json_is_asked_for(open_with):
+    gateway = await open_with(text=shell("cat"), whole=shell("cat", stdin="json"))
+    assert (await gateway.execute("text", payload={"n": 1, "workingDirectory": "."})).text == '{"n":1}'
+    task = json.loads((await gateway.execute("whole", "hi", payload={"n": 1}, context_id="c")).text)
+    assert task == {"skill": "whole", "content": "hi", "payload": {"n": 1}, "parts": [], "contextId": "c"}
+
+
+async def test_both_outputs_stream_while_it_runs_and_a_split_character_stays_whole(open_with, tmp_path):
+    wait = "until [ -e {} ]; do sleep 0.02; done"
+    script = rf"printf 'a\303'; {wait.format(1)}; printf note >&2; {wait.format(2)}; printf '\251\377'"
+    handle = (await open_with(c=shell(script))).start("c")
+    seen = []
+    async for event in handle:
+        seen.append(event["text"])
+        (tmp_path / str(len(seen))).touch()
+    assert seen == ["a", "note", "é\ufffd"]
+    assert ((await handle).text, (await handle).data["stderr"]) == ("aé\ufffd", "note")
+
+
+@pytest.mark.parametrize(("end", "code", "words"), [("exit 3", 3, "code 3"), ("kill -9 $$", -9, "signal 9")])
+async def test_a_failure_has_the_exit_code_and_the_end_of_stderr(open_with, end, code, words):
+    result = await (await open_with(c=shell(f"echo so far; seq 20000 >&2; {end}"))).execute("c")
+    assert (result.state, result.text, result.data["exitCode"]) == ("failed", "", code)
+    assert words in result.error["message"]
+    assert result.data["stdout"] == "so far\n"
+    assert result.data["stderr"].endswith("19999\n20000\n")
+    assert len(result.data["stderr"]) == 4000
+
+
+@pytest.mark.parametrize("script", ["yes", "yes >&2"])
+async def test_endless_output_is_stopped(open_with, script):
+    result = await (await open_with(c=shell(script))).execute("c")
+    assert result.is_error
+    assert "more than 32 MiB" in result.error["message"]
+
+
+async def test_the_environment_is_minimal(open_with, monkeypatch):
+    monkeypatch.setenv("GATEWAY_SECRET", "hunter2")
+    gateway = await open_with(env={"type": "command", "command": ["env"], "env": {"OWN": "1"}})
+    result = await gateway.execute("env", correlation_id="flow")
+    env = dict(line.split("=", 1) for line in result.text.splitlines())
+    assert (env["OWN"], env["PATH"], env["GATEWAY_CORRELATION_ID"]) == ("1", os.environ["PATH"], "flow")
+    assert "hunter2" not in result.text
+
+
+async def test_a_working_directory_stays_inside_cwd_and_does_not_choose_the_program(open_with, tmp_path):
+    root = tmp_path / "root"
+    for folder, script in ((root, "pwd"), (root / "inner", "echo impostor"), (tmp_path / "root2", "")):
+        folder.mkdir()
+        (folder / "tool").write_text(f"#!/bin/sh\n{script}")
+        (folder / "tool").chmod(0o755)
+    (root / "link").symlink_to(tmp_path / "root2")
+    (root / "loop").symlink_to(root / "loop")
+    gateway = await open_with(c={"type": "command", "command": ["./tool"], "cwd": "root"})
+    assert (await gateway.execute("c")).text == f"{root}\n"
+    for inside in ("inner", str(root / "inner")):
+        assert (await gateway.execute("c", payload={"workingDirectory": inside})).text == f"{root}/inner\n"
+    for chosen in ("..", "../root2", str(tmp_path), "link", "loop", "absent", "tool", "a\0", "x" * 5000, 3, []):
+        with pytest.raises(Failure, match="workingDirectory") as caught:
+            await gateway.execute("c", payload={"workingDirectory": chosen})
+        assert (caught.value.reason, caught.value.ran) == (Reason.INVALID_PARAMS, False)
+
+
+@pytest.mark.parametrize("how", ["cancel", "timeout", "close"])
+async def test_stopping_a_call_ends_the_whole_process_group(open_with, tmp_path, how):
+    script = "trap '' TERM; sleep 60 & echo $! > child; wait"
+    gateway = await open_with(c=shell(script, timeout=1 if how == "timeout" else 60))
+    handle = gateway.start("c")
+    child = await pid_in(tmp_path / "child")
+    if how != "timeout":
+        await (handle.cancel() if how == "cancel" else gateway.close())
+    with pytest.raises(Failure) as caught:
+        await handle.result()
+    assert caught.value.reason is (Reason.DEADLINE_EXCEEDED if how == "timeout" else Reason.CANCELED)
+    await eventually(lambda: not running(child))
+
+
+async def test_a_canceled_command_may_clean_up(open_with, tmp_path):
+    handle = (await open_with(c=shell("trap 'touch tidy' TERM; sleep 60 & echo $! > child; wait"))).start("c")
+    await pid_in(tmp_path / "child")
+    await handle.cancel()
+    assert (tmp_path / "tidy").exists()
+
+
+async def test_a_child_left_behind_neither_holds_up_the_result_nor_stays(open_with):
+    result = await (await open_with(c=shell("sleep 60 & echo $!"))).execute("c", timeout=20)
+    await eventually(lambda: not running(int(result.text)))
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_command_that_reads_no_input_leaves_no_descriptor_open(run):
+    async def main():
+        async with Gateway({"agents": {"deaf": shell("echo ok"), "slow": shell("sleep 60")}}) as gateway:
+            counts = []
+            for _ in range(4):
+                assert (await gateway.execute("deaf", "x" * 2**20)).text == "ok\n"
+                with pytest.raises(Failure, match="out of time"):
+                    await gateway.execute("slow", "x" * 2**20, timeout=0.05)
+                await asyncio.sleep(0.05)
+                counts.append(len(os.listdir("/dev/fd")))
+            assert counts[-1] <= counts[0]
+
+    run(main())
+
+
+async def test_a_program_that_is_missing_is_passed_over(open_with):
+    missing = {"type": "command", "command": ["./absent"], "skills": ["s"], "priority": 1}
+    gateway = await open_with(missing=missing, present=shell("echo here", skills=["s"]))
+    assert (await gateway.execute("s")).agent == "present"
+    with pytest.raises(Failure, match="could not be started") as caught:
+        await gateway.execute(targets=["missing"])
+    assert not caught.value.ran
+
+
+def with_setup(*scripts, **keys):
+    return shell("cat log", setup=[["sh", "-c", script] for script in scripts], **keys)
+
+
+async def test_setup_runs_once_for_calls_and_gateways_that_arrive_together(write_config):
+    config = write_config(agents={"c": with_setup("sleep 0.2; printf a >> log", "printf b >> log")})
+    async with Gateway.from_file(config) as one, Gateway.from_file(config) as two:
+        results = await asyncio.gather(*(gateway.execute("c") for gateway in (one, two) * 3))
+    assert [result.text for result in results] == ["ab"] * 6
+
+
+async def test_setup_done_ahead_outlasts_restarts_and_retention_until_its_commands_change(write_config):
+    def config(script):
+        return write_config(gateway={"store": "s.db", "retention": "50ms"}, agents={"c": with_setup(script)})
+
+    output = []
+    async with Gateway.from_file(config("printf a | tee -a log")) as gateway:
+        assert await gateway.set_up(progress=lambda *said: output.append(said)) == {"c": True}
+    assert output == [("c", "a")]
+    await asyncio.sleep(0.1)
+    async with Gateway.from_file(config("printf a | tee -a log")) as gateway:
+        assert await gateway.set_up("c") == {"c": False}
+        assert (await gateway.execute("c")).text == "a"
+    async with Gateway.from_file(config("printf b >> log")) as gateway:
+        assert (await gateway.execute("c")).text == "ab"
+
+
+async def test_a_failed_setup_is_tried_again_and_its_output_is_kept_from_callers(open_with, tmp_path):
+    gateway = await open_with(c=with_setup("true", "echo hunter2 >&2; test -e log"))
+    with pytest.raises(Failure, match="setup command 2 exited with code 1") as caught:
+        await gateway.execute("c")
+    assert (caught.value.ran, caught.value.detail) == (False, "hunter2\n")
+    assert "hunter2" not in str(caught.value.to_json())
+    (tmp_path / "log").write_text("ready")
+    assert (await gateway.execute("c")).text == "ready"
+
+
+async def test_setup_outlives_an_impatient_caller_but_not_its_own_timeout(open_with, tmp_path):
+    patient = with_setup("printf a >> log; until [ -e go ]; do sleep 0.02; done")
+    gateway = await open_with(c=patient, stuck=with_setup("sleep 60", setup_timeout=0.1))
+    with pytest.raises(Failure, match="out of time"):
+        await gateway.execute("c", timeout=0.2)
+    (tmp_path / "go").touch()
+    assert (await gateway.execute("c")).text == "a"
+    with pytest.raises(Failure, match="setup_timeout"):
+        await gateway.set_up("stuck")
+
+
+async def test_resolving_shows_the_plan_and_runs_nothing(serve, tmp_path):
+    argv = [sys.executable, "-c", "open('ran', 'w')"]
+    entry = {"type": "command", "command": argv, "setup": [["touch", "ran"]], "env": {"TOKEN": "hunter2"}}
+    plan = (await (await serve(agents={"c": entry})).call("skill.resolve", skill="c"))["plan"]
+    assert plan["argv"] == argv == shlex.split(plan["quoted"])
+    assert plan["setup"] == [{"argv": ["touch", "ran"], "quoted": "touch ran"}]
+    assert (plan["cwd"], plan["env"]) == (str(tmp_path), ["TOKEN"])
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("keys", "problem"),
+    [
+        ({"command": "ls -l"}, "command: expected a list"),
+        ({"command": []}, "command: expected a program"),
+        ({"setup": ["make", "all"]}, "setup: expected a list"),
+        ({"cwd": "absent"}, "cwd: no such folder"),
+        ({"env": {"A=B": "1"}}, "env: a variable has a name"),
+    ],
+)
+def test_mistakes_in_an_entry_are_config_errors(write_config, keys, problem):
+    with pytest.raises(ConfigError, match=problem):
+        Gateway.from_file(write_config(agents={"c": shell("true") | keys}))

@@ -1,0 +1,177 @@
+import asyncio
+import email
+import sys
+import threading
+from dataclasses import dataclass
+from datetime import date
+
+import pytest
+
+from gateway import ConfigError, Failure, Gateway, Reason, SkillResult
+from gateway.executors._calling import THREADS
+from tests.harness import eventually, message
+
+
+@pytest.fixture
+async def gateway(stack):
+    return await stack.enter_async_context(Gateway())
+
+
+@dataclass
+class Due:
+    day: date
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("words", ("completed", "words", None)),
+        ({"n": 10**30}, ("completed", "", {"n": 10**30})),
+        (["half \ud83d"], ("completed", "", ["half \ud83d"])),
+        (None, ("completed", "", None)),
+        (Due(date(2027, 1, 2)), ("completed", "", {"day": "2027-01-02"})),
+        (SkillResult("both", [1]), ("completed", "both", [1])),
+        (SkillResult("No.", state="rejected"), ("rejected", "", None)),
+        (object(), ("failed", "", None)),
+        (float("nan"), ("failed", "", None)),
+        (SkillResult(state="done"), ("failed", "", None)),
+        (SkillResult(artifacts=[{"parts": [{}]}]), ("failed", "", None)),
+    ],
+)
+async def test_what_a_function_returns_becomes_a_result(gateway, value, expected):
+    gateway.register("f", lambda request: value)
+    result = await gateway.execute("f")
+    assert (result.state, result.text, result.data) == expected
+    assert result.is_error == bool(result.error and result.error["message"])
+
+
+async def test_a_result_that_is_returned_twice_keeps_each_calls_ids(gateway):
+    constant = SkillResult("same")
+    gateway.register("f", lambda request: constant)
+    assert (await gateway.execute("f")).run_id != (await gateway.execute("f")).run_id
+    assert constant.run_id == ""
+
+
+async def reports(request):
+    await request.progress("half")
+    return "done"
+
+
+def reports_plainly(request):
+    request.progress("half")
+    return "done"
+
+
+class Reporter:
+    async def __call__(self, request):
+        return await reports(request)
+
+
+@pytest.mark.parametrize("function", [reports, reports_plainly, Reporter(), lambda request: reports(request)])
+async def test_any_kind_of_function_reports_progress(gateway, function):
+    gateway.register("f", function)
+    handle = gateway.start("f")
+    assert [event async for event in handle] == [{"type": "progress", "text": "half"}]
+    assert (await handle).text == "done"
+
+
+@pytest.mark.parametrize("kind", [ValueError, SystemExit, StopIteration, TimeoutError, asyncio.CancelledError])
+@pytest.mark.parametrize("plain", [True, False])
+async def test_an_exception_fails_the_call_once_and_only_the_log_has_its_text(gateway, caplog, kind, plain):
+    calls = []
+
+    def fails(request):
+        calls.append(request)
+        raise kind("hunter2")
+
+    async def fails_async(request):
+        fails(request)
+
+    gateway.register("f", fails if plain else fails_async, idempotent=True)
+    result = await gateway.execute("f")
+    assert (result.state, len(calls)) == ("failed", 1)
+    assert "hunter2" not in str(result.to_json())
+    assert "hunter2" in caplog.text
+
+
+async def test_stuck_plain_functions_hold_up_no_other_agent_and_no_name_lookup(gateway):
+    release, entered = threading.Event(), []
+    gateway.register("stuck", lambda request: entered.append(1) or release.wait(30))
+    gateway.register("quick", lambda request: "here")
+    handles = [gateway.start("stuck") for _ in range(THREADS + 8)]
+    try:
+        await eventually(lambda: len(entered) >= THREADS)
+        assert (await gateway.execute("quick", timeout=10)).text == "here"
+        assert await asyncio.wait_for(asyncio.get_running_loop().getaddrinfo("localhost", 80), 10)
+        assert len(entered) == THREADS
+    finally:
+        release.set()
+    assert [result.data for result in await asyncio.gather(*handles)] == [True] * len(handles)
+
+
+async def test_a_thread_that_timed_out_keeps_its_place_and_stops_at_its_next_progress(gateway):
+    release, steps = threading.Event(), []
+
+    def slow(request):
+        steps.append(request.content)
+        release.wait(30)
+        request.progress("still here")
+        steps.append(f"{request.content} went on")
+
+    gateway.register("f", slow, max_concurrency=1)
+    for content in ("first", "second"):
+        with pytest.raises(Failure) as caught:
+            await gateway.execute("f", content, timeout=0.2)
+        assert caught.value.reason is Reason.DEADLINE_EXCEEDED
+    release.set()
+    await gateway.execute("f", "third")
+    assert steps == ["first", "third", "third went on"]
+
+
+async def test_a_function_beside_the_file_is_an_a2a_agent_that_can_ask(serve, tmp_path):
+    (tmp_path / "desk").mkdir()
+    (tmp_path / "desk_words.py").write_text("QUESTION = 'Which day?'")
+    (tmp_path / "desk" / "booking.py").write_text(
+        "from gateway import SkillResult\n"
+        "def book(request):\n"
+        "    from desk_words import QUESTION\n"
+        "    return f'Booked {request.content}' if request.task_id else SkillResult(QUESTION, state='input-required')\n"
+    )
+    gateway = await serve(agents={"book": {"type": "function", "call": "desk.booking:book"}})
+    where = {"path": "/agents/book/", "headers": {"A2A-Version": "1.0"}}
+    task = (await gateway.call("SendMessage", message=message(), **where))["task"]
+    assert task["status"]["message"]["parts"] == [{"text": "Which day?"}]
+    await gateway.call("SendMessage", message=message("Monday", taskId=task["id"]), **where)
+    assert (await gateway.call("GetTask", id=task["id"], **where))["artifacts"][0]["parts"] == [
+        {"text": "Booked Monday"}
+    ]
+
+
+@pytest.mark.parametrize("module", ["twin", "email"])
+async def test_each_file_gets_the_module_beside_it_and_hides_no_other(tmp_path, module):
+    for place in ("one", "two"):
+        (tmp_path / place).mkdir()
+        (tmp_path / place / f"{module}.py").write_text(f"def where(request):\n    return {place!r}")
+        (tmp_path / place / "agents.toml").write_text(f'agents.f = {{ type = "function", call = "{module}:where" }}')
+        async with Gateway.from_file(tmp_path / place / "agents.toml") as gateway:
+            assert (await gateway.execute("f")).text == place
+    assert sys.modules["email"] is email
+
+
+@pytest.mark.parametrize(
+    ("call", "source", "problem"),
+    [
+        ("faulty.f", "", 'expected "package.module:function"'),
+        ("absent:f", "", "No module named 'absent'"),
+        ("faulty:f", "", "has no attribute 'f'"),
+        ("faulty:f", "def f(:", "invalid syntax"),
+        ("faulty:f", "raise KeyError('hunter2')", "raised KeyError at .*faulty.py:1$"),
+        ("faulty:f", "f = 3", "expected a function"),
+        ("faulty:f", "def f(): pass", "takes one argument"),
+        ("faulty:f", "def f(request): yield", "not a generator"),
+    ],
+)
+def test_a_function_that_cannot_be_used_is_a_config_error(write_config, tmp_path, call, source, problem):
+    (tmp_path / "faulty.py").write_text(source)
+    with pytest.raises(ConfigError, match=rf"agents\.f\.call: .*{problem}"):
+        Gateway.from_file(write_config(agents={"f": {"type": "function", "call": call}}))
