@@ -65,6 +65,8 @@ class SkillRequest:
     replay_of: str | None = None
 
     caller: Caller = ANONYMOUS
+    method: str | None = None
+    """The JSON-RPC method that the call came by, if it came by one."""
     trace: Trace = field(default_factory=read_trace)
     deadline: float | None = None
     """When the whole call must have ended, on the clock of `time.monotonic`."""

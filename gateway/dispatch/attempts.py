@@ -34,6 +34,11 @@ class Attempts:
         if request.caller.restricted:
             # The next gateway sees only this one's identity, and would honour any target.
             request.targets = ()
+        for agent in plan.route.candidates:
+            if agent is plan.choices[0][0]:
+                break
+            why = "full" if limits.full(agent) else "down"
+            run.record.timeline.append({"kind": "passed", "at": run.elapsed(), "agent": agent.name, "why": why})
         if task := plan.task:
             run.continues = task
             run.record.task_id, run.record.remote_task = task.task_id or task.id, task.remote_task

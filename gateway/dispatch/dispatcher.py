@@ -136,6 +136,8 @@ class Dispatcher:
             self._background.spawn(self._drive(run))
             return run
         del self._ledger.live[run.record.id]
+        if self._ledger.on_repeat:
+            self._ledger.on_repeat(request, first)
         if original := self._ledger.live.get(first.id):
             if listener:
                 original.listen(listener)

@@ -9,6 +9,7 @@ from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason, not_found
 from gateway.core.record import RunRecord
+from gateway.core.request import SkillRequest
 from gateway.store import Store, StoreUnavailable, TaskIdTaken
 
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ class Ledger:
         self.tracer: Tracer | None = None
         self.observers: list[Callable[[Run], None]] = []
         """Each is told of every run, steps included, once it has ended."""
+        self.on_repeat: Callable[[SkillRequest, RunRecord], None] | None = None
+        """Told of each call that repeats an idempotency key, and of the run that first used the key."""
 
     async def write(self, run: "Run", claim: bool = False) -> None:
         """Never fails: an answer that an agent has given is delivered whether or not it could be recorded."""

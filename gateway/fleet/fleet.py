@@ -70,10 +70,16 @@ class Fleet:
             await asyncio.wait(first_cards, timeout=FIRST_CARDS_SECONDS)
         self._swap(settings, members)
 
-    def register(self, name: str, settings: AgentSettings, executor: Executor, default: bool = False) -> None:
-        """Add an agent that is not in the file, and so outlives reloads."""
+    def register(
+        self, name: str, settings: AgentSettings, executor: Executor | None = None, default: bool = False
+    ) -> None:
+        """Add an agent that is not in the file, and so outlives reloads. By default its settings build its executor."""
         self._registered[name] = self._member(name, self._settings.effective(settings), executor)
         self._registered_default = name if default else self._registered_default
+        self._registry = None
+
+    def unregister(self, name: str) -> None:
+        del self._registered[name]
         self._registry = None
 
     async def close(self) -> None:

@@ -42,8 +42,8 @@ class Pushes:
         """What has not been delivered stays in the store, for the next process."""
         await self._background.close()
 
-    def check(self, config: Json) -> Json:
-        return read_webhook(config, Guard(self._allow()))
+    def check(self, config: Json, version: str) -> Json:
+        return read_webhook(config, version, Guard(self._allow()))
 
     async def add(self, record: RunRecord, config: Json, version: str, inline: bool = False) -> Json:
         """Follow the record's task for a checked configuration. One that came with a send is never refused."""

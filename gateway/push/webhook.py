@@ -14,7 +14,7 @@ from gateway.push.guard import Guard
 _TIMEOUT = aiohttp.ClientTimeout(total=15)
 
 
-def read_webhook(config: Json, guard: Guard) -> Json:
+def read_webhook(config: Json, version: str, guard: Guard) -> Json:
     """A caller's push configuration with an id, and with nothing but the fields that A2A gives it."""
     authentication = config.get("authentication") or {}
     if not isinstance(authentication, dict):
@@ -35,7 +35,8 @@ def read_webhook(config: Json, guard: Guard) -> Json:
         raise _invalid("url must not hold a user name when authentication is given")
     if not guard.may_accept(host):
         raise _invalid("url is not a public address; the gateway's operator can list it under [push] allow")
-    webhook.setdefault("id", sha256(webhook["url"].encode()).hexdigest()[:16])
+    # In 0.3, a configuration with no id is the task's only one.
+    webhook.setdefault("id", "default" if version == V03 else sha256(webhook["url"].encode()).hexdigest()[:16])
     return webhook | {"authentication": credentials} if credentials else webhook
 
 

@@ -148,7 +148,7 @@ async def _start(
 ) -> Run:
     """Start the run. Unless the caller only waits for its end, there is a task or an outcome when this returns."""
     runtime, inline = call.runtime, configuration.task_push_notification_config
-    webhook = None if inline is None else runtime.pushes.check(inline)
+    webhook = None if inline is None else runtime.pushes.check(inline, version)
     if request.waits and webhook is None:
         return await runtime.dispatcher.start(request)
 

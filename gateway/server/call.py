@@ -19,7 +19,7 @@ Stream: TypeAlias = AsyncGenerator[list[Json], None]
 
 @dataclass(slots=True)
 class Call:
-    """One HTTP request, which the members of a batch share."""
+    """One JSON-RPC request, and the HTTP request that it came in."""
 
     runtime: Runtime
     http: web.Request
@@ -27,12 +27,13 @@ class Call:
     arrived: float
     still_allowed: Callable[[web.Request], Awaitable[Caller]]
     """Authenticates the request again, for a stream that can outlive its key."""
+    method: str | None = None
     last_request: SkillRequest | None = None
 
     def new_request(self) -> SkillRequest:
         """A request with what the headers and the address say."""
         request = self.last_request = read_flow(self.http.headers, self.arrived)
-        request.caller = self.caller
+        request.caller, request.method = self.caller, self.method
         if address := self.http.match_info:
             request.agent, request.skill = address.get("agent"), address.get("skill")
         return request

@@ -5,6 +5,7 @@ import inspect
 import logging
 import warnings
 from collections.abc import Callable, Mapping
+from copy import copy
 from typing import Any
 
 from pydantic import ValidationError
@@ -24,7 +25,8 @@ with warnings.catch_warnings():
 
 log = logging.getLogger("gateway")
 MAX_BATCH = 1000
-Refused = Callable[[Call, str, Json], None]
+Failed = Callable[[Call, Json, object], None]
+"""Told of each error object that a method answers with, and of the params."""
 
 
 def error_response(error: Json, request_id: Any = None) -> Json:
@@ -57,9 +59,9 @@ def id_of(member: Any) -> Any:
 class JsonRpc:
     """jsonrpcserver is given one request at a time, since its own batches fail whole for one bad member."""
 
-    def __init__(self, methods: Mapping[str, Method], failed: Refused) -> None:
+    def __init__(self, methods: Mapping[str, Method], failed: Failed) -> None:
         self.methods = methods
-        self._adapted = {name: _adapt(name, method, failed) for name, method in methods.items()}
+        self._adapted = {name: _adapt(method, failed) for name, method in methods.items()}
 
     async def answer(self, call: Call, document: Any) -> Json | list[Json] | None:
         """The response, or None if there is to be none. A streaming method's result is its stream."""
@@ -69,16 +71,17 @@ class JsonRpc:
             return _invalid(f"a batch has from 1 to {MAX_BATCH} members")
         if "Idempotency-Key" in call.http.headers:
             return _invalid("one Idempotency-Key cannot cover a batch; give each member its own idempotencyKey")
-        responses = await asyncio.gather(*(self._answer_one(call, member, alone=False) for member in document))
+        responses = await asyncio.gather(*(self._answer_one(copy(call), member, alone=False) for member in document))
         return [response for response in responses if response] or None
 
     async def _answer_one(self, call: Call, member: Any, alone: bool) -> Json | None:
         if problem := _malformed(member):
             return _invalid(problem, id_of(member))
-        name = member["method"]
+        name = call.method = member["method"]
         streams = name in self.methods and self.methods[name].streams
         request = Request(name, [member.get("params", {})], member.get("id"))
-        if "id" not in member:
+        # A2A 0.3, whose names have a slash, has no notifications: its servers answer a request that lacks an id.
+        if "id" not in member and "/" not in name:
             if name in self.methods and not streams:
                 call.runtime.background.spawn(dispatch_request(self._adapted, call, request))
             return None
@@ -106,7 +109,7 @@ def _invalid(problem: str, request_id: Any = None) -> Json:
     return error_response(Failure(Reason.INVALID_REQUEST, f"Invalid Request: {problem}.").to_json(), request_id)
 
 
-def _adapt(name: str, method: Method, failed: Refused) -> Any:
+def _adapt(method: Method, failed: Failed) -> Any:
     async def adapted(call: Call, params: Json | list[Any]) -> Result:
         try:
             if params and isinstance(params, list):
@@ -118,7 +121,7 @@ def _adapt(name: str, method: Method, failed: Refused) -> Any:
             return Success(await method.handler(call, given))
         except Exception as exception:
             answer = error_of(exception)
-            failed(call, name, answer)
+            failed(call, answer, params)
             return Error(answer["code"], answer["message"], answer.get("data", NODATA))
 
     # jsonrpcserver would otherwise work the signature out on every call.

@@ -10,7 +10,7 @@ from gateway.server.call import Call
 async def create(call: Call, params: WebhookParams, sent: Sent) -> Json:
     """Has the gateway post each new state of a task to a webhook."""
     record = await call.runtime.ledger.task(call.caller, params.task_id)
-    return await call.runtime.pushes.add(record, call.runtime.pushes.check(sent.params), sent.version)
+    return await call.runtime.pushes.add(record, call.runtime.pushes.check(sent.params, sent.version), sent.version)
 
 
 async def get(call: Call, params: WebhookParams, sent: Sent) -> Json:

@@ -21,7 +21,7 @@ from gateway.store import StoreUnavailable
 
 SEND_SECONDS = 60.0
 _STATUS = {Reason.UNAUTHENTICATED: 401, Reason.FORBIDDEN: 403, Reason.OVERLOADED: 503}
-Refusal = Callable[[web.Request, Caller | None, str | None, Json], None]
+Refusal = Callable[[web.Request, Caller | None, str | None, Json, object], None]
 
 
 class _Refused(Exception):
@@ -51,7 +51,8 @@ class RpcEndpoint:
                 await self._spend(caller, caller.rate, document)
         except (Failure, _Refused) as error:
             failure, status = (error.failure, error.status) if isinstance(error, _Refused) else (error, None)
-            self._refused(http, caller, None, failure.to_json())
+            asked = document if isinstance(document, dict) else {}
+            self._refused(http, caller, asked.get("method"), failure.to_json(), asked.get("params"))
             return failure_response(failure, id_of(document), status)
 
         call = Call(self._runtime, http, caller, arrived, self._callers.identify)
@@ -60,13 +61,12 @@ class RpcEndpoint:
             return web.Response(status=204)
         if isinstance(answer, list):
             return json_response(answer)
-        name = document.get("method") if isinstance(document, dict) else None
-        method = self._rpc.methods.get(name) if isinstance(name, str) else None
+        method = self._rpc.methods.get(call.method or "")
         if method and method.streams:
-            return await self._stream(call, document["method"], method, answer)
+            return await self._stream(call, method, document.get("params"), answer)
         return _error_response(answer) if "error" in answer else json_response(answer, headers=_activated(call))
 
-    async def _stream(self, call: Call, name: str, method: Method, answer: Json) -> web.StreamResponse:
+    async def _stream(self, call: Call, method: Method, params: object, answer: Json) -> web.StreamResponse:
         events = EventStream(call.http, answer["id"], lambda: _activated(call))
         self.open_streams += 1
         try:
@@ -75,7 +75,7 @@ class RpcEndpoint:
         finally:
             self.open_streams -= 1
         if error and "result" in answer:
-            self._failed(call, name, error)
+            self._failed(call, error, params)
         return _error_response(error_response(error or {}, answer["id"])) if response is None else response
 
     async def _spend(self, caller: Caller, rate: str, document: Any) -> None:
@@ -88,10 +88,10 @@ class RpcEndpoint:
             message = f"This goes past your rate of {rate}, in which each member of a batch counts. Slow down."
             raise _Refused(429, Failure(Reason.OVERLOADED, message, retry_after=wait))
 
-    def _failed(self, call: Call, method: str, error: Json) -> None:
+    def _failed(self, call: Call, error: Json, params: object) -> None:
         failure = Failure.from_json(error)
         if failure and "runId" not in failure.metadata:
-            self._refused(call.http, call.caller, method, error)
+            self._refused(call.http, call.caller, call.method, error, params)
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:

@@ -68,7 +68,8 @@ class A2AExecutor(TaskHolder):
         except TimeoutError:
             raise failures.unreachable(self._remote.agent, "did not serve its card in time.") from None
         except Failure as failure:
-            failure.ran = False
+            if failure.ran:
+                raise failures.unreachable(self._remote.agent, "broke off its card.", failure.detail) from None
             raise
 
     def remembered(self) -> Json | None:
@@ -86,8 +87,6 @@ class A2AExecutor(TaskHolder):
             await self.probe()
         except Failure as failure:
             if not (self.card or protocol or (endpoint and failure.again is not Again.ANYWHERE)):
-                if failure.again is Again.NOWHERE:
-                    failure.again = Again.OTHER_REPLICA
                 raise
         return self._client or self._client_for(self.card)
 
