@@ -1,0 +1,55 @@
+from gateway.core.caller import ANONYMOUS, Caller
+from gateway.core.registry import Agent, Registry
+
+
+def entry(name, *skills, **options):
+    return Agent(name, (), {skill: {} for skill in skills}, **options)
+
+
+REGISTRY = Registry(
+    [
+        entry("low", "refund", priority=-1),
+        entry("first", "refund", "report.daily"),
+        entry("second", "refund"),
+        entry("high", "refund", priority=5),
+        entry("general", "chat"),
+        entry("silent", card_missing=True),
+    ],
+    default="general",
+)
+
+
+def resolved(*arguments, **options):
+    route = REGISTRY.resolve(*arguments, **options)
+    return route and (route.rule, [agent.name for agent in route.candidates])
+
+
+def test_targets_come_first_in_the_order_given():
+    assert resolved("refund", ["low", "nobody", "general", "low"]) == ("target", ["low", "general"])
+
+
+def test_claimants_go_by_priority_and_then_by_file_order():
+    assert resolved("refund") == ("skill", ["high", "first", "second", "low"])
+
+
+def test_unknown_targets_fall_through_to_the_skill():
+    assert resolved("report.daily", ["nobody"]) == ("skill", ["first"])
+
+
+def test_the_default_takes_only_unclaimed_skills():
+    assert resolved("poetry") == ("default", ["general"])
+    assert Registry([entry("a", "x")]).resolve("poetry") is None
+
+
+def test_a_restricted_caller_reaches_only_agents_that_have_its_skills():
+    caller = Caller("web", skills=("report.*",))
+    assert resolved("report.daily", ["general"], caller) == ("skill", ["first"])
+    assert resolved("refund", ["first"], caller) is None
+    assert resolved("report.weekly", caller=caller) is None
+
+
+def test_no_route_names_near_skills_and_unknown_cards_that_the_caller_may_see():
+    told = REGISTRY.no_route("refnud", (), ANONYMOUS).message
+    assert "Nearest skills: refund." in told and "silent" in told
+    hidden = REGISTRY.no_route("refnud", ("hihg",), Caller("web", skills=("chat",))).message
+    assert not any(word in hidden for word in ("refund", "silent", "high"))

@@ -1,0 +1,72 @@
+import asyncio
+
+import pytest
+
+from tests import fake_agent as fake
+from tests.harness import eventually, message
+
+
+@pytest.fixture
+async def worker(agent):
+    return await agent()
+
+
+@pytest.fixture
+async def gateway(serve, worker):
+    return await serve(agents={"worker": {"url": worker.url, "retry": 1}})
+
+
+async def test_concurrent_duplicates_share_one_run(gateway, worker):
+    worker.always(fake.sleep(0.1))
+    results = await asyncio.gather(*(gateway.execute(idempotencyKey="k") for _ in range(20)))
+    assert all(result == results[0] for result in results)
+    assert (await gateway.call("skill.start", skill="echo", content="hello", idempotencyKey="k"))["runId"] == results[
+        0
+    ]["runId"]
+    assert (await gateway.stream("skill.stream", skill="echo", content="hello", idempotencyKey="k"))[-1][
+        "text"
+    ] == "hello"
+    assert len(worker.sends) == 1
+    assert worker.sends[0].headers["Idempotency-Key"] != "k"
+
+
+async def test_a_repeated_a2a_send_gets_the_same_task(gateway, worker):
+    key = {"Idempotency-Key": "k"}
+    first, second = [await gateway.call("SendMessage", message=message(), headers=key) for _ in range(2)]
+    streamed = await gateway.stream("SendStreamingMessage", message=message(), headers=key)
+    assert first == second == streamed[-1]
+    assert len(worker.sends) == 1
+
+
+async def test_other_params_conflict(gateway):
+    await gateway.execute(idempotencyKey="k", payload={"a": 1, "b": 2})
+    await gateway.execute(idempotencyKey="k", payload={"b": 2, "a": 1}, timeout=9)
+    error = await gateway.error("skill.execute", skill="echo", idempotencyKey="k")
+    assert (error.code, error.ran) == (-31009, "no")
+
+
+@pytest.mark.parametrize(("status", "sends"), [(503, 2), (500, 1)])
+async def test_a_key_is_free_again_only_if_nothing_ran(gateway, worker, status, sends):
+    worker.always(fake.http(status))
+    errors = [await gateway.error("skill.execute", skill="echo", idempotencyKey="k") for _ in range(2)]
+    assert (errors[0].reason, len(worker.sends)) == (errors[1].reason, sends)
+
+
+async def test_after_a_kill_a_duplicate_gets_the_real_outcome_or_none_but_never_a_second_run(spawn, worker):
+    gateway = await spawn(agents={"worker": {"url": worker.url}})
+    done = await gateway.execute(idempotencyKey="done")
+    release = asyncio.Event()
+    worker.queue(fake.progress("begun"), fake.wait(release)).queue(fake.work(), fake.hang())
+    async with gateway.open("skill.stream", skill="echo", content="hello", idempotencyKey="acknowledged") as events:
+        await anext(events), await anext(events)
+    unacknowledged = await gateway.call("skill.start", skill="echo", idempotencyKey="silent")
+    await eventually(lambda: len(worker.executions) == 3)
+    await gateway.stop()
+    await gateway.start()
+
+    assert await gateway.execute(idempotencyKey="done") == done
+    assert (await gateway.error("skill.execute", skill="echo", idempotencyKey="silent")).reason == "OUTCOME_UNKNOWN"
+    assert (await gateway.call("run.get", runId=unacknowledged["runId"]))["state"] == "failed"
+    asyncio.get_running_loop().call_later(0.2, release.set)
+    assert (await gateway.execute(idempotencyKey="acknowledged"))["text"] == "hello"
+    assert len(worker.executions) == 3

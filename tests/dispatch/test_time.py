@@ -1,0 +1,88 @@
+import asyncio
+
+import pytest
+
+from tests import fake_agent as fake
+from tests.harness import RpcError, message
+
+
+@pytest.fixture
+async def worker(agent):
+    return await agent()
+
+
+@pytest.fixture
+async def gateway(serve, worker):
+    return await serve(agents={"worker": {"url": worker.url}})
+
+
+@pytest.mark.parametrize("how", [{"timeout": 0.3}, {"headers": {"X-Gateway-Timeout-Ms": "300"}}])
+async def test_a_deadline_travels_on_and_cancels_the_task(gateway, worker, how):
+    worker.queue(fake.ack(), fake.hang())
+    error = await gateway.error("skill.execute", skill="echo", **how)
+    assert (error.code, error.ran) == (-31003, "perhaps")
+    assert 0 < int(worker.sends[0].headers["X-Gateway-Timeout-Ms"]) <= 300
+    await worker.until(lambda: worker.cancels == [error.metadata["taskId"]])
+
+
+async def test_a_task_whose_id_comes_after_the_deadline_is_still_cancelled(gateway, worker):
+    release = asyncio.Event()
+    worker.queue(fake.wait(release), fake.ack(), fake.hang())
+    await gateway.error("skill.execute", skill="echo", timeout=0.3)
+    release.set()
+    await worker.until(lambda: worker.cancels)
+    assert worker.cancels == list(worker.tasks)
+
+
+async def test_a_blocking_send_that_times_out_says_that_it_may_still_be_running(serve, agent):
+    worker = (await agent(streaming=False)).always(fake.hang())
+    gateway = await serve(agents={"worker": {"url": worker.url, "timeout": 0.4}})
+    error = await gateway.error("skill.execute", skill="echo")
+    assert (error.reason, len(worker.sends)) == ("DEADLINE_EXCEEDED", 1)
+    assert "may still be running" in error.message
+
+
+async def test_an_agents_timeout_bounds_a_waiting_call_but_only_the_silence_of_a_stream(serve, worker):
+    gateway = await serve(agents={"worker": {"url": worker.url, "timeout": 0.6}})
+    worker.always(fake.chunks(*"abcdefghij", delay=0.1))
+    assert (await gateway.error("skill.execute", skill="echo")).reason == "DEADLINE_EXCEEDED"
+    assert (await gateway.stream("skill.stream", skill="echo"))[-1]["text"] == "abcdefghij"
+    worker.always(fake.ack(), *[fake.sleep(0.1), fake.raw(b": alive\n\n")] * 50)
+    with pytest.raises(RpcError, match="was silent"):
+        await gateway.stream("skill.stream", skill="echo")
+
+
+@pytest.mark.parametrize(
+    ("method", "params", "cancels"),
+    [
+        ("skill.execute", {"skill": "echo"}, True),
+        ("skill.stream", {"skill": "echo"}, True),
+        ("skill.execute", {"skill": "echo", "idempotencyKey": "k"}, False),
+        ("skill.stream", {"skill": "echo", "idempotencyKey": "k"}, False),
+        ("SendMessage", {"message": message()}, False),
+        ("SendStreamingMessage", {"message": message()}, False),
+    ],
+)
+async def test_a_hang_up_cancels_only_an_unkeyed_skill_call(gateway, worker, method, params, cancels):
+    worker.queue(fake.ack(), fake.sleep(0.5))
+    call = asyncio.create_task(gateway.stream(method, **params))
+    await worker.until(lambda: gateway.runtime.ledger.by_task)
+    call.cancel()
+    await worker.until(lambda: worker.state_of(next(iter(worker.tasks))) == ("canceled" if cancels else "completed"))
+    assert bool(worker.cancels) == cancels
+
+
+async def test_the_callers_trace_travels_on_and_nothing_else_of_its_own(gateway, worker):
+    flow = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-00", "tracestate": "x=1", "baggage": "y=2"}
+    result = await gateway.execute(headers=flow | {"Authorization": "Bearer mine", "Cookie": "c=1", "X-Other": "1"})
+    sent = worker.sends[0].headers
+    assert {name: sent[name] for name in flow} == flow
+    assert sent["X-Correlation-Id"] == result["correlationId"] == "a" * 32
+    assert sent["X-Parent-Id"] == result["runId"]
+    assert not {"Authorization", "Cookie", "X-Other"} & set(sent)
+
+
+async def test_a_trace_is_started_when_none_arrives(gateway, worker):
+    result = await gateway.execute(headers={"traceparent": "junk", "tracestate": "x=1"})
+    assert worker.sends[0].headers["traceparent"].startswith(f"00-{result['correlationId']}-")
+    assert "tracestate" not in worker.sends[0].headers

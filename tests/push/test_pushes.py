@@ -1,0 +1,109 @@
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+
+from gateway.push.guard import Guard
+from tests import fake_agent as fake
+from tests.harness import eventually, message
+
+ALLOW = {"allow": "127.0.0.1"}
+
+
+@pytest.fixture
+async def hook(aiohttp_server):
+    """Takes webhooks while `status` is 200. `seen` has every request, and `taken` the bodies that it accepted."""
+    hook = SimpleNamespace(status=200, seen=[], taken=[])
+
+    async def receive(request):
+        hook.seen.append(request)
+        if hook.status == 200:
+            hook.taken.append(await request.json())
+        return web.Response(status=hook.status, headers={"Location": "/elsewhere"})
+
+    app = web.Application()
+    app.router.add_post("/{path:.*}", receive)
+    hook.url = str((await aiohttp_server(app)).make_url("/hook"))
+    hook.states = lambda: [body.get("task", body)["status"]["state"].removeprefix("TASK_STATE_") for body in hook.taken]
+    return hook
+
+
+async def send(gateway, config):
+    configuration = {"returnImmediately": True, "taskPushNotificationConfig": config}
+    return (await gateway.call("SendMessage", message=message(), configuration=configuration))["task"]["id"]
+
+
+@pytest.mark.parametrize("streaming", [True, False])
+async def test_each_state_is_posted_in_order_with_the_callers_credentials(serve, agent, hook, streaming):
+    release = asyncio.Event()
+    worker = (await agent(streaming=streaming)).queue(fake.status("working"), fake.wait(release), fake.ask())
+    gateway = await serve(agents={"a": {"url": worker.url}}, push=ALLOW)
+    authentication = {"scheme": "Bearer", "credentials": "c"}
+    task_id = await send(gateway, {"url": hook.url, "token": "t", "authentication": authentication})
+    await eventually(lambda: "WORKING" in hook.states())
+    release.set()
+    await eventually(lambda: "INPUT_REQUIRED" in hook.states())
+    await gateway.execute(taskId=task_id)
+    await eventually(lambda: hook.states()[-1] == "COMPLETED")
+    assert hook.taken[-1]["task"]["artifacts"][0]["parts"] == [{"text": "hello"}]
+    assert (hook.seen[0].headers["X-A2A-Notification-Token"], hook.seen[0].headers["Authorization"]) == (
+        "t",
+        "Bearer c",
+    )
+    assert hook.url not in str(worker.sends[0].params)
+
+
+async def test_a_configuration_is_set_shown_and_deleted_in_the_old_spelling(serve, agent, hook):
+    worker = (await agent()).queue(fake.ask())
+    gateway = await serve(agents={"a": {"url": worker.url}}, push=ALLOW)
+    task_id = (await gateway.execute())["taskId"]
+    prefix = "tasks/pushNotificationConfig/"
+    config = await gateway.call(prefix + "set", taskId=task_id, pushNotificationConfig={"id": "x", "url": hook.url})
+    assert await gateway.call(prefix + "get", id=task_id) == config
+    assert await gateway.call(prefix + "list", id=task_id) == [config]
+    await eventually(lambda: hook.taken)
+    assert (hook.taken[0]["kind"], hook.states()) == ("task", ["input-required"])
+    assert await gateway.call(prefix + "delete", id=task_id, pushNotificationConfigId="x") is None
+    await gateway.execute(taskId=task_id)
+
+    async def finished():
+        return not await gateway.runtime.store.scan("push")
+
+    await eventually(finished)
+    assert (len(hook.taken), await gateway.call(prefix + "list", id=task_id)) == (1, [])
+
+
+async def test_the_last_state_outlasts_a_kill_a_failing_webhook_and_a_forgetful_agent(spawn, agent, hook):
+    release = asyncio.Event()
+    worker = (await agent()).queue().queue(fake.ack(), fake.wait(release))
+    gateway = await spawn(agents={"a": {"url": worker.url}}, push=ALLOW)
+    hook.status = 307
+    forgotten = await send(gateway, {"url": hook.url})
+    await eventually(lambda: len(hook.seen) >= 3)
+    running = await send(gateway, {"url": hook.url})
+    await gateway.stop()
+    del worker.tasks[forgotten]
+    release.set()
+    hook.status = 200
+    await gateway.start()
+    await eventually(lambda: hook.states().count("COMPLETED") == 2)
+    assert {body["task"]["id"] for body in hook.taken} == {forgotten, running}
+    assert {request.path for request in hook.seen} == {"/hook"}
+
+
+async def test_a_private_address_is_refused_before_anything_runs(serve, agent, hook):
+    worker = await agent()
+    gateway = await serve(agents={"a": {"url": worker.url}})
+    for key in ("taskPushNotificationConfig", "task_push_notification_config"):
+        error = await gateway.error("SendMessage", message=message(), configuration={key: {"url": hook.url}})
+        assert error.code == -32602 and "[push] allow" in error.message
+    assert worker.sends == []
+
+
+async def test_a_name_that_leads_to_a_private_address_is_not_connected_to(serve, agent, hook, monkeypatch, caplog):
+    monkeypatch.setattr(Guard, "may_accept", lambda *_: True)
+    gateway = await serve(agents={"a": {"url": (await agent()).url}})
+    await send(gateway, {"url": hook.url.replace("127.0.0.1", "localhost")})
+    await eventually(lambda: "a webhook failed" in caplog.text)
+    assert hook.seen == []
