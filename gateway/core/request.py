@@ -26,6 +26,13 @@ class RunLink(Protocol):
     async def call(self, request: "SkillRequest") -> SkillResult:
         """Run another skill as a step of this one. Raises Failure."""
 
+    async def recall(self, step: "SkillRequest") -> SkillResult | None:
+        """The answer that the step with this `run_id` got in an earlier turn, waiting for it if its task goes on.
+
+        None if the step may be called again; if it is a flow, it now has `resumes` set. If neither holds, this raises
+        OUTCOME_UNKNOWN.
+        """
+
     async def save(self) -> None:
         """Put the run on record now, so that it can be found if the gateway dies."""
 
@@ -82,6 +89,8 @@ class SkillRequest:
     """False for a stream or a background run, where a time-out bounds the silence between events."""
     resumes: RunRecord | None = None
     """The interrupted run that this call takes up. Such a call brings no input of its own."""
+    repeat: bool = False
+    """Lets a resumed flow send a step again although it may have run."""
 
     # The dispatcher sets the rest.
     run_id: str = ""
@@ -108,6 +117,7 @@ class SkillRequest:
             path=self.path,
             headers=self.headers,
             waits=self.waits,
+            repeat=self.repeat,
             **fields,
         )
 

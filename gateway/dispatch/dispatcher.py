@@ -19,6 +19,7 @@ from gateway.dispatch.keys import Keys
 from gateway.dispatch.ledger import Ledger
 from gateway.dispatch.listener import Listener
 from gateway.dispatch.path import extend_path
+from gateway.dispatch.recall import Recall
 from gateway.dispatch.records import Outcome
 from gateway.dispatch.recovery import Recovery
 from gateway.dispatch.routing import Directory, Routing
@@ -42,6 +43,7 @@ class Dispatcher:
         self._limits = limits
         self._keys = Keys(ledger.store)
         self._background = Background()
+        self._recall = Recall(directory, ledger.store, self.routing, self.recovery, self._background)
 
     async def execute(self, request: SkillRequest, parent: Run | None = None) -> SkillResult:
         """Run a call in the caller's own task, so that cancelling the caller cancels it. A keyed call outlives that."""
@@ -119,7 +121,9 @@ class Dispatcher:
         )
         if earlier := request.resumes:
             record = replace(earlier, instance=record.instance, state="working", ended=None, error=None, kept=None)
-        request.run = live[record.id] = run = Run(request, record, self._ledger, self.execute, parent)
+        request.run = live[record.id] = run = Run(
+            request, record, self._ledger, self.execute, self._recall.step, parent
+        )
         return run
 
     async def _enrol(self, run: Run, listener: Listener | None, announce: bool, keep: bool) -> Run | Failure:
@@ -203,6 +207,10 @@ class Dispatcher:
         if plan.task and request.mode == "real":
             # A task that began as a rehearsal stays one.
             request.mode = record.mode = plan.task.mode
+        if plan.task and not plan.task.remote_task:
+            # An answer to a task that the gateway holds is a further turn of the same flow.
+            request.correlation_id = record.correlation_id = plan.task.correlation_id
+            request.profile = record.profile = request.profile or plan.task.profile
         if request.mode != "real" and (stand_in := modes.stand_in(request.mode, plan)):
             record.agent = plan.choices[0][0].name
             return stand_in

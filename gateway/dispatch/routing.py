@@ -94,6 +94,10 @@ class Routing:
         ]
         if request.skill is not None or request.targets or request.agent:
             held = [pair for agent in (route.candidates if route else ()) for pair in held if pair[0][0] is agent]
+        else:
+            # A router shares its conversation with its routes, and the next message is the router's to place.
+            runs = {record.id for _, record in held}
+            held = [pair for pair in held if pair[1].parent_id not in runs]
         if not held:
             return None
         choice, record = held[0]

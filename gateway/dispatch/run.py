@@ -20,13 +20,20 @@ from gateway.dispatch.listener import Listener
 from gateway.dispatch.records import Outcome, conclude, held_task, public
 
 CallStep = Callable[[SkillRequest, "Run"], Awaitable[SkillResult]]
+RecallStep = Callable[[SkillRequest], Awaitable[SkillResult | None]]
 
 
 class Run:
     """The record has the ids that the caller knows. The request has those that the current executor knows."""
 
     def __init__(
-        self, request: SkillRequest, record: RunRecord, ledger: Ledger, call: CallStep, parent: "Run | None" = None
+        self,
+        request: SkillRequest,
+        record: RunRecord,
+        ledger: Ledger,
+        call: CallStep,
+        recall: RecallStep,
+        parent: "Run | None" = None,
     ) -> None:
         self.request = request
         self.record = record
@@ -36,7 +43,7 @@ class Run:
         """The record of the task that this run follows up."""
         self.remote = False
         """Whether the current executor's agent holds tasks of its own."""
-        self.ran = False
+        self.ran = request.resumes is not None
         self.detached = False
         """Whether the run goes on when its caller has gone."""
         self.leave_running = False
@@ -50,6 +57,7 @@ class Run:
         """The attempt's timer, and the time that each event sets it back to."""
         self._ledger = ledger
         self._call = call
+        self._recall = recall
         self._fold = TaskFold()
         self._listeners: list[Listener] = []
         self._claimed = False
@@ -214,6 +222,9 @@ class Run:
 
     async def call(self, request: SkillRequest) -> SkillResult:
         return await self._call(request, self)
+
+    async def recall(self, step: SkillRequest) -> SkillResult | None:
+        return await self._recall(step)
 
     async def save(self) -> None:
         await self._ledger.store.save(self.record)

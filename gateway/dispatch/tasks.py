@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import suppress
 
 from gateway.a2a.changes import SETTLED, changes, state_of
-from gateway.a2a.events import TERMINAL
+from gateway.a2a.events import TERMINAL, WAITING
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
@@ -64,6 +64,10 @@ class Tasks:
             record.kept = None
             conclude(record, Failure(Reason.CANCELED, "The run was canceled while it waited for input.", ran=True))
             await self._ledger.store.save(record)
+            for step in {entry["id"]: entry for entry in record.timeline if entry["kind"] == "step"}.values():
+                if step["state"] in WAITING:
+                    with suppress(Failure, AgentError):
+                        await self.cancel(Caller(record.caller), step["taskId"])
             return record
         await self._ledger.store.publish(f"cancel/{record.instance}", {"run": record.id})
         try:

@@ -107,6 +107,11 @@ class RunParams(Params):
     """The id from `skill.start`, from a result or from an error."""
 
 
+class ResumeParams(RunParams):
+    repeat: bool = False
+    """Sends a step again even if it may have run and its agent is not idempotent."""
+
+
 class RunListParams(Params):
     skill: Name | None = None
     """Only runs of this skill."""

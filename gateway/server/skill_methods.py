@@ -6,7 +6,7 @@ from gateway.dispatch.dispatcher import topic_channel
 from gateway.dispatch.listener import Listener
 from gateway.dispatch.tasks import hang_up
 from gateway.server.call import Call, Method, Stream
-from gateway.server.params import RunListParams, RunParams, SkillParams, TopicParams
+from gateway.server.params import ResumeParams, RunListParams, RunParams, SkillParams, TopicParams
 from gateway.store import RunQuery
 
 
@@ -57,9 +57,11 @@ async def cancel_run(call: Call, params: RunParams) -> Json:
     return await call.runtime.runs.cancel(call.caller, params.run_id)
 
 
-async def resume_run(call: Call, params: RunParams) -> Json:
+async def resume_run(call: Call, params: ResumeParams) -> Json:
     """Goes on with a workflow that failed or was interrupted, without running its finished steps again."""
-    return (await call.runtime.runs.resume(call.new_request(), params.run_id)).to_json()
+    request = call.new_request()
+    request.repeat = params.repeat
+    return (await call.runtime.runs.resume(request, params.run_id)).to_json()
 
 
 async def list_runs(call: Call, params: RunListParams) -> Json:
@@ -97,7 +99,7 @@ METHODS = {
     "skill.start": Method(start, SkillParams),
     "run.get": Method(get_run, RunParams),
     "run.cancel": Method(cancel_run, RunParams),
-    "run.resume": Method(resume_run, RunParams),
+    "run.resume": Method(resume_run, ResumeParams),
     "run.list": Method(list_runs, RunListParams),
     "topic.subscribe": Method(subscribe, TopicParams, streams=True),
 }
