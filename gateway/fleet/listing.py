@@ -18,7 +18,8 @@ def list_skills(registry: Registry, routing: Routing, caller: Caller) -> Json:
 
 
 def list_agents(registry: Registry, health: Health, caller: Caller) -> Json:
-    return {"agents": [_agent(agent, health, caller) for agent in registry.agents_for(caller)]}
+    agents = registry.agents_for(caller)
+    return {"agents": [_agent(agent, health, caller) | {"default": agent is registry.default} for agent in agents]}
 
 
 async def explain(routing: Routing, request: SkillRequest) -> Json:
@@ -46,6 +47,7 @@ def _agent(agent: Agent, health: Health, caller: Caller) -> Json:
         replica = {
             "id": endpoint.holder,
             "healthy": vitals.healthy,
+            "failures": vitals.failures,
             "inFlight": vitals.in_flight,
             "latencyMs": vitals.latency and round(vitals.latency * 1000, 1),
             "lastError": vitals.last_error,
@@ -60,6 +62,7 @@ def _agent(agent: Agent, health: Health, caller: Caller) -> Json:
         "priority": agent.priority,
         "tier": agent.tier,
         "skills": skills,
+        "cardMissing": agent.card_missing,
         "protocol": agent.about.get("protocol"),
         "version": agent.about.get("version"),
         "replicas": replicas,

@@ -1,0 +1,96 @@
+// The Agents view.
+
+import { to } from "./address.js";
+import { catalog } from "./catalog.js";
+import { h } from "./dom.js";
+import { count, duration, number } from "./format.js";
+import { call } from "./gateway.js";
+import { agentHealth, replicaHealth } from "./health.js";
+import { badge, empty, link, tag } from "./widgets.js";
+
+const WORST_FIRST = ["down", "degraded", "healthy"];
+const FEW_SKILLS = 4;
+const BEHIND = 20;
+
+export function agentsView() {
+  return catalog({
+    title: "Agents",
+    hint: "Search by name, skill or health",
+    columns: ["Agent", "Health", "Protocol", "Latency", "Skills", "Last error"],
+    load,
+    nothing: () =>
+      empty("No agents to show", "Register one with ", h("code", "a2a-gateway add URL"), ", or use a key that may see some."),
+  });
+}
+
+async function load() {
+  const { agents } = await call("agent.list");
+  const groups = WORST_FIRST.map((health) => [health, agents.filter((agent) => agentHealth(agent) === health)]);
+  const tally = groups.filter(([, some]) => some.length).map(([health, some]) => `${number(some.length)} ${health}`);
+  const item = (agent) => ({
+    key: agent.name,
+    terms: [agent.name, agent.type, agentHealth(agent), agent.skills],
+    cells: () => cells(agent),
+  });
+  const summary = [count(agents.length, "agent"), ...tally].join(" · ");
+  return { items: groups.flatMap(([, some]) => some.map(item)), summary };
+}
+
+function cells(agent) {
+  const { name, replicas } = agent;
+  const latencies = replicas.map((replica) => replica.latencyMs).filter((ms) => ms !== null);
+  const busy = replicas.reduce((sum, replica) => sum + replica.inFlight, 0);
+  const worst = replicas.find((replica) => replicaHealth(replica) !== "healthy");
+  const lastError = worst?.lastError ?? replicas.find((replica) => replica.lastError)?.lastError;
+  return [
+    [
+      h("strong", name),
+      [agent.default && "default", agent.via && "gateway", agent.tier].filter(Boolean).map(tag),
+      h("p.faint.clamp", agent.description),
+      replicas.length > 1 ? replicaList(replicas) : replicas[0].address && h("p.faint", h("code", replicas[0].address)),
+      agent.via && behind(agent.via),
+    ],
+    [badge(agentHealth(agent)), busy > 0 && h("p.faint", `${number(busy)} in flight`)],
+    [agent.protocol ? `A2A ${agent.protocol}` : agent.type, agent.version && h("p.faint", `version ${agent.version}`)],
+    [
+      latencies.length ? duration(latencies.reduce((sum, ms) => sum + ms) / latencies.length) : "–",
+      h("p", link(to("runs", { agent: name }), "Runs")),
+    ],
+    skillLinks(agent),
+    lastError ? h(worst ? "span.bad" : "span.faint", lastError) : "–",
+  ];
+}
+
+function skillLinks({ name, skills, cardMissing }) {
+  if (!skills.length) return h("span.faint", cardMissing ? "Unknown until its card can be read" : "None");
+  const more = skills.length - FEW_SKILLS;
+  return h(
+    "div.chips",
+    skills.slice(0, FEW_SKILLS).map((skill) => h("a.chip", { href: to("skills", { q: skill }) }, skill)),
+    more > 0 && link(to("skills", { q: name }), `${number(more)} more`),
+  );
+}
+
+function replicaList(replicas) {
+  const line = (replica) =>
+    h(
+      "li",
+      badge(replicaHealth(replica)),
+      " ",
+      h("code", replica.address ?? replica.id),
+      replica.latencyMs !== null && ` ${duration(replica.latencyMs)}`,
+      replica.lastError && h("p.faint", replica.lastError),
+    );
+  return h("details", h("summary", count(replicas.length, "replica")), h("ul", replicas.map(line)));
+}
+
+function behind(via) {
+  const routes = Object.entries(via);
+  const line = ([skill, gateways]) =>
+    h("li", skill, h("span.faint", ` through ${count(gateways.length, "gateway")}: `, h("code", gateways.join(" → "))));
+  return h(
+    "details",
+    h("summary", `${count(routes.length, "skill")} behind it`),
+    h("ul", routes.slice(0, BEHIND).map(line), routes.length > BEHIND && h("li.faint", "The rest are under Skills.")),
+  );
+}

@@ -1,0 +1,19 @@
+// A call as a command for a POSIX shell.
+
+import { ENDPOINT, envelope, savedKey } from "./gateway.js";
+
+const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+// A terminal acts on control characters even between quotes. In JSON they can be spelled out.
+const spelled = (json) =>
+  json.replace(/[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
+
+export function curl(method, params) {
+  const lines = [
+    `curl --no-buffer ${quoted(ENDPOINT)}`,
+    savedKey() && '-H "Authorization: Bearer $A2A_GATEWAY_KEY"',
+    "-H 'Content-Type: application/json'",
+    `--data-raw ${quoted(spelled(envelope(method, params)))}`,
+  ];
+  return lines.filter(Boolean).join(" \\\n  ");
+}

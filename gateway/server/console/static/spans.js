@@ -1,0 +1,35 @@
+// Turns a run's timeline into spans, each with a `kind`, a start `at` and a length `ms`.
+
+import { lasted } from "./format.js";
+
+export function spansOf(run) {
+  const total = lasted(run);
+  const spans = [];
+  const openSteps = new Map();
+  let previous;
+  for (const entry of run.timeline) {
+    // A step is on the timeline twice: when it begins and when it ends.
+    const begun = entry.kind === "step" && openSteps.get(entry.id);
+    if (begun && !isUnderWay(entry.state)) {
+      Object.assign(begun, entry, { at: begun.at, ms: entry.at - begun.at, open: false });
+      openSteps.delete(entry.id);
+      continue;
+    }
+    const open = entry.kind === "step" ? isUnderWay(entry.state) : entry.kind === "attempt" && !entry.outcome;
+    // A wait is recorded at its planned length, which a cancel can cut short.
+    const rest = Math.max(total - entry.at, 0);
+    const span = { ...entry, open, ms: open ? rest : entry.kind === "wait" ? Math.min(entry.ms, rest) : (entry.ms ?? 0) };
+    if (entry.kind === "step" && open) openSteps.set(entry.id, span);
+    if (entry.kind === "attempt") {
+      span.move = previous && (previous.holder === entry.holder ? "retry" : "failover");
+      previous = span;
+    }
+    spans.push(span);
+  }
+  return spans;
+}
+
+const isUnderWay = (state) => state === "working" || state === "started";
+
+/** An attempt that brought no answer has a failure's reason as its outcome, and that failure's message. */
+export const unanswered = (span) => span.kind === "attempt" && "message" in span;
