@@ -4,6 +4,7 @@ from functools import partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
@@ -79,8 +80,8 @@ async def _metrics(runtime: Runtime, callers: Callers, rpc: RpcEndpoint, http: w
     except Failure as failure:
         _refused(runtime, http, caller, None, failure.to_json())
         return failure_response(failure)
-    body, content_type = await runtime.reporter.metrics.scrape(http.headers.get("Accept", ""), rpc.open_streams)
-    return web.Response(body=body, headers={"Content-Type": content_type, "Cache-Control": "no-store"})
+    body = await runtime.reporter.metrics.scrape(rpc.open_streams)
+    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4, "Cache-Control": "no-store"})
 
 
 def _refused(

@@ -36,7 +36,7 @@ def seconds_of(run: Run) -> float:
 
 def describe_run(run: Run, seconds: float) -> Json:
     record = run.record
-    fields = _describe(run.request, record)
+    fields = describe_call(run.request, record)
     fields["state"] = record.state
     fields["attempts"] = record.attempts
     fields["ms"] = round(seconds * 1000, 2)
@@ -47,11 +47,7 @@ def describe_run(run: Run, seconds: float) -> Json:
     return fields
 
 
-def describe_repeat(request: SkillRequest, first: RunRecord) -> Json:
-    return _describe(request, first) | {"state": first.state}
-
-
-def _describe(request: SkillRequest, record: RunRecord) -> Json:
+def describe_call(request: SkillRequest, record: RunRecord) -> Json:
     fields: Json = {"correlation_id": request.correlation_id, "run_id": record.id}
     if request.trace.trace_id != request.correlation_id:
         fields["trace_id"] = request.trace.trace_id
@@ -59,8 +55,8 @@ def _describe(request: SkillRequest, record: RunRecord) -> Json:
         fields["parent_id"] = request.parent_id
     if record.caller:
         fields["caller"] = record.caller[:MAX_TEXT]
-    if method := getattr(request, "method", None):
-        fields["method"] = method
+    if request.method:
+        fields["method"] = request.method
     if record.skill:
         fields["skill"] = record.skill[:MAX_TEXT]
     if record.agent:

@@ -2,14 +2,13 @@
 
 import asyncio
 from bisect import bisect_left
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import accumulate, pairwise
-from typing import TypeVar
+from itertools import accumulate, chain, pairwise
+from typing import NamedTuple, TypeVar
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
-from prometheus_client.exposition import choose_encoder
 
 from gateway.core.failure import Reason
 from gateway.dispatch.ledger import Ledger
@@ -23,8 +22,16 @@ PREFIX = "a2a_gateway_"
 BUCKETS = (0.005, 0.025, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0)
 _BOUNDS = (*map(str, BUCKETS), "+Inf")
 _SPARE_ROUTES = 1000
+_SAMPLES_A_TURN = 100
 _Family = TypeVar("_Family", CounterMetricFamily, GaugeMetricFamily)
 _Samples = Iterable[tuple[Sequence[str], float]]
+
+
+class _Collected(NamedTuple):
+    family: Metric
+
+    def collect(self) -> Iterable[Metric]:
+        return [self.family]
 
 
 class _Histogram:
@@ -45,9 +52,9 @@ class _Route:
     __slots__ = ("calls", "duration", "failovers", "first_event", "retries")
 
     def __init__(self) -> None:
-        self.calls: Counter[tuple[str, ...]] = Counter()
-        self.retries: Counter[tuple[str, ...]] = Counter()
-        self.failovers: Counter[tuple[str, ...]] = Counter()
+        self.calls: defaultdict[tuple[str, ...], int] = defaultdict(int)
+        self.retries: defaultdict[tuple[str, ...], int] = defaultdict(int)
+        self.failovers: defaultdict[tuple[str, ...], int] = defaultdict(int)
         self.duration = _Histogram()
         self.first_event = _Histogram()
 
@@ -61,13 +68,9 @@ class Metrics:
         self._logs = logs
         self._routes: dict[tuple[str, str], _Route] = {}
         self._prune_at = _SPARE_ROUTES
-        self._refusals: Counter[str] = Counter()
+        self._refusals: defaultdict[str, int] = defaultdict(int)
         self._shed = 0
-        self._snapshot: list[Metric] = []
-        self._scraping = asyncio.Lock()
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        ProcessCollector(registry=self._registry)
+        self._process = ProcessCollector(registry=None)
 
     def run_ended(self, run: Run, seconds: float) -> None:
         record, outcome = run.record, outcome_of(run)
@@ -89,36 +92,48 @@ class Metrics:
         self._refusals[reason.name] += 1
         self._shed += reason is Reason.OVERLOADED
 
-    async def scrape(self, accept: str, open_streams: int) -> tuple[bytes, str]:
-        """The body and its content type. Thousands of routes take long to write out, so a thread does that."""
-        encode, content_type = choose_encoder(accept)
-        async with self._scraping:
-            self._snapshot = list(self._gateway_wide(open_streams))
-            return await asyncio.to_thread(encode, self._registry), content_type
+    async def scrape(self, open_streams: int) -> bytes:
+        """The Prometheus text format. Thousands of routes take seconds to write out, so calls get a turn in between.
 
-    def collect(self) -> Iterator[Metric]:
-        """Calls go on meanwhile, so each container is copied before it is read."""
-        yield from self._snapshot
-        routes = [((plain(skill), agent), route) for (skill, agent), route in self._routes.copy().items()]
+        A thread would be worse: the event loop would wait for the interpreter's lock after each system call.
+        """
+        pieces, previous = [generate_latest(self._process)], None
+        for family in chain(self._gateway_wide(open_streams), self._by_route()):
+            text = generate_latest(_Collected(family))
+            # HELP and TYPE may stand only once.
+            pieces.append(text.split(b"\n", 2)[2] if family.name == previous else text)
+            previous = family.name
+            await asyncio.sleep(0)
+        return b"".join(pieces)
+
+    def _by_route(self) -> Iterator[Metric]:
+        """Each family comes in several pieces."""
+        routes = list(self._routes.items())
         for name, text, labels in (
             ("calls", "Calls and steps that have ended.", ("outcome", "kind", "mode")),
             ("retries", "Failed attempts that were followed by one at the same agent.", ("reason",)),
             ("failovers", "Failed attempts that were followed by one at another agent.", ("reason",)),
         ):
-            samples = (
-                ((*key, *more), count) for key, route in routes for more, count in dict(getattr(route, name)).items()
-            )
-            yield _family(CounterMetricFamily, name, text, ("skill", "agent", *labels), samples)
+            for start in range(0, len(routes), _SAMPLES_A_TURN):
+                samples = (
+                    ((plain(skill), agent, *more), count)
+                    for (skill, agent), route in routes[start : start + _SAMPLES_A_TURN]
+                    for more, count in getattr(route, name).items()
+                )
+                yield _family(CounterMetricFamily, name, text, ("skill", "agent", *labels), samples)
+        step = _SAMPLES_A_TURN // len(_BOUNDS)
         for name, field, text in (
             ("call_duration_seconds", "duration", "The time that a call took, with all its attempts and waits."),
             ("first_event_seconds", "first_event", "The time from the start of a call to its agent's first event."),
         ):
-            family = HistogramMetricFamily(PREFIX + name, text, labels=("skill", "agent"))
-            for key, route in routes:
-                histogram = getattr(route, field)
-                if (counts := list(accumulate(histogram.counts)))[-1]:
-                    family.add_metric(key, list(zip(_BOUNDS, counts, strict=True)), histogram.total)
-            yield family
+            for start in range(0, len(routes), step):
+                family = HistogramMetricFamily(PREFIX + name, text, labels=("skill", "agent"))
+                for (skill, agent), route in routes[start : start + step]:
+                    histogram = getattr(route, field)
+                    if (counts := list(accumulate(histogram.counts)))[-1]:
+                        buckets = list(zip(_BOUNDS, counts, strict=True))
+                        family.add_metric((plain(skill), agent), buckets, histogram.total)
+                yield family
 
     def _gateway_wide(self, open_streams: int) -> Iterator[Metric]:
         calls = sum(run.parent is None for run in self._ledger.live.values())

@@ -15,7 +15,7 @@ from gateway.dispatch.run import Run
 from gateway.policy.health import Health
 from gateway.telemetry.audit import AuditLog
 from gateway.telemetry.exporters import wanted_exporters
-from gateway.telemetry.facts import MAX_TEXT, describe_repeat, describe_run, seconds_of
+from gateway.telemetry.facts import MAX_TEXT, describe_call, describe_run, seconds_of
 from gateway.telemetry.logs import log_through_logging, stderr_handler
 from gateway.telemetry.metrics import Metrics
 
@@ -35,7 +35,7 @@ class Reporter:
         logs = {name: one.lines for name, one in (("stderr", handler), ("audit", self._audit)) if one}
         self.metrics = Metrics(directory, ledger, health, logs)
         ledger.observers.append(self._run_ended)
-        ledger.on_repeat = self._repeated  # type: ignore[attr-defined,unused-ignore]
+        ledger.on_repeat = self._repeated
 
         self._tracing: Tracing | None = None
         if exporters := wanted_exporters():
@@ -62,7 +62,7 @@ class Reporter:
         self.metrics.run_ended(run, seconds)
 
     def _repeated(self, request: SkillRequest, first: RunRecord) -> None:
-        self._write("repeat", describe_repeat(request, first))
+        self._write("repeat", describe_call(request, first))
 
     def _write(self, event: str, fields: Json, cause: str | None = None) -> None:
         if self._audit:

@@ -68,7 +68,7 @@ class Tracing:
         if trace.inherited:
             flags = TraceFlags(int(trace.flags, 16))
             parent = NonRecordingSpan(SpanContext(trace_id, int(trace.span_id, 16), run.parent is None, flags))
-        if method := getattr(request, "method", None):
+        if method := request.method:
             rpc = {"rpc.system.name": "jsonrpc", "rpc.method": method, "jsonrpc.protocol.version": "2.0"}
             span = self._start(run, method, SpanKind.SERVER, parent, rpc)
         else:
@@ -116,7 +116,7 @@ class Tracing:
             "a2a_gateway.task.id": record.task_id,
             "gen_ai.conversation.id": record.context_id,
         }
-        if getattr(run.request, "method", None) and isinstance(run.outcome, Failure):
+        if run.request.method and isinstance(run.outcome, Failure):
             attributes["rpc.status_code"] = str(run.outcome.reason.value)
         _end(span, run, outcome_of(run), attributes)
 
