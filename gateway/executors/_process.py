@@ -4,10 +4,12 @@ import asyncio
 import codecs
 import os
 import signal
+import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from subprocess import PIPE, Popen
+from typing import NamedTuple
 
 from gateway.core.background import Background
 from gateway.core.codec import MAX_BYTES
@@ -15,7 +17,7 @@ from gateway.core.codec import MAX_BYTES
 STDERR_CHARACTERS = 4000
 GRACE_SECONDS = 1.0
 """How long a group gets between SIGTERM and SIGKILL, and how long output may trail the command's exit."""
-_STDOUT, _STDERR = 1, 2
+_CHUNK = 65536
 
 
 class Exit(NamedTuple):
@@ -31,39 +33,93 @@ class Exit(NamedTuple):
         return f"was ended by signal {-self.code}" if self.code < 0 else f"exited with code {self.code}"
 
 
-class _Child(asyncio.SubprocessProtocol):
-    """A protocol, since `Process.wait` does not report an exit while any descendant holds a pipe open."""
+class _Child:
+    """Not the event loop's kind of subprocess.
 
-    def __init__(self) -> None:
-        self.unread: dict[int, bytearray] = {}
+    asyncio's reports no exit while a descendant holds a pipe open. uvloop's passes on stray descriptors, and gives
+    the program sockets, on which `/dev/stdin` and `/dev/stderr` cannot be opened.
+    """
+
+    def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: bytes) -> None:
+        self.process = process = Popen(
+            argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd=cwd, env=env, start_new_session=True
+        )
+        self.unread = (bytearray(), bytearray())
         self.size = 0
+        self.finished = False
         self.changed = asyncio.Event()
+        self.exited = asyncio.Event()
         self.gone = asyncio.Event()
         """Set when it has exited and nothing holds its output open."""
-        self.finished = False
-        self._open = {_STDOUT, _STDERR}
-        self._exited = False
+        self._loop = asyncio.get_running_loop()
+        self._input = memoryview(stdin)
+        self._pipes = {pipe.fileno(): pipe for pipe in (process.stdin, process.stdout, process.stderr) if pipe}
+        self._stdin, *outputs = self._pipes
+        for fd in self._pipes:
+            os.set_blocking(fd, False)
+        self._loop.add_writer(self._stdin, self._write)
+        for fd, unread in zip(outputs, self.unread, strict=True):
+            self._loop.add_reader(fd, self._read, fd, unread)
 
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
+    def watch(self) -> None:
+        def wait() -> None:
+            self.process.wait()
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._exit)
+
+        threading.Thread(target=wait, daemon=True).start()
+
+    async def end_group(self) -> None:
+        try:
+            self._signal(signal.SIGTERM)
+            await _briefly(self.gone)
+        finally:
+            self._signal(signal.SIGKILL)
+            for fd in list(self._pipes):
+                self._close(fd)
+        await _briefly(self.exited)
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
+
+    def _write(self) -> None:
+        try:
+            self._input = self._input[os.write(self._stdin, self._input[:_CHUNK]) :]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            self._input = self._input[:0]
+        if not self._input:
+            self._close(self._stdin)
+
+    def _read(self, fd: int, unread: bytearray) -> None:
+        try:
+            data = os.read(fd, _CHUNK)
+        except BlockingIOError:
+            return
         self.size += len(data)
-        if self.size <= MAX_BYTES:
-            self.unread.setdefault(fd, bytearray()).extend(data)
-            self.changed.set()
-        else:
+        if not data:
+            self._close(fd)
+            self._check()
+        elif self.size > MAX_BYTES:
             self._finish()
+        else:
+            unread += data
+            self.changed.set()
 
-    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
-        self._open.discard(fd)
-        self._check()
+    def _close(self, fd: int) -> None:
+        (self._loop.remove_writer if fd == self._stdin else self._loop.remove_reader)(fd)
+        self._pipes.pop(fd).close()
 
-    def process_exited(self) -> None:
-        self._exited = True
+    def _exit(self) -> None:
+        self.exited.set()
         self._check()
         if not self.finished:
-            asyncio.get_running_loop().call_later(GRACE_SECONDS, self._finish)
+            self._loop.call_later(GRACE_SECONDS, self._finish)
 
     def _check(self) -> None:
-        if self._exited and not self._open:
+        if self.exited.is_set() and self._pipes.keys() <= {self._stdin}:
             self.gone.set()
             self._finish()
 
@@ -81,61 +137,33 @@ async def run_process(
     background: Background,
 ) -> Exit:
     """Raises OSError if it cannot start. However this ends, nothing of the process group is left running."""
-    child = _Child()
-    starting = asyncio.create_task(
-        asyncio.get_running_loop().subprocess_exec(lambda: child, *argv, cwd=cwd, env=env, start_new_session=True)
-    )
+    child = _Child(argv, cwd, env, stdin)
     try:
-        # Cancelling the start itself would kill the command but not what it has started.
-        transport, _ = await asyncio.shield(starting)
-        pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
-        if not pipe.is_closing():
-            pipe.write(stdin)
-            pipe.close()
-        stdout, stderr = await _read(child, report)
-        return Exit(transport.get_returncode() if child.size <= MAX_BYTES else None, stdout, stderr)
+        child.watch()
+        stdout, stderr = await _output(child, report)
+        return Exit(child.process.returncode if child.size <= MAX_BYTES else None, stdout, stderr)
     finally:
-        await asyncio.shield(background.spawn(_end_group(starting, child)))
+        await asyncio.shield(background.spawn(child.end_group()))
 
 
-async def _read(child: _Child, report: Callable[[str], Awaitable[None]]) -> tuple[str, str]:
-    decoders = {fd: codecs.getincrementaldecoder("utf-8")("replace") for fd in (_STDOUT, _STDERR)}
+async def _output(child: _Child, report: Callable[[str], Awaitable[None]]) -> tuple[str, str]:
+    decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in child.unread]
     stdout, stderr, last = [], "", False
     while not last:
         await child.changed.wait()
         child.changed.clear()
-        unread, child.unread, last = child.unread, {}, child.finished
-        for fd, decoder in decoders.items():
-            if text := decoder.decode(unread.pop(fd, b""), last):
-                if fd == _STDOUT:
-                    stdout.append(text)
-                else:
-                    stderr = (stderr + text)[-STDERR_CHARACTERS:]
-                await report(text)
+        last = child.finished
+        out, err = (decoder.decode(unread, last) for decoder, unread in zip(decoders, child.unread, strict=True))
+        for unread in child.unread:
+            unread.clear()
+        stdout.append(out)
+        stderr = (stderr + err)[-STDERR_CHARACTERS:]
+        for text in filter(None, (out, err)):
+            await report(text)
     return "".join(stdout), stderr
 
 
-async def _end_group(starting: "asyncio.Task[tuple[asyncio.SubprocessTransport, Any]]", child: _Child) -> None:
-    try:
-        transport, _ = await starting
-    except Exception:
-        return  # run_process reports it
-    try:
-        for number in (signal.SIGTERM, signal.SIGKILL):
-            _signal(transport.get_pid(), number)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(GRACE_SECONDS):
-                    await child.gone.wait()
-    except asyncio.CancelledError:
-        _signal(transport.get_pid(), signal.SIGKILL)
-        raise
-    finally:
-        pipe = cast(asyncio.WriteTransport, transport.get_pipe_transport(0))
-        if pipe.get_write_buffer_size():
-            pipe.abort()
-        transport.close()
-
-
-def _signal(group: int, number: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, number)
+async def _briefly(event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(GRACE_SECONDS):
+            await event.wait()

@@ -136,10 +136,14 @@ class CommandExecutor:
         if self._settings.stdin == "json":
             task = {"skill": request.skill, "content": request.content, "payload": request.payload}
             return dumps(task | {"parts": request.parts, "contextId": request.context_id})
-        if request.content:
-            return request.content.encode(errors="replace")
+        if any("raw" in part or "url" in part for part in request.parts):
+            message = f'Agent {self._name!r} reads only text. To give it files, set stdin = "json" in its entry.'
+            raise Failure(Reason.INVALID_PARAMS, message, again=Again.OTHER_AGENT, reached=False, healthy=True)
+        if text := "\n".join(filter(None, (request.content, *(part.get("text") for part in request.parts)))):
+            return text.encode(errors="replace")
         payload = {key: value for key, value in request.payload.items() if key != _FOLDER}
-        return dumps(payload) if payload else b""
+        values = [payload] if payload else []
+        return b"\n".join(map(dumps, values + [part["data"] for part in request.parts if "data" in part]))
 
 
 def _shown(argv: list[str]) -> Json:

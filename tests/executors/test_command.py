@@ -45,6 +45,14 @@ async def test_a_payload_reaches_stdin_when_there_is_no_text_or_json_is_asked_fo
     assert task == {"skill": "whole", "content": "hi", "payload": {"n": 1}, "parts": [], "contextId": "c"}
 
 
+async def test_a_command_that_reads_text_refuses_a_file_but_takes_other_parts(open_with):
+    gateway = await open_with(c=shell("cat"))
+    assert (await gateway.execute("c", "a", parts=[{"text": "b"}])).text == "a\nb"
+    assert (await gateway.execute("c", parts=[{"data": [1]}])).text == "[1]"
+    with pytest.raises(Failure, match="reads only text"):
+        await gateway.execute("c", "Sum this up", parts=[{"raw": "aGk="}])
+
+
 async def test_both_outputs_stream_while_it_runs_and_a_split_character_stays_whole(open_with, tmp_path):
     wait = "until [ -e {} ]; do sleep 0.02; done"
     script = rf"printf 'a\303'; {wait.format(1)}; printf note >&2; {wait.format(2)}; printf '\251\377'"
@@ -143,6 +151,15 @@ def test_a_command_that_reads_no_input_leaves_no_descriptor_open(run):
     run(main())
 
 
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_command_can_open_its_streams_by_name(run):
+    async def main():
+        async with Gateway({"agents": {"c": shell("cat /dev/stdin > /dev/stderr")}}) as gateway:
+            return await gateway.execute("c", "hi")
+
+    assert run(main()).data == {"exitCode": 0, "stderr": "hi"}
+
+
 async def test_a_program_that_is_missing_is_passed_over(open_with):
     missing = {"type": "command", "command": ["./absent"], "skills": ["s"], "priority": 1}
     gateway = await open_with(missing=missing, present=shell("echo here", skills=["s"]))
@@ -215,7 +232,7 @@ async def test_resolving_shows_the_plan_and_runs_nothing(serve, tmp_path):
     [
         ({"command": "ls -l"}, "command: expected a list"),
         ({"command": []}, "command: expected a program"),
-        ({"setup": ["make", "all"]}, "setup: expected a list"),
+        ({"setup": ["make", "all"]}, r"setup\[0\]: expected a list"),
         ({"cwd": "absent"}, "cwd: no such folder"),
         ({"env": {"A=B": "1"}}, "env: a variable has a name"),
     ],
