@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from gateway.core.result import SkillResult as SkillResult
     from gateway.executors import AgentSettings as AgentSettings
     from gateway.executors import Host as Host
+    from gateway.library.flows import Router as Router
+    from gateway.library.flows import Workflow as Workflow
     from gateway.library.gateway import Gateway as Gateway
     from gateway.library.handle import Handle as Handle
     from gateway.library.handle import RunError as RunError
@@ -31,10 +33,12 @@ _HOMES = {
     "Handle": "library.handle",
     "Host": "executors",
     "Reason": "core.failure",
+    "Router": "library.flows",
     "RunError": "library.handle",
     "Settings": "config.settings",
     "SkillRequest": "core.request",
     "SkillResult": "core.result",
+    "Workflow": "library.flows",
 }
 __all__ = list(_HOMES)
 

@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -22,6 +23,7 @@ from gateway.executors import AgentSettings
 from gateway.executors.command import CommandExecutor
 from gateway.executors.function import FunctionExecutor
 from gateway.library.calls import Fields, read_call
+from gateway.library.flows import Flow, Flows
 from gateway.library.handle import Handle, Observer
 from gateway.runtime import Runtime
 from gateway.server.app import create_app
@@ -44,6 +46,7 @@ class Gateway:
             raise ConfigError([f"settings: {key}: {problem}" for key, problem in broken])
         self._runtime = Runtime(settings, source)
         self._registrations: dict[str, _Registration] = {}
+        self._flows = Flows(self._runtime)
         self._handles: set[Handle] = set()
         self._open = False
 
@@ -87,31 +90,43 @@ class Gateway:
         return self._register(name, "default", executor, {"skills": [], **keys}, default=True)
 
     async def execute(
-        self, skill: str | None = None, content: str = "", *, observer: Observer | None = None, **fields: Unpack[Fields]
+        self,
+        skill: str | Flow | None = None,
+        content: str = "",
+        *,
+        observer: Observer | None = None,
+        **fields: Unpack[Fields],
     ) -> SkillResult:
-        """Run a skill and return its result, in whatever state. Raises Failure when no answer could be had."""
-        dispatcher, request = self._opened().dispatcher, read_call(skill, content, fields)
-        if observer is None:
-            return await dispatcher.execute(request)
-        handle = self._follow(request, observer)
+        """Run a skill or a flow and return its result, in whatever state. Raises Failure if no answer could be had."""
+        if observer is None and isinstance(skill, str):
+            return await self._opened().dispatcher.execute(read_call(skill, content, fields))
+        handle = self._follow(skill, content, fields, observer, waits=True)
         try:
             return await handle.result()
         except asyncio.CancelledError:
-            if not request.idempotency_key:
+            if not fields.get("idempotency_key"):
                 handle.cancel()
             raise
 
     def start(
-        self, skill: str | None = None, content: str = "", *, observer: Observer | None = None, **fields: Unpack[Fields]
+        self,
+        skill: str | Flow | None = None,
+        content: str = "",
+        *,
+        observer: Observer | None = None,
+        **fields: Unpack[Fields],
     ) -> Handle:
-        """Run a skill in the background."""
-        request = read_call(skill, content, fields)
-        request.waits = False
-        return self._follow(request, observer)
+        """Run a skill or a flow in the background."""
+        return self._follow(skill, content, fields, observer, waits=False)
 
-    async def resume(self, run_id: str) -> SkillResult:
-        """Go on with a workflow that failed or was interrupted, without running its finished steps again."""
-        return await self._opened().runs.resume(SkillRequest(), run_id)
+    async def resume(self, run_id: str, flow: Flow | None = None, *, repeat: bool = False) -> SkillResult:
+        """Go on with a flow that failed or was interrupted, without running its finished steps again.
+
+        Give `flow` if the run was of a flow that was passed directly. `repeat` sends again a step that may have run.
+        """
+        runs = self._opened().runs
+        with nullcontext() if flow is None else self._flows.registered(flow):
+            return await runs.resume(SkillRequest(repeat=repeat), run_id)
 
     async def set_up(self, *names: str, progress: Callable[[str, str], object] | None = None) -> dict[str, bool]:
         """Run the setup of these agents, or of all that have one. For each, say whether it was still to be done.
@@ -138,10 +153,19 @@ class Gateway:
             raise RuntimeError("This gateway is not open. Use it inside `async with`.")
         return self._runtime
 
-    def _follow(self, request: SkillRequest, observer: Observer | None) -> Handle:
-        handle = Handle(self._opened().dispatcher, request, observer)
-        self._handles.add(handle)
-        handle.on_done(self._handles.discard)
+    def _follow(
+        self, skill: str | Flow | None, content: str, fields: Fields, observer: Observer | None, waits: bool
+    ) -> Handle:
+        dispatcher, agent = self._opened().dispatcher, None
+        with ExitStack() as stack:
+            if not (skill is None or isinstance(skill, str)):
+                skill = agent = stack.enter_context(self._flows.registered(skill))
+            request = read_call(skill, content, fields)
+            request.agent, request.waits = agent, waits
+            handle = Handle(dispatcher, request, observer)
+            self._handles.add(handle)
+            stack.callback(self._handles.discard, handle)
+            handle.on_done(stack.pop_all().close)
         return handle
 
     def _register(self, name: str | None, stem: str, target: Any, keys: dict[str, Any], default: bool) -> str:

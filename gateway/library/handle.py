@@ -58,8 +58,8 @@ class Handle:
     def done(self) -> bool:
         return self._outcome.done()
 
-    def on_done(self, callback: Callable[["Handle"], object]) -> None:
-        self._outcome.add_done_callback(lambda _: callback(self))
+    def on_done(self, callback: Callable[[], object]) -> None:
+        self._outcome.add_done_callback(lambda _: callback())
 
     def cancel(self) -> "asyncio.Future[Any]":
         """Stop the run, unless it has ended. Await what this returns to know that it has stopped."""
