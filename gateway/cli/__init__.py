@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gateway.cli import add, agents, call, check, runs, schema, serve
+from gateway.cli import add, agents, call, check, run, runs, schema, serve, setup
 from gateway.cli.exits import Exit, Stop
 from gateway.cli.options import WANTS_JSON
 from gateway.cli.terminal import print_json, tell
@@ -53,5 +53,15 @@ def main() -> None:
     """
 
 
-for _command in (serve.serve, add.add, check.check, call.call, agents.agents, runs.runs, schema.schema):
+for _command in (
+    serve.serve,
+    add.add,
+    check.check,
+    call.call,
+    run.run,
+    setup.setup,
+    agents.agents,
+    runs.runs,
+    schema.schema,
+):
     main.add_command(_command)

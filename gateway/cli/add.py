@@ -54,7 +54,11 @@ def add(
     else:
         say(f"Added {name} (A2A {card['protocol']}) to {config}.", "")
         if card["skills"]:
-            print_table(("Skill", "Description"), [(skill["id"], skill["description"]) for skill in card["skills"]])
+            print_table(
+                ("Skill", "Description"),
+                [(skill["id"], skill["description"]) for skill in card["skills"]],
+                whole=("Skill",),
+            )
         else:
             say("Its card has no skills. List some under `skills` in its entry, or make it the `default`.")
     if literal:

@@ -25,7 +25,7 @@ def agents(url: str, key: str | None, as_json: bool) -> None:
         say("There are no agents. `a2a-gateway add URL` registers one.")
     else:
         headings = ("Agent", "Health", "Type", "Priority", "Tier", "Latency", "Skills")
-        print_table(headings, map(_row, listing["agents"]), whole=("Health", "Type", "Latency"))
+        print_table(headings, map(_row, listing["agents"]), whole=headings[:-1])
         if notes := [note for agent in listing["agents"] for note in _notes(agent)]:
             say("", *notes)
 

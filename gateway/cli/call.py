@@ -32,7 +32,7 @@ def call(url: str, key: str | None, as_json: bool, quiet: bool, **arguments: Any
     \b
     Examples:
       a2a-gateway call summarize - < report.txt
-      a2a-gateway call refund --payload '{"order": 1234}' --idempotency-key order-1234
+      a2a-gateway call refund -p '{"order": 12}' --idempotency-key order-12
       a2a-gateway call describe "What is this?" --file photo.png --timeout 2m
 
     Exits with 0 when done, 1 if the agent failed, 2 for a mistake, 3 if nothing ran, 4 if the work may have run, and

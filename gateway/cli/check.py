@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from gateway.cli.exits import Exit
-from gateway.cli.local import reported
+from gateway.cli.local import headless
 from gateway.cli.options import config_option, json_option
 from gateway.cli.terminal import print_json, print_table, say, tell
 from gateway.core.codec import Json
@@ -25,8 +25,7 @@ def check(config: Path, offline: bool, as_json: bool) -> None:
 
     Exits with 0 if all is well, 2 for a mistake in the file, and 3 if an agent or one of its replicas is down.
     """
-    with reported():
-        report = _report(config, offline)
+    report = headless(lambda: _report(config, offline))
     replicas = [(agent, replica) for agent in report.get("agents", ()) for replica in agent["replicas"]]
     problems = [replica for _, replica in replicas if replica["problem"]]
     if as_json:
@@ -41,9 +40,7 @@ def check(config: Path, offline: bool, as_json: bool) -> None:
     sys.exit(Exit.NOTHING_RAN if problems else Exit.DONE)
 
 
-def _report(config: Path, offline: bool) -> Json:
-    import asyncio
-
+async def _report(config: Path, offline: bool) -> Json:
     from gateway.cli.survey import survey
     from gateway.config.load import load_settings
     from gateway.core.registry import Registry
@@ -51,7 +48,7 @@ def _report(config: Path, offline: bool) -> Json:
     settings = load_settings(config)
     if offline:
         return {"valid": True}
-    found = asyncio.run(survey(settings))
+    found = await survey(settings)
     agents = [
         {
             "name": agent.name,
@@ -83,7 +80,8 @@ def _print_tables(report: Json, replicas: list[tuple[Json, Json]]) -> None:
         )
         for agent, replica in replicas
     ]
-    print_table(("Agent", "Health", "Type", "Priority", "Address", "Skills"), rows, whole=("Health", "Type"))
+    headings = ("Agent", "Health", "Type", "Priority", "Address", "Skills")
+    print_table(headings, rows, whole=headings[:-1])
     say("")
     routes = [(route["skill"], route["agent"], ", ".join(route["shadowed"])) for route in report["routes"]]
     print_table(("Skill", "Goes to", "Shadowed"), [*routes, ("(any other)", report["default"] or "(no route)", "")])

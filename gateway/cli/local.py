@@ -1,10 +1,15 @@
 """For the commands that work from the config file, in this process."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TypeVar
 
 from gateway.cli.exits import Exit, Stop
-from gateway.core.failure import Failure, Reason
+from gateway.cli.terminal import plain, tell
+from gateway.core.failure import Failure
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -17,11 +22,34 @@ def reported() -> Iterator[None]:
     except ConfigError as error:
         raise Stop(Exit.MISTAKE, *error.problems, error={"message": str(error), "problems": error.problems}) from None
     except Failure as failure:
-        if failure.reason is Reason.STORE_UNAVAILABLE and not failure.ran:
-            advice = "Set `store` under [gateway] to a place that can be written to."
-            raise Stop(Exit.NOTHING_RAN, f"Cannot use the store: {failure.detail}. {advice}") from None
         raise Stop.from_error(failure.to_json()) from None
     except BrokenPipeError:
         raise
     except OSError as error:
         raise Stop(Exit.MISTAKE, f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
+
+
+def headless(work: Callable[[], Awaitable[T]]) -> T:
+    """Run the work with stdout kept free for its result. A signal cancels it, so that it leaves nothing running."""
+    import asyncio
+    import logging
+    import signal
+
+    class Log(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            tell(*plain(self.format(record)).splitlines())
+
+    async def main() -> T:
+        task = asyncio.ensure_future(work())
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN:
+                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        return await task
+
+    # Warnings are mostly about agents that this command does not use, and its outcome tells of those that it does.
+    logging.basicConfig(handlers=[Log()], level=logging.ERROR, format="%(message)s")
+    try:
+        with reported(), redirect_stdout(sys.stderr):
+            return asyncio.run(main())
+    except asyncio.CancelledError:
+        raise Stop(Exit.INTERRUPTED, "Interrupted. Whatever was running has been canceled.") from None

@@ -30,14 +30,15 @@ def print_outcome(result: Json, as_json: bool, follow_up: str) -> Exit:
 
 
 def print_answer(result: Json) -> None:
-    """The text or, if there is none, the data. A terminal gets both."""
+    """The text or, if there is none, the data."""
     text, data = result["text"], result.get("data")
-    shows_data = data is not None and not result["isError"] and (not text or sys.stdout.isatty())
     if text:
         print_text(text)
-    if shows_data:
+    elif data is not None and not result["isError"]:
         # Half a surrogate pair has no UTF-8 form, and its backslash escape is the very one that JSON uses.
         print_text(json.dumps(data, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n")
+    if text and data is not None and sys.stdout.isatty():
+        tell("The result also has data, which --json shows.")
     parts = [part for artifact in result.get("artifacts", ()) for part in artifact["parts"]]
     if files := [part.get("filename") or "unnamed" for part in parts if "raw" in part or "url" in part]:
         tell(f"The result also has files, which --json shows: {', '.join(files)}")

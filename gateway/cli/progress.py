@@ -20,7 +20,7 @@ def progress(skill: str, quiet: bool) -> Iterator[Show]:
     if quiet:
         yield lambda event: None
     else:
-        with _live(skill) if sys.stderr.isatty() else _log() as show:
+        with _live(skill) if sys.stderr.isatty() else progress_log() as show:
             yield show
 
 
@@ -43,7 +43,7 @@ class _Transcript:
 
 
 @contextmanager
-def _log() -> Iterator[Show]:
+def progress_log() -> Iterator[Show]:
     def write(text: str) -> None:
         # Work is not given up because nobody reads its progress.
         with suppress(BrokenPipeError):
@@ -58,7 +58,7 @@ def _log() -> Iterator[Show]:
 
 @contextmanager
 def _live(skill: str) -> Iterator[Show]:
-    """The last few lines, which vanish at the end since the result usually repeats them. Steps stay."""
+    """Steps, and the last few lines. Those vanish once there is an answer, which usually repeats them."""
     from rich.console import Console, Group
     from rich.live import Live
     from rich.spinner import Spinner
@@ -67,19 +67,24 @@ def _live(skill: str) -> Iterator[Show]:
     console, transcript, tail = Console(stderr=True), _Transcript(), ""
     spinner = Spinner("dots" if console.encoding.startswith("utf") else "line", Text(one_line(skill)))
 
-    def picture() -> Group:
-        lines = Text(tail.rstrip("\n"), "dim").wrap(console, console.width) if tail else ()
-        return Group(*list(lines)[-_TAIL_LINES:], spinner)
+    def lines() -> list[Text]:
+        return list(Text(tail.rstrip("\n"), "dim").wrap(console, console.width))[-_TAIL_LINES:] if tail else []
 
     def show(event: Json) -> None:
         nonlocal tail
         if event.get("type") == "step":
             console.print(Text(_step(event), "dim"))
+        elif event.get("type") == "result" and not event["isError"]:
+            tail = ""
         else:
             tail = (tail + transcript.add(event))[-_TAIL_CHARACTERS:]
 
-    with Live(console=console, get_renderable=picture, transient=True, refresh_per_second=12, redirect_stdout=False):
-        yield show
+    live = Live(console=console, get_renderable=lambda: Group(*lines(), spinner), transient=True, refresh_per_second=12)
+    try:
+        with live:
+            yield show
+    finally:
+        console.print(Group(*lines()), end="")
 
 
 def _step(event: Json) -> str:

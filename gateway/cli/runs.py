@@ -62,7 +62,7 @@ def runs(run_id: str | None, limit: int, url: str, key: str | None, as_json: boo
         _print_run(answer)
     elif answer["runs"]:
         headings = ("Run", "Started", "Took", "State", "Skill", "Agent", "Caller")
-        print_table(headings, map(_row, answer["runs"]), whole=("Run", "Started", "Took"))
+        print_table(headings, map(_row, answer["runs"]), whole=headings)
     else:
         say("No run matches." if given else "There are no runs yet. `a2a-gateway call SKILL TEXT` makes one.")
 
@@ -109,7 +109,7 @@ def _timeline(run: Json) -> Iterator[tuple[object, ...]]:
     for entry in _spans(run["timeline"]):
         at, took = entry["at"], entry.get("ms")
         start = min(int(at / total * _BAR), _BAR - 1)
-        length = _BAR if took is None else max(round(took / total * _BAR), 1)
+        length = _BAR if entry.get("outcome") == "working" else max(round((took or 0) / total * _BAR), 1)
         bar = ("." * start + "#" * length).ljust(_BAR, ".")[:_BAR]
         outcome = ": ".join(filter(None, (entry.get("outcome"), entry.get("message"))))
         yield duration(at), None if took is None else duration(took), bar, entry["what"], outcome
@@ -119,23 +119,30 @@ def _spans(timeline: list[Json]) -> list[Json]:
     """A step is on the timeline twice, when it began and when it ended. Here it is once, with its duration."""
     spans: list[Json] = []
     open_steps: dict[str, Json] = {}
-    previous: Json | None = None
+    holder = None
     for entry in timeline:
-        span = dict(entry)
-        if entry["kind"] == "attempt":
-            move = "" if previous is None else "retry " if previous["holder"] == entry["holder"] else "failover "
-            span["what"] = f"attempt {entry['attempt']}: {move}{'to' if move == 'failover ' else 'at'} {entry['agent']}"
-            span.setdefault("outcome", "working")
-            previous = entry
-        elif entry["kind"] == "step":
-            span["what"] = f"step {entry['id']}" + (f", run {entry['runId']}" if entry.get("runId") else "")
-            span["outcome"] = entry["state"]
-            if entry["state"] in ("started", "working"):
-                open_steps[entry["id"]] = span
-            elif began := open_steps.pop(entry["id"], None):
-                began |= {**span, "at": began["at"], "ms": entry["at"] - began["at"]}
-                continue
-        else:
-            span["what"] = {"wait": "wait before a retry", "queue": "wait for a slot"}.get(entry["kind"], entry["kind"])
+        span = entry | _words(entry, holder)
+        holder = entry.get("holder", holder)
+        if entry["kind"] == "step" and entry["state"] == "working":
+            open_steps[entry["id"]] = span
+        elif entry["kind"] == "step" and (began := open_steps.pop(entry["id"], None)):
+            began |= {**span, "at": began["at"], "ms": entry["at"] - began["at"]}
+            continue
         spans.append(span)
     return spans
+
+
+def _words(entry: Json, last_holder: str | None) -> Json:
+    match entry["kind"]:
+        case "attempt":
+            move = "at" if last_holder is None else "retry at" if last_holder == entry["holder"] else "failover to"
+            what = f"attempt {entry['attempt']}: {move} {entry['agent']}"
+            return {"what": what, "outcome": entry.get("outcome", "working")}
+        case "step":
+            where = f" at {entry['agent']}" if entry.get("agent") else ""
+            run = f", run {entry['runId']}" if entry.get("runId") else ""
+            return {"what": f"step {entry['id']}{where}{run}", "outcome": entry["state"]}
+        case "passed":
+            return {"what": f"passed over {entry['agent']}", "outcome": entry["why"]}
+        case kind:
+            return {"what": {"wait": "wait before a retry", "queue": "wait for a slot"}.get(kind, kind)}

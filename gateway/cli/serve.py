@@ -18,7 +18,7 @@ def serve(config: Path, listen: str | None) -> None:
     Saving the file reloads it, and so does SIGHUP. Ctrl-C or SIGTERM lets running calls finish, and a second one
     stops at once. The log goes to stderr. Listening beyond loopback needs callers in the file.
 
-    Exits with 0 after a shutdown, 2 for a mistake in the file or a busy port, and 3 if the store cannot be opened.
+    Exits with 0 after a shutdown, and 2 for a mistake in the file, a busy port, or a store that cannot be opened.
     """
     import uvloop
 

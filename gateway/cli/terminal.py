@@ -15,7 +15,7 @@ _COLOURS = {
     **dict.fromkeys(("down", "failed", "rejected"), "red"),
     **dict.fromkeys(("degraded", "working", "input-required", "auth-required", "canceled"), "yellow"),
 }
-_UNLIMITED = 100_000
+_NARROWEST = 16
 
 
 def plain(text: str) -> str:
@@ -52,6 +52,7 @@ def print_text(text: str) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], whole: Sequence[str] = ()) -> None:
     """Columns that are empty throughout are left out. Those named in `whole` are never wrapped."""
+    from rich.cells import cell_len
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -63,7 +64,11 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], whole
         table.add_column(headings[index], overflow="fold", no_wrap=headings[index] in whole)
     for row in cells:
         table.add_row(*(Text(row[index], _COLOURS.get(row[index], "")) for index in shown))
-    console = Console(width=None if sys.stdout.isatty() else _UNLIMITED)
+    widths = {headings[index]: max(cell_len(row[index]) for row in (headings, *cells)) for index in shown}
+    # Given less than this, rich would cut off ids. Overlong lines lose nothing.
+    least = sum(2 + (width if heading in whole else min(width, _NARROWEST)) for heading, width in widths.items())
+    console = Console()
+    console.width = max(console.width, least) if sys.stdout.isatty() else 2 * len(shown) + sum(widths.values())
     with console.capture() as captured:
         console.print(table)
     _write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))

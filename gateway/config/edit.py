@@ -4,10 +4,12 @@ import fcntl
 import os
 import re
 import shutil
+import tempfile
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import tomlkit
 from yarl import URL
@@ -39,11 +41,11 @@ def add_agent(path: Path, name: str, entry: Json, private: bool = False) -> None
     """Wholly or not at all. `private` makes a new file readable by its owner alone. Raises ConfigError."""
     target = Path(os.path.realpath(path))
     try:
-        with _locked(target.parent):
+        with _locked(target, 0o600 if private else 0o666) as old:
             refuse_duplicate(path, read_document(path), name, entry)
-            new = _appended(target.read_bytes() if target.exists() else _FIRST_LINE, name, entry)
+            new = _appended(old or _FIRST_LINE, name, entry)
             tomllib.loads(new.decode("utf-8-sig"))
-            _replace(target, new, 0o600 if private or target.exists() else 0o666)
+            _replace(target, new)
     except tomllib.TOMLDecodeError:
         advice = "Give each agent an [agents.NAME] table, or add this one by hand."
         raise ConfigError([f"{path}: `agents` is an inline table, which cannot be added to. {advice}"]) from None
@@ -55,7 +57,7 @@ def add_agent(path: Path, name: str, entry: Json, private: bool = False) -> None
 
 def _places(entry: object) -> set[tuple[object, ...]]:
     """An entry's addresses, in a form that is the same for each way of spelling one."""
-    urls = Expansion(os.environ).expand(entry.get("url")) if isinstance(entry, dict) else None
+    urls: Any = Expansion(os.environ).expand(entry.get("url")) if isinstance(entry, dict) else None
     places: set[tuple[object, ...]] = set()
     for text in urls if isinstance(urls, list) else [urls]:
         with suppress(ValueError, TypeError):
@@ -75,37 +77,40 @@ def _appended(old: bytes, name: str, entry: Json) -> bytes:
         else:
             lines.append(f"{key} = {tomlkit.item(value).as_string()}")
     newline = b"\r\n" if b"\r\n" in old else b"\n"
-    gap = 0 if not old or old.endswith(newline * 2) else 1 if old.endswith(b"\n") else 2
+    gap = 0 if old.endswith(newline * 2) else 1 if old.endswith(b"\n") else 2
     return old + newline * gap + b"".join(line.encode() + newline for line in lines)
 
 
 @contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """The folder is what is locked, since the file is replaced and may not exist yet."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+def _locked(target: Path, mode: int) -> Iterator[bytes]:
+    """The file's content, with other writers kept out. It is opened to write, since a rename ignores its mode."""
+    while True:
+        created = not target.exists()
+        with open(os.open(target, os.O_RDWR | os.O_CREAT, mode), "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            # Whoever held the lock before may have put another file in this one's place.
+            if not os.path.samestat(os.fstat(file.fileno()), target.stat()):
+                continue
+            try:
+                yield file.read()
+            finally:
+                if created and not target.stat().st_size:
+                    target.unlink()
+            return
 
 
-def _replace(target: Path, content: bytes, mode: int) -> None:
-    if target.exists():
-        # A rename needs no permission on the file, and would overrule whoever made it read-only.
-        os.close(os.open(target, os.O_WRONLY))
-    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}")
+def _replace(target: Path, content: bytes) -> None:
+    descriptor, draft = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        with open(descriptor, "wb") as file:
             file.write(content)
             file.flush()
-            os.fsync(file.fileno())
-        if target.exists():
-            owner = target.stat()
-            for user in (-1, owner.st_uid):
-                with suppress(PermissionError):
-                    os.chown(draft, user, owner.st_gid)
-            shutil.copymode(target, draft)
-        draft.replace(target)
+            os.fsync(descriptor)
+        owner = target.stat()
+        for user in (-1, owner.st_uid):
+            with suppress(PermissionError):
+                os.chown(draft, user, owner.st_gid)
+        shutil.copymode(target, draft)
+        os.replace(draft, target)
     finally:
-        draft.unlink(missing_ok=True)
+        Path(draft).unlink(missing_ok=True)

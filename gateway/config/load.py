@@ -24,6 +24,7 @@ _WORDING = {
     "string_type": "expected text in quotes",
     "path_type": "expected a path in quotes",
     **dict.fromkeys(("int_type", "int_parsing", "int_from_float"), "expected a whole number"),
+    **dict.fromkeys(("float_type", "float_parsing"), "expected a number"),
     **dict.fromkeys(("bool_type", "bool_parsing"), "expected true or false"),
 }
 
@@ -69,12 +70,11 @@ def parse_settings(document: Json, source: str, directory: Path, environment: Ma
         agents = settings.agents
     except ValidationError as error:
         for detail in error.errors():
-            problems.setdefault(tuple(step for step in detail["loc"] if step != "[key]"), _explain(detail, document))
+            problems.setdefault(_as_written(detail["loc"], document), _explain(detail, document))
         agents = dict(_valid_agents(document, context))
-    lines = [f"{source}: {_dotted(key)}: {problem}" for key, problem in problems.items() if not _echo(key, problems)]
-    lines += [f"{source}: {key}: {problem}" for key, problem in broken_references(document, agents)]
-    if lines:
-        raise ConfigError([expansion.conceal(line) for line in lines])
+    found = [*((_dotted(key), problem) for key, problem in problems.items()), *broken_references(document, agents)]
+    if found:
+        raise ConfigError([f"{source}: {key}: {expansion.conceal(problem)}" for key, problem in found])
     return settings
 
 
@@ -104,8 +104,8 @@ def _advice(key: str, table: list[str | int], document: Json) -> str:
             return f"; it is for agents whose `type` is {' or '.join(map(repr, types))}"
     if near := suggestion(key, _model_at(table, document).model_fields):
         return near
-    homes = {"[gateway]": GatewaySettings, "[agents.NAME]": settings_for("a2a") or AgentSettings}
-    return next((f"; it belongs under {home}" for home, model in homes.items() if key in model.model_fields), "")
+    homes = {"[gateway]": GatewaySettings.model_fields, "[agents.NAME]": {"url", *AgentSettings.model_fields}}
+    return next((f"; it belongs under {home}" for home, keys in homes.items() if key in keys), "")
 
 
 def _model_at(table: list[str | int], document: Json) -> type[BaseModel]:
@@ -125,13 +125,22 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
         yield from _models_in(argument)
 
 
-def _echo(key: Key, problems: dict[Key, str]) -> bool:
-    """One string in place of a list is reported under the key itself, and then again as the list's first item."""
-    return key[-1:] == (0,) and key[:-1] in problems
+def _as_written(location: Key, document: Any) -> Key:
+    """Without the index that a list of one would have, where the file has one string in its place."""
+    key: list[str | int] = []
+    for step in location:
+        if isinstance(step, int) and isinstance(document, list) and step < len(document):
+            document = document[step]
+        elif isinstance(step, str) and step != "[key]":
+            document = document.get(step) if isinstance(document, dict) else None
+        else:
+            continue
+        key.append(step)
+    return tuple(key)
 
 
 def _dotted(key: Key) -> str:
     steps = (
         f"[{step}]" if isinstance(step, int) else f".{step if step.isprintable() else ascii(step)}" for step in key
     )
-    return "".join(steps).removeprefix(".").removesuffix("[0]")
+    return "".join(steps).removeprefix(".")

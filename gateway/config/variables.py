@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 Key = tuple[str | int, ...]
+_SHORT = 5
 _VARIABLE = re.compile(r"\$(\$\{)|\$\{([A-Za-z_]\w*)(?::-((?:(?!\$\{)[^}])*))?\}|\$\{")
 
 
@@ -14,7 +15,7 @@ class Expansion:
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.problems: dict[Key, str] = {}
         self._environment = environment
-        self._names: dict[str, str] = {}
+        self._variables: dict[str, str] = {}
 
     def expand(self, value: Any, key: Key = ()) -> Any:
         if isinstance(value, dict):
@@ -23,14 +24,17 @@ class Expansion:
             return [self.expand(item, (*key, index)) for index, item in enumerate(value)]
         return self._text(value, key) if isinstance(value, str) and "${" in value else value
 
-    def conceal(self, message: str) -> str:
-        """Where a message quotes a value that came from the environment, name its variable instead."""
-        for value, names in self._names.items():
-            message = message.replace(repr(value), names)
-        return message
+    def conceal(self, problem: str) -> str:
+        """Where a problem repeats a value that came from the environment, name its variable instead."""
+        # What was expected is fixed wording, whose examples may happen to equal a value, as may any short word.
+        if not problem.startswith("expected"):
+            for value in sorted(self._variables, key=len, reverse=True):
+                spellings = (value, repr(value)[1:-1]) if len(value) > _SHORT else (repr(value),)
+                for spelling in spellings:
+                    problem = problem.replace(spelling, f"${{{self._variables[value]}}}")
+        return problem
 
     def _text(self, text: str, key: Key) -> str:
-        used: list[str] = []
         unset: list[str] = []
 
         def replace(match: re.Match[str]) -> str:
@@ -40,15 +44,13 @@ class Expansion:
             if name is None:
                 self.problems[key] = "expected ${NAME} or ${NAME:-default}, not nested; write $${ for a literal ${"
             elif value := self._environment.get(name):
-                used.append(f"${{{name}}}")
+                self._variables[value] = name
                 return value
             elif fallback is None and name not in self._environment and name not in unset:
                 unset.append(name)
             return fallback or ""
 
         expanded = _VARIABLE.sub(replace, text)
-        if used:
-            self._names[expanded] = " ".join(used)
         if unset:
             which = f"variable {unset[0]} is" if len(unset) == 1 else f"variables {' and '.join(unset)} are"
             self.problems.setdefault(key, f"the environment {which} not set")

@@ -1,0 +1,5 @@
+from gateway.config.schema import json_schema
+
+
+async def test_it_prints_the_schema(cli):
+    assert (await cli("schema")).json == json_schema()
