@@ -3,6 +3,7 @@
 from gateway.core.codec import Json
 from gateway.core.failure import Failure
 from gateway.core.record import RunRecord
+from gateway.core.registry import Agent
 from gateway.core.request import SkillRequest
 from gateway.dispatch.run import Run
 
@@ -12,6 +13,10 @@ MAX_TEXT = 256
 def plain(text: str) -> str:
     """Someone else's text, bounded and fit for UTF-8: half a surrogate pair would spoil a whole scrape or export."""
     return text[:MAX_TEXT].encode(errors="backslashreplace").decode()
+
+
+def delegates(agent: Agent) -> bool:
+    return getattr(agent.endpoints[0].executor, "delegates", False)
 
 
 def outcome_of(run: Run) -> str:
@@ -40,6 +45,8 @@ def describe_run(run: Run, seconds: float) -> Json:
     fields["state"] = record.state
     fields["attempts"] = record.attempts
     fields["ms"] = round(seconds * 1000, 2)
+    if record.timeline and record.timeline[0]["kind"] == "passed":
+        fields["passed"] = {entry["agent"]: entry["why"] for entry in record.timeline if entry["kind"] == "passed"}
     if record.attempts > 1:
         fields["tried"] = [{"agent": one["agent"], "outcome": one.get("outcome")} for one in attempts_of(run)]
     if isinstance(run.outcome, Failure):

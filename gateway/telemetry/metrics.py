@@ -15,7 +15,7 @@ from gateway.dispatch.ledger import Ledger
 from gateway.dispatch.routing import Directory
 from gateway.dispatch.run import Run
 from gateway.policy.health import Health, Vitals
-from gateway.telemetry.facts import attempts_of, outcome_of, plain
+from gateway.telemetry.facts import attempts_of, delegates, outcome_of, plain
 from gateway.telemetry.lines import LineWriter
 
 PREFIX = "a2a_gateway_"
@@ -165,12 +165,20 @@ class Metrics:
             return route
         if skill and not self._registered(skill, agent):
             return self._route("", agent)
+        if agent and self._passing(agent):
+            return self._route("", "")
         # Agents and skills can come and go without end, so those that are gone are forgotten now and then.
         if len(self._routes) >= self._prune_at:
             self._routes = {key: route for key, route in self._routes.items() if self._registered(*key)}
             self._prune_at = 2 * len(self._routes) + _SPARE_ROUTES
         route = self._routes[skill, agent] = _Route()
         return route
+
+    def _passing(self, name: str) -> bool:
+        """A flow that a program hands over with its call is an agent only for that call, and has no skills."""
+        registry = self._directory.registry
+        agent = registry.agents.get(name)
+        return agent is None or (not agent.skills and agent is not registry.default and delegates(agent))
 
     def _registered(self, skill: str, name: str) -> bool:
         """The pair must exist, and not just each half: with targets, a caller can send any skill to any agent."""

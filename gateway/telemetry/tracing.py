@@ -25,7 +25,7 @@ from gateway.core.failure import Failure, Reason
 from gateway.core.result import ERROR_STATES
 from gateway.dispatch.routing import Directory
 from gateway.dispatch.run import Run
-from gateway.telemetry.facts import outcome_of, plain
+from gateway.telemetry.facts import delegates, outcome_of, plain
 
 log = logging.getLogger("gateway")
 CLOSE_SECONDS = 5.0
@@ -79,7 +79,7 @@ class Tracing:
     def attempt_began(self, run: Run, attempt: Json) -> None:
         name = attempt["agent"]
         agent = self._directory.registry.agents.get(name)
-        if agent and getattr(agent.endpoints[0].executor, "delegates", False):
+        if agent and delegates(agent):
             operation, key = "invoke_workflow", "gen_ai.workflow.name"
         else:
             operation, key = "invoke_agent", "gen_ai.agent.name"
@@ -104,9 +104,10 @@ class Tracing:
             return
         span, record = run.span.run, run.record
         for entry in record.timeline[run.span.earlier :]:
-            if entry["kind"] in ("wait", "queue"):
+            if entry["kind"] in ("wait", "queue", "passed"):
+                facts = {f"a2a_gateway.{key}": entry[key] for key in entry.keys() & {"ms", "agent", "why"}}
                 at = int(record.started * 1e9 + entry["at"] * 1e6)
-                span.add_event(entry["kind"], {"a2a_gateway.duration_ms": entry["ms"]}, at)
+                span.add_event(entry["kind"], facts, at)
         attributes = {
             "a2a_gateway.run.id": record.id,
             "a2a_gateway.correlation.id": record.correlation_id,

@@ -138,6 +138,14 @@ async def test_reloads_are_counted_and_routes_that_are_gone_are_forgotten(agent,
     assert value("calls_total", skill="passing0") is None
 
 
+async def test_an_agent_with_no_skills_has_series_unless_it_is_a_flow(agent, serve):
+    flow = {"type": "workflow", "skills": [], "steps": [{"skill": "echo", "targets": ["worker"]}]}
+    gateway = await serve(agents={"worker": {"url": (await agent(skills=[])).url}, "passing": flow})
+    await gateway.execute("outer", targets=["passing"])
+    value = await scrape(gateway)
+    assert value("calls_total", agent="", kind="call") == value("calls_total", agent="worker", kind="step") == 1
+
+
 async def test_many_routes_are_written_in_pieces_that_add_up_to_one_document(agent, serve):
     skills = [f"skill{number}" for number in range(120)]
     gateway = await serve(agents={"worker": {"url": (await agent(skills=skills)).url}})

@@ -136,6 +136,21 @@ async def test_spans_say_where_a_call_went_and_why(collector, agent, serve, monk
     assert busy.attributes["error.type"] == "AGENT_UNAVAILABLE"
 
 
+async def test_an_agent_that_was_passed_over_is_named(collector, agent, serve, caplog):
+    first, second = await agent(), await agent()
+    gateway = await serve(agents={"first": {"url": first.url, "max_concurrency": 1}, "second": {"url": second.url}})
+    first.queue(fake.ack(), fake.hang())
+    await gateway.call("skill.start", skill="echo")
+    await first.until(lambda: first.executions)
+    with caplog.at_level("INFO", "gateway"):
+        await gateway.execute()
+    await gateway.runtime.close()
+    [event] = [event for span in collector.spans for event in span.raw.events]
+    assert event.name == "passed"
+    assert values(event.attributes) == {"a2a_gateway.agent": "first", "a2a_gateway.why": "full"}
+    assert caplog.records[0].passed == {"first": "full"}
+
+
 async def test_failures_are_marked_without_their_text(collector, agent, serve):
     worker = await agent()
     gateway = await serve(agents={"worker": {"url": worker.url}})
