@@ -1,0 +1,162 @@
+import asyncio
+import os
+import sqlite3
+import stat
+import sys
+from contextlib import closing
+
+import pytest
+
+from gateway.store import StoreUnavailable
+from gateway.store.sqlite_schema import APPLICATION_ID, MIGRATIONS, migrate
+from tests.harness import eventually
+from tests.store.samples import record
+
+HOLD = """
+import asyncio, sys
+from gateway.store import create_store
+
+async def main():
+    store = create_store(sys.argv[1], 3600)
+    await store.open()
+    await store.put("from", {"instance": store.instance})
+    print(flush=True)
+    await asyncio.sleep(60)
+
+asyncio.run(main())
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "gateway.db"
+
+
+def connect(path):
+    return closing(sqlite3.connect(path, isolation_level=None))
+
+
+def value(path, sql):
+    with connect(path) as db:
+        return db.execute(sql).fetchone()[0]
+
+
+async def test_every_file_is_private_whatever_the_umask(open_store, tmp_path, stack):
+    stack.callback(os.umask, os.umask(0))
+    store = await open_store(tmp_path / "new" / "gateway.db")
+    await store.save(record())
+    modes = {file.suffix: stat.S_IMODE(file.stat().st_mode) for file in (tmp_path / "new").iterdir()}
+    assert modes == dict.fromkeys([".db", ".db-wal", ".db-shm", ".lock"], 0o600)
+
+
+async def test_a_new_file_says_whose_it_is_and_in_which_format(open_store, path):
+    await open_store(path)
+    assert value(path, "PRAGMA user_version") == len(MIGRATIONS)
+    assert value(path, "PRAGMA application_id") == APPLICATION_ID
+
+
+async def test_an_older_file_is_brought_up_with_its_data(open_store, path):
+    store = await open_store(path)
+    await store.save(record("1"))
+    await store.close()
+    later = [*MIGRATIONS, ["ALTER TABLE runs ADD cost INTEGER DEFAULT 1"], ["UPDATE runs SET cost = cost + 1"]]
+    with connect(path) as db:
+        migrate(db, later)
+        migrate(db, later)
+        assert db.execute("SELECT id, cost FROM runs").fetchall() == [("1", 2)]
+    assert value(path, "PRAGMA user_version") == len(later)
+
+
+async def test_a_migration_that_fails_leaves_the_file_as_it_was(open_store, path):
+    store = await open_store(path)
+    await store.save(record("1"))
+    await store.close()
+    with connect(path) as db, pytest.raises(sqlite3.OperationalError):
+        migrate(db, [*MIGRATIONS, ["DELETE FROM runs"], ["NONSENSE"]])
+    assert await (await open_store(path)).run("1")
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        (f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = 99; CREATE TABLE t (a)", "format 99"),
+        ("CREATE TABLE customers (name)", "another program's"),
+        (None, "not a database"),
+    ],
+)
+async def test_a_newer_or_foreign_file_is_refused_untouched(open_store, path, script, words):
+    if script:
+        with connect(path) as db:
+            db.executescript(script)
+    else:
+        path.write_text("someone's notes\n" * 100)
+    before = path.read_bytes()
+    with pytest.raises(OSError, match=words):
+        await open_store(path)
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (before, [path])
+
+
+async def test_a_place_that_cannot_be_written_is_a_clear_error(open_store, path):
+    path.write_text("")
+    for place in (path / "below-a-file.db", path.parent):
+        with pytest.raises(OSError, match=r"Cannot use the store .*Set `store`"):
+            await open_store(place)
+
+
+async def test_expired_rows_leave_the_file(open_store, path):
+    store = await open_store(path, retention=0.3)
+    await store.put("lasting", {}, ttl=3600)
+    await asyncio.gather(*(store.save(record()) for _ in range(1200)), store.put("passing", {}))
+    await eventually(lambda: value(path, "SELECT (SELECT count(*) FROM runs) + (SELECT count(*) FROM notes)") == 1)
+    assert await store.get("lasting") == {}
+
+
+async def test_a_locked_file_fails_writes_but_not_reads_or_the_event_loop(open_store, path):
+    store = await open_store(path)
+    await store.save(record("1"))
+    with connect(path) as db:
+        db.execute("BEGIN IMMEDIATE")
+        saving = asyncio.create_task(store.save(record("2")))
+        await asyncio.sleep(0.05)
+        assert await store.run("1")
+        assert not saving.done()
+        with pytest.raises(StoreUnavailable) as caught:
+            await saving
+    assert "locked" in caught.value.detail
+    await store.save(record("3"))
+    assert await store.run("3")
+
+
+async def test_an_answer_is_delivered_though_the_file_is_locked(agent, serve, path):
+    worker = await agent(streaming=False)
+    gateway = await serve(gateway={"store": str(path)}, agents={"a": {"url": worker.url}})
+    await gateway.execute()
+    with connect(path) as db:
+        db.execute("BEGIN IMMEDIATE")
+        answer, refusal = await asyncio.gather(
+            gateway.execute(), gateway.error("skill.execute", skill="echo", idempotencyKey="k")
+        )
+    assert (answer["text"], refusal.reason, refusal.ran) == ("hello", "STORE_UNAVAILABLE", "no")
+    assert len(worker.executions) == 2
+
+
+async def test_an_id_that_cannot_be_stored_fails_alone(open_store, path):
+    store = await open_store(path)
+    bad, good = record(task_id="half \ud83d"), record("good")
+    outcomes = await asyncio.gather(store.save(bad, True), store.save(good), return_exceptions=True)
+    assert [type(outcome) for outcome in outcomes] == [StoreUnavailable, type(None)]
+
+
+async def test_a_killed_process_leaves_its_writes_and_is_known_dead(open_store, path):
+    store = await open_store(path)
+    other = await asyncio.create_subprocess_exec(sys.executable, "-c", HOLD, path, stdout=asyncio.subprocess.PIPE)
+    try:
+        await other.stdout.readline()
+        instance = (await store.get("from"))["instance"]
+        assert await store.alive(instance)
+    finally:
+        other.kill()
+        await other.wait()
+    assert not await store.alive(instance)
+    await store.close()
+    assert await (await open_store(path)).get("from") == {"instance": instance}
