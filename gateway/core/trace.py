@@ -36,3 +36,8 @@ def new_id() -> str:
     """A unique id in the form of a UUID, which sorts by time of creation."""
     now, random = f"{time.time_ns() // 1_000_000:012x}", urandom(9).hex()
     return f"{now[:8]}-{now[8:]}-7{random[:3]}-8{random[3:6]}-{random[6:]}"
+
+
+def is_name(text: str) -> bool:
+    """Whether the text is safe as an id in a header, a log or a store."""
+    return 0 < len(text) <= 256 and text.isprintable()

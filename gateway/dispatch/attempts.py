@@ -41,6 +41,8 @@ class Attempts:
             run.record.timeline.append({"kind": "passed", "at": run.elapsed(), "agent": agent.name, "why": why})
         if task := plan.task:
             run.continues = task
+            run.record.agent, run.record.holder = task.agent, task.holder
+            run.use_context(task.context_id, task.remote_context)
             run.record.task_id, run.record.remote_task = task.task_id or task.id, task.remote_task
             request.task_id, request.question = task.remote_task or run.record.task_id, task.question
 

@@ -10,6 +10,7 @@ from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason, not_found
 from gateway.core.record import RunRecord
 from gateway.core.request import SkillRequest
+from gateway.core.trace import is_name
 from gateway.store import Store, StoreUnavailable, TaskIdTaken
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class Ledger:
         record = live.record if live else await self.store.task(task_id) if task_id.isprintable() else None
         if record is None or record.caller != caller.name:
             raise not_found("Task")
-        if record.remote_task and record.remote_task != task_id:
+        if record.remote_task and record.remote_task != task_id and is_name(record.remote_task):
             # The id is an alias, so the agent can have issued the real one again without displacing this record.
             other = await self.store.task(record.remote_task)
             if other and other.holder == record.holder and other.id != record.id and other.started > record.started:

@@ -14,7 +14,7 @@ from gateway.core.failure import Failure
 from gateway.core.record import RunRecord
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
-from gateway.core.trace import new_id
+from gateway.core.trace import is_name, new_id
 from gateway.dispatch.ledger import Ledger
 from gateway.dispatch.listener import Listener
 from gateway.dispatch.records import Outcome, conclude, held_task, public
@@ -248,9 +248,9 @@ class Run:
         if task_id and task_id != record.remote_task:
             record.remote_task = task_id
             if not self._shown:
-                record.task_id = task_id
+                record.task_id = task_id if is_name(task_id) else record.id
         if context_id and context_id != record.remote_context:
-            self.use_context(context_id, context_id)
+            self.use_context(context_id if is_name(context_id) else new_id(), context_id)
 
     async def _report(self, parts: list[Json], step: Json | None) -> None:
         if self.outcome is not None:

@@ -80,6 +80,7 @@ class Fleet:
 
     def unregister(self, name: str) -> None:
         del self._registered[name]
+        self._health.pop(name, None)
         self._registry = None
 
     async def close(self) -> None:

@@ -11,6 +11,7 @@ from gateway.core.codec import Json
 from gateway.core.executor import Executor
 from gateway.core.registry import Agent, Backoff, Endpoint
 from gateway.core.result import SkillResult
+from gateway.core.trace import is_name
 from gateway.executors import AgentSettings
 from gateway.executors.a2a.executor import A2AExecutor
 
@@ -48,7 +49,7 @@ class Member:
             via = {skill: path for skill, path in via.items() if self._gateway_id not in path}
             offered = {skill: entry for skill, entry in offered.items() if skill in via}
         if settings.skills is None and cards:
-            skills = {skill: entry for skill, entry in offered.items() if len(skill) <= 256 and skill.isprintable()}
+            skills = {skill: entry for skill, entry in offered.items() if is_name(skill)}
         else:
             listed = [self.name] if settings.skills is None else settings.skills
             skills = {skill: offered.get(skill) or _entry(skill, settings.description) for skill in listed}

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from gateway.core.failure import Failure, Reason
 from gateway.core.request import SkillRequest
-from gateway.core.trace import read_trace
+from gateway.core.trace import is_name, read_trace
 
 
 def read_flow(headers: Mapping[str, str], arrived: float) -> SkillRequest:
@@ -50,7 +50,7 @@ def write_flow(request: SkillRequest) -> dict[str, str]:
 
 def _id(headers: Mapping[str, str], name: str) -> str | None:
     value = headers.get(name)
-    if value and not (len(value) <= 256 and value.isprintable()):
+    if value and not is_name(value):
         raise Failure(Reason.INVALID_PARAMS, f"{name} must be at most 256 printable characters.")
     return value or None
 

@@ -90,3 +90,12 @@ async def test_an_answer_is_delivered_when_the_store_cannot_be_written(serve, ag
     assert (await gateway.execute())["text"] == "hello"
     assert (await gateway.error("skill.execute", skill="echo", idempotencyKey="k")).reason == "STORE_UNAVAILABLE"
     assert len(worker.sends) == 1
+
+
+async def test_ids_that_could_not_be_stored_or_sent_back_get_stand_ins(serve, agent):
+    worker = (await agent()).queue(fake.ask())
+    worker.new_id = lambda kind: "half\ud83d" + "x" * 300
+    gateway = await serve(agents={"worker": {"url": worker.url}})
+    asked = await gateway.execute()
+    answered = await gateway.execute(taskId=asked["taskId"], contextId=asked["contextId"])
+    assert (answered["state"], len(worker.tasks)) == ("completed", 1)
