@@ -159,3 +159,17 @@ async def test_a_workflow_is_an_a2a_agent(flow):
 async def test_resolve_shows_the_steps(flow):
     steps = (await (await flow(*DIAMOND)).call("skill.resolve", skill="flow"))["plan"]["steps"]
     assert {step["id"]: step["needs"] for step in steps} == {"a": [], "b": ["a"], "c": ["a"], "d": ["b", "c"]}
+
+
+async def count_up(request):
+    await request.progress("." * 2000)
+    return str(int(request.content) + 1)
+
+
+@pytest.mark.parametrize(
+    ("needs", "text"), [({}, "1000"), ({"needs": []}, "\n\n".join("1" * 1000))], ids=["row", "wide"]
+)
+async def test_a_thousand_steps_each_begin_and_end_on_one_stream(flow, needs, text):
+    gateway = await flow(*[{"skill": "up", **needs}] * 1000, up={"type": "function", "call": f"{__name__}:count_up"})
+    events = await gateway.stream("skill.stream", skill="flow", content="0")
+    assert (events[-1]["text"], sum(event["type"] == "step" for event in events)) == (text, 2000)

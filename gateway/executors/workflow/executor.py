@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping, Sequence
+from contextlib import aclosing
 
 from gateway.a2a.events import WAITING
 from gateway.core.codec import Json
@@ -12,7 +13,34 @@ from gateway.executors.workflow.graph import Node, order_of
 from gateway.executors.workflow.template import INPUT, MissingField
 from gateway.store import Store
 
-Running = asyncio.Task[SkillResult]
+
+class _Running:
+    """The steps that are under way. Closing cancels them."""
+
+    def __init__(self, flow: Flow) -> None:
+        self._flow = flow
+        self._names: dict[asyncio.Task[SkillResult], str] = {}
+        self._ended: asyncio.Queue[asyncio.Task[SkillResult]] = asyncio.Queue()
+
+    async def next(self, children: Mapping[str, SkillRequest]) -> dict[str, SkillResult]:
+        """Start these as well, and wait until some step ends. Empty when none is under way."""
+        if len(children) == 1 and not self._names:
+            # A step on its own needs no task, which would cost it three turns of the event loop.
+            return {name: await self._flow.call(name, child) for name, child in children.items()}
+        for name, child in children.items():
+            task = asyncio.create_task(self._flow.call(name, child))
+            task.add_done_callback(self._ended.put_nowait)
+            self._names[task] = name
+        if not self._names:
+            return {}
+        # All that have ended are given at once, so that no step begins after another has failed.
+        tasks = [await self._ended.get(), *(self._ended.get_nowait() for _ in range(self._ended.qsize()))]
+        return {self._names.pop(task): task.result() for task in tasks}
+
+    async def aclose(self) -> None:
+        for task in self._names:
+            task.cancel()
+        await asyncio.gather(*self._names, return_exceptions=True)
 
 
 class Workflow:
@@ -40,18 +68,12 @@ class Workflow:
         async with Flow(self._name, self._steps, self._store, request) as flow:
             opening = await flow.open()
             flow.ran = flow.ran or bool(flow.settled)
-            running: dict[Running, str] = {}
-            try:
+            async with aclosing(_Running(flow)) as running:
                 return await self._advance(flow, opening, running)
-            finally:
-                for task in running:
-                    task.cancel()
-                await asyncio.gather(*running, return_exceptions=True)
 
-    async def _advance(self, flow: Flow, opening: Json, running: dict[Running, str]) -> SkillResult:
+    async def _advance(self, flow: Flow, opening: Json, running: _Running) -> SkillResult:
         order = order_of(self._graph)
         outputs = {INPUT: SkillResult(opening["content"], opening["payload"]), **flow.settled}
-        ended: asyncio.Queue[Running] = asyncio.Queue()
         while True:
             inputs = {}
             while ready := order.get_ready():
@@ -63,17 +85,11 @@ class Workflow:
                             return passed_on(name, SkillResult.failed(str(error)))
                     elif outputs[name].state not in WAITING:
                         order.done(name)
-            if inputs:
-                for name, child in (await flow.begin(inputs)).items():
-                    task = asyncio.create_task(flow.call(name, child))
-                    task.add_done_callback(ended.put_nowait)
-                    running[task] = name
-            if not running:
+            ended = await running.next(await flow.begin(inputs) if inputs else {})
+            if not ended:
                 return self._result(outputs)
-            # Everything that has ended is looked at first, so that no step begins once another has failed.
-            for task in [await ended.get(), *(ended.get_nowait() for _ in range(ended.qsize()))]:
-                name = running.pop(task)
-                result = outputs[name] = task.result()
+            for name, result in ended.items():
+                outputs[name] = result
                 if result.is_error:
                     return passed_on(name, result)
                 if result.state not in WAITING:

@@ -68,7 +68,8 @@ class Flow:
         children, entries = {}, {}
         key = self._journal.opening["key"] or self._request.idempotency_key
         for name, fields in inputs.items():
-            child, asked_by = self._prepared.pop(name, None) or (self._child(name, new_id(), **fields), None)
+            prepared = self._prepared.pop(name, None)
+            child, asked_by = prepared or (self._child(name, new_id(), **fields), None)
             turn = self._turns.get(name, 0)
             child.idempotency_key = key and f"{key}/{name}/{turn}"
             children[name], entries[name] = child, Entry(child.run_id, turn, asked_by)
