@@ -25,7 +25,7 @@ class Effort:
     runs: int
 
 
-FULL = Effort(rounds=5, seconds=1, chunks=10_000, streams=10_000, agents=1000, runs=1_000_000)
+FULL = Effort(rounds=5, seconds=0.8, chunks=10_000, streams=10_000, agents=1000, runs=1_000_000)
 QUICK = Effort(rounds=1, seconds=0.3, chunks=1000, streams=300, agents=100, runs=10_000)
 
 
