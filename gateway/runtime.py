@@ -2,9 +2,7 @@
 
 import logging
 import os
-import socket
-from contextlib import AsyncExitStack, suppress
-from hashlib import sha256
+from contextlib import AsyncExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
@@ -21,13 +19,13 @@ from gateway.fleet.fleet import Fleet
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 from gateway.push.pushes import Pushes
-from gateway.store import Store, StoreUnavailable, create_store, is_redis
+from gateway.store import create_store
+from gateway.store.identity import Identity
 from gateway.telemetry.reporter import Reporter
 from gateway.transport.remote import open_session
 
 log = logging.getLogger("gateway")
 _NEED_RESTART = ("name", "listen", "store", "retention", "audit", "tls")
-_ID_SECONDS = 365 * 86400
 
 
 class Runtime:
@@ -44,6 +42,10 @@ class Runtime:
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
         return cls(load_settings(Path(path)), Path(path))
 
+    @property
+    def id(self) -> str:
+        return self._identity.id
+
     async def __aenter__(self) -> Self:
         await self.open()
         return self
@@ -58,20 +60,20 @@ class Runtime:
             self.store = create_store(location, self.settings.gateway.retention)
             await self.store.open()
             stack.push_async_callback(self.store.close)
-            self.id = await _identify(self.store, location, self.settings.gateway.name)
+            self._identity = identity = Identity(self.store, location, self.settings.gateway.name)
+            await identity.agree()
             self.session = await stack.enter_async_context(open_session())
             self.ledger = Ledger(self.store)
 
             host = Host(self.session, self.store, Background())
             # This is where the cancels for abandoned tasks are, so they get a moment to go out.
             stack.push_async_callback(host.background.close, 3)
-            self.fleet = Fleet(host, self.health, self.id)
+            self.fleet = Fleet(host, self.health, lambda: identity.id)
             stack.push_async_callback(self.fleet.close)
             self.reporter = Reporter(self.settings.gateway, self.fleet, self.ledger, self.health)
             stack.push_async_callback(self.reporter.close)
             await self.fleet.start(self.settings)
 
-            identity = f"{self.settings.gateway.name}@{self.id}"
             self.dispatcher = Dispatcher(identity, self.fleet, self.ledger, self.health, self.limits)
             self.tasks = Tasks(self.ledger, self.dispatcher.recovery)
             self.runs = Runs(self.fleet, self.ledger, self.dispatcher, self.tasks)
@@ -79,6 +81,7 @@ class Runtime:
             stack.push_async_callback(self.pushes.close)
             self.background = Background()
             stack.push_async_callback(self.background.close)
+            self.background.spawn(identity.keep_agreeing())
             self.background.spawn(self.tasks.obey_replicas())
             stack.push_async_callback(self.dispatcher.close, 0)
             self._exit = stack.pop_all()
@@ -110,15 +113,3 @@ class Runtime:
         if self.source:
             return str(self.source.absolute().with_name(f"{self.source.name.removesuffix('.toml')}.db"))
         return f"{stack.enter_context(TemporaryDirectory())}/gateway.db"
-
-
-async def _identify(store: Store, location: str, name: str) -> str:
-    """An id that replicas share and a restart keeps, and that no other gateway has, even with the same name."""
-    note = {"seed": os.urandom(16).hex()}
-    with suppress(StoreUnavailable):
-        if not await store.put("gateway/id", note, ttl=_ID_SECONDS, only_new=True):
-            note = await store.get("gateway/id") or note
-            await store.put("gateway/id", note, ttl=_ID_SECONDS)
-    # A store file may have been copied, along with a folder or an image.
-    place = "" if is_redis(location) else f"{socket.gethostname()}:{location}"
-    return sha256(ascii((note["seed"], name, place)).encode()).hexdigest()[:12]

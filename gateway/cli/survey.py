@@ -30,7 +30,7 @@ async def survey(settings: Settings) -> list[tuple[Agent, list[Json]]]:
 
         async def visit(name: str) -> tuple[Agent, list[Json]]:
             entry = settings.effective(settings.agents[name])
-            member = Member(name, entry, entry.build(name, host), gateway_id="")
+            member = Member(name, entry, entry.build(name, host), gateway_id=lambda: "")
             for endpoint in member.endpoints:
                 if close := getattr(endpoint.executor, "aclose", None):
                     stack.push_async_callback(close)

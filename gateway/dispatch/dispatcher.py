@@ -28,12 +28,15 @@ from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 from gateway.policy.retry import with_retries
 from gateway.store import StoreUnavailable
+from gateway.store.identity import Identity
 
 log = logging.getLogger("gateway")
 
 
 class Dispatcher:
-    def __init__(self, identity: str, directory: Directory, ledger: Ledger, health: Health, limits: Limits) -> None:
+    def __init__(
+        self, identity: Identity, directory: Directory, ledger: Ledger, health: Health, limits: Limits
+    ) -> None:
         self.routing = Routing(directory, ledger, health, limits)
         self.recovery = Recovery(directory, ledger, limits)
         self.draining = False
@@ -196,7 +199,7 @@ class Dispatcher:
 
     async def _work(self, run: Run) -> SkillResult:
         request, record = run.request, run.record
-        extend_path(request, self._identity)
+        extend_path(request, f"{self._identity.name}@{self._identity.id}")
         if request.mode == "replay":
             result = await modes.replay(request, self._ledger)
             record.agent = result.agent

@@ -16,15 +16,14 @@ log = logging.getLogger("gateway")
 class Keys:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._unreleased: set[str] = set()
+        self._unreleased: dict[str, str] = {}
 
     async def claim(self, request: SkillRequest, record: RunRecord) -> RunRecord | None:
         """None if this run now has the key. Otherwise the record of the run that does, as it was at its start."""
         key = _key(request)
         note = {"digest": _digest(request), "run": record.__dict__}
         if key in self._unreleased:
-            await self._store.delete(key)
-            self._unreleased.discard(key)
+            await self._free(key, self._unreleased.pop(key))
         while not await self._store.put(key, note, only_new=True):
             if first := await self._store.get(key):
                 if first["digest"] != note["digest"]:
@@ -40,8 +39,17 @@ class Keys:
         try:
             await self._store.delete(key)
         except StoreUnavailable as error:
-            self._unreleased.add(key)
+            self._unreleased[key] = request.run_id
             log.error("an idempotency key was not freed", extra={"run_id": request.run_id, "cause": error.detail})
+
+    async def _free(self, key: str, run_id: str) -> None:
+        """The release that failed may have landed after all, and another replica's run may have the key by now."""
+        try:
+            if (note := await self._store.get(key)) and note["run"]["id"] == run_id:
+                await self._store.delete(key)
+        except StoreUnavailable:
+            self._unreleased[key] = run_id
+            raise
 
 
 def _key(request: SkillRequest) -> str:

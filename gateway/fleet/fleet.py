@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from gateway.config.settings import Settings
@@ -25,7 +26,7 @@ CHAIN_REFRESH_SECONDS = 3.0
 
 
 class Fleet:
-    def __init__(self, host: Host, health: Health, gateway_id: str) -> None:
+    def __init__(self, host: Host, health: Health, gateway_id: Callable[[], str]) -> None:
         self.settling = False
         self._host = host
         self._health = health

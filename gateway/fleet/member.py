@@ -1,6 +1,6 @@
 """One entry under `agents`: its executors, and the registration that it and its card add up to."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from hashlib import sha256
 
 from yarl import URL
@@ -18,21 +18,25 @@ from gateway.executors.a2a.executor import A2AExecutor
 
 class Member:
     def __init__(
-        self, name: str, settings: AgentSettings, built: Executor | Mapping[str, Executor], gateway_id: str
+        self,
+        name: str,
+        settings: AgentSettings,
+        built: Executor | Mapping[str, Executor],
+        gateway_id: Callable[[], str],
     ) -> None:
         self.name = name
         self.settings = settings
         self.endpoints = _endpoints(name, built)
         self._gateway_id = gateway_id
-        self._cards = self._read_cards()
+        self._cards, self._described_for = self._read_cards(), gateway_id()
         self.agent = self._describe()
 
     def update(self) -> bool:
         """Bring the registration up to date with the cards, and say whether any had changed."""
-        cards = self._read_cards()
-        if all(new is old for new, old in zip(cards, self._cards, strict=True)):
+        cards, gateway_id = self._read_cards(), self._gateway_id()
+        if gateway_id == self._described_for and all(new is old for new, old in zip(cards, self._cards, strict=True)):
             return False
-        self._cards = cards
+        self._cards, self._described_for = cards, gateway_id
         self.agent = self._describe()
         return True
 
@@ -46,7 +50,7 @@ class Member:
         via = read_via(card.extensions) if card else None
         if via is not None:
             # A skill that has come round from this gateway would only lead back here.
-            via = {skill: path for skill, path in via.items() if self._gateway_id not in path}
+            via = {skill: path for skill, path in via.items() if self._described_for not in path}
             offered = {skill: entry for skill, entry in offered.items() if skill in via}
         if settings.skills is None and cards:
             skills = {skill: entry for skill, entry in offered.items() if is_name(skill)}
