@@ -1,6 +1,7 @@
 """The arguments that say what to run, which `call` and `run` share."""
 
 import base64
+import os
 import shlex
 import sys
 from collections.abc import Callable
@@ -48,7 +49,7 @@ def read_task(
         raise Stop(Exit.MISTAKE, "Only one of TEXT and --payload can come from stdin.")
     task = {
         **rest,
-        "content": _text(_read("-")) if text == "-" else text,
+        "content": text and (_text(_read("-"), "stdin") if text == "-" else _text(os.fsencode(text), "TEXT")),
         "payload": payload is not None and _payload(payload),
         "parts": [_part(name) for name in files],
         "targets": list(targets),
@@ -79,11 +80,11 @@ def _read(name: str) -> bytes:
     return data
 
 
-def _text(data: bytes) -> str:
+def _text(data: bytes, source: str) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise Stop(Exit.MISTAKE, "stdin is not UTF-8 text. Send other content with --file.") from None
+        raise Stop(Exit.MISTAKE, f"{source} is not UTF-8 text. Send other content with --file.") from None
 
 
 def _payload(given: str) -> Json:

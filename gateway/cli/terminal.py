@@ -68,7 +68,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], whole
     # Given less than this, rich would cut off ids. Overlong lines lose nothing.
     least = sum(2 + (width if heading in whole else min(width, _NARROWEST)) for heading, width in widths.items())
     console = Console()
-    console.width = max(console.width, least) if sys.stdout.isatty() else 2 * len(shown) + sum(widths.values())
+    width = max(console.width, least) if sys.stdout.isatty() else 2 * len(shown) + sum(widths.values())
+    console.size = (width, console.height)
     with console.capture() as captured:
         console.print(table)
     _write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))

@@ -1,7 +1,9 @@
 """Reads `agents.toml`, and reports all of its mistakes at once."""
 
 import os
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -46,9 +48,7 @@ def read_toml(path: Path) -> Json:
         text = path.read_text(encoding="utf-8-sig")
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        last_line = text.rstrip("\n").count("\n") + 1
-        problem = str(error).replace("at end of document", f"at line {last_line}, where the file ends")
-        raise ConfigError([f"{path}: not valid TOML: {problem}"]) from None
+        raise ConfigError([f"{path}: not valid TOML: {_syntax_problem(str(error), text)}"]) from None
     except RecursionError:
         raise ConfigError([f"{path}: not valid TOML: nested too deeply"]) from None
     except FileNotFoundError:
@@ -58,6 +58,16 @@ def read_toml(path: Path) -> Json:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError([f"{path}: line {line} is not UTF-8. Save the file as UTF-8."]) from None
+
+
+def _syntax_problem(message: str, text: str) -> str:
+    lines = text.split("\n")
+    if place := re.search(r"at line (\d+), column (\d+)", message):
+        # Text that was pasted from a page or a chat has spaces and quotes that only look like the plain ones.
+        found = lines[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii() and unicodedata.category(found) in ("Zs", "Cf", "Pi", "Pf", "Pd"):
+            return f"{message}. That character is a {unicodedata.name(found, 'format mark').lower()}; retype it."
+    return message.replace("at end of document", f"at line {max(len(lines) - (not lines[-1]), 1)}, where the file ends")
 
 
 def parse_settings(document: Json, source: str, directory: Path, environment: Mapping[str, str]) -> Settings:

@@ -2,6 +2,7 @@
 
 import re
 import ssl
+import unicodedata
 from collections.abc import Mapping
 from difflib import get_close_matches
 from importlib.util import find_spec
@@ -35,8 +36,10 @@ def _address(value: Any) -> str:
 
 
 def _label(name: str) -> str:
-    if not re.fullmatch(r"\w[\w. -]{0,127}", name):
-        raise ValueError("a name is up to 128 letters, digits, spaces, dots, dashes and underscores")
+    # Accents and vowel signs are characters of their own in many scripts, and `\w` leaves them out.
+    unmarked = "".join(character for character in name if not unicodedata.category(character).startswith("M"))
+    if len(name) > 128 or not re.fullmatch(r"\w[\w. -]*", unmarked):
+        raise ValueError("a name is 1 to 128 letters, digits, spaces, dots, dashes and underscores")
     return name
 
 
@@ -47,6 +50,8 @@ def _rate(rate: str) -> str:
         (limit,) = parse_many(re.sub(r"/\s*(s|sec)$", "/second", re.sub(r"/\s*(m|min)$", "/minute", rate.strip())))
     except ValueError:
         raise ValueError('expected one rate, such as "50/second" or "1000/hour"') from None
+    if limit.amount < 1:
+        raise ValueError("expected a rate above zero; for no limit, leave it out")
     return str(limit)
 
 

@@ -94,6 +94,7 @@ def test_a_syntax_error_gives_its_line(problems, content):
     [
         ('callers.a.key = "k"\ncallers.b.key = " k"', "callers.b.key: is the same as that of callers.a"),
         ('callers.a.key = "${EMPTY}"', "callers.a.key: a key is printable ASCII, and not empty"),
+        ('callers.a = { key = "k", rate = "0/second" }', "callers.a.rate: expected a rate above zero"),
         ('callers.a.subject = "s"', "callers.a.subject: needs a [jwt] table"),
         ('gateway.anonymous = true\ncallers.a.key = "k"', "gateway.anonymous: would let anyone past"),
         ('defaults.tier = "best"\nprofiles.p.default = "bset"', "profiles.p.default: no agent has the tier 'bset'"),
@@ -107,6 +108,19 @@ def test_a_syntax_error_gives_its_line(problems, content):
 def test_one_mistake_is_one_line(problems, text, problem):
     (line,) = problems(text, EMPTY="")
     assert line.startswith(problem)
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"), [('\u00a0"g"', "no-break space"), ("\u201cg\u201d", "left double quotation mark")]
+)
+def test_a_character_that_only_looks_right_is_named(problems, value, cause):
+    (problem,) = problems(f"[gateway]\r\nname = {value}")
+    assert f"(at line 2, column 8). That character is a {cause}" in problem
+
+
+@pytest.mark.parametrize("name", ["cafe\u0301", "हिंदी"])
+def test_a_name_may_have_accents_and_vowel_signs(tmp_path, name):
+    assert parse_settings({"gateway": {"name": name}}, "f", tmp_path, {}).gateway.name == name
 
 
 def test_a_file_as_windows_saves_it_means_the_same(tmp_path):
