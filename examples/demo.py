@@ -66,7 +66,8 @@ def invitation(port: int) -> str:
     url = f"http://127.0.0.1:{port}"
     call = {"jsonrpc": "2.0", "id": 1, "method": "skill.execute", "params": {"skill": "summarize", "content": TEXT}}
     return f"""
-The gateway is at {url}, with the skills summarize, count, convert and classify.
+The gateway is at {url}, with the skills summarize, count, convert, classify, digest and triage.
+Its console is at {url}/console.
 Paste this into another terminal:
 
   curl {url} -d '{json.dumps(call)}'
