@@ -151,6 +151,12 @@ class Run:
             return public(self._fold.reply(), self.record)
         return {"task": held_task(self.record, self.outcome)}
 
+    def news_in(self, events: list[Json]) -> list[Json]:
+        """The progress and the steps among its events. The artifacts that the gateway makes of a result are neither."""
+        if self.outcome is not None and not self.remote:
+            events = [event for event in events if "artifactUpdate" not in event]
+        return [news for event in events if (news := news_of(event))]
+
     async def wait(self) -> None:
         if self._ledger.live.get(self.record.id) is self or self.outcome is None:
             self._ended = self._ended or asyncio.Event()
@@ -254,8 +260,10 @@ class Run:
 
     async def _report(self, parts: list[Json], step: Json | None) -> None:
         if self.outcome is not None:
-            return
+            return None
         self.first_event = self.first_event or self.elapsed()
+        if not (self._listeners or self.parent):
+            return self._set_timer()
         if self._listeners and (not self._shown or self._holding):
             await self.hold()
         ids = {"taskId": self.record.task_id, "contextId": self.record.context_id}

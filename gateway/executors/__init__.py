@@ -12,9 +12,11 @@ from importlib.metadata import entry_points
 from typing import Annotated, Any
 
 from aiohttp import ClientSession
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
+from pydantic_core import to_jsonable_python
 
 from gateway.core.background import Background
+from gateway.core.codec import dumps, loads
 from gateway.core.executor import Executor
 from gateway.core.settings import Duration, Model, Name, Names
 from gateway.store import Store
@@ -64,6 +66,11 @@ class SharedSettings(Model):
     """Whether the agent changes nothing, and so may be called in the `preview` mode."""
 
 
+def _as_json(value: Any) -> Any:
+    """TOML has dates, which become text, and `nan`, which is refused."""
+    return loads(dumps(to_jsonable_python(value)))
+
+
 class AgentSettings(SharedSettings):
     type: str = "a2a"
     """The kind of executor."""
@@ -71,7 +78,7 @@ class AgentSettings(SharedSettings):
     """By default the skills on the agent's card or, for a type with no card, the agent's own name."""
     description: str = ""
     """Shown in listings and on cards."""
-    mock: Any = None
+    mock: Annotated[Any, AfterValidator(_as_json)] = None
     """The answer in the `simulate` mode: a string is its text, and anything else its data."""
     version: str | None = None
     """The version that the agent's card must show for the `deterministic` mode to call it."""

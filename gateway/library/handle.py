@@ -7,7 +7,6 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Generator
 from typing import Any, TypeAlias
 
-from gateway.a2a.results import news_of
 from gateway.core.codec import Json, dumps
 from gateway.core.failure import Failure, Reason
 from gateway.core.request import SkillRequest
@@ -119,13 +118,10 @@ class Handle:
             if self._canceled:
                 cancel(run)
             while batch := await listener.take():
-                # The artifacts that the gateway makes of a result are not progress.
-                own_result = run.outcome is not None and not run.remote
-                for event in batch:
-                    if not (own_result and "artifactUpdate" in event) and (news := news_of(event)):
-                        self._keep(news)
-                        if self._observer and news["type"] == "step":
-                            await _notify(self._observer, news)
+                for news in run.news_in(batch):
+                    self._keep(news)
+                    if self._observer and news["type"] == "step":
+                        await _notify(self._observer, news)
             return run.result()
         except Failure as failure:
             return failure

@@ -26,6 +26,11 @@ class Limits:
     def budget(self, agent: Agent) -> RetryBudget:
         return self._lanes[agent.name].budget
 
+    def forget(self, name: str) -> None:
+        """Drop what is kept for an agent that is gone, and has no calls left."""
+        if name in self._lanes and not self._lanes[name].running:
+            del self._lanes[name]
+
     def full(self, agent: Agent) -> bool:
         return agent.max_concurrency is not None and self._lanes[agent.name].running >= agent.max_concurrency
 

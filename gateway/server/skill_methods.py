@@ -1,6 +1,5 @@
 """The methods that run skills, and those that look after the runs."""
 
-from gateway.a2a.results import news_of
 from gateway.core.codec import Json
 from gateway.dispatch.dispatcher import topic_channel
 from gateway.dispatch.listener import Listener
@@ -26,11 +25,7 @@ async def stream(call: Call, params: SkillParams) -> Stream:
             run = await call.runtime.dispatcher.start(request, listener, announce=True)
             yield [{"type": "started", "runId": run.record.id, "correlationId": run.record.correlation_id}]
             while batch := await listener.take():
-                if run.remote or run.outcome is None:
-                    yield [news for event in batch if (news := news_of(event))]
-                else:
-                    # The artifacts that the gateway makes of a result are not progress.
-                    yield [news for event in batch if "artifactUpdate" not in event and (news := news_of(event))]
+                yield run.news_in(batch)
             yield [{"type": "result", **run.result().to_json()}]
         finally:
             listener.close()
