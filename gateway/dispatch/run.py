@@ -260,10 +260,11 @@ class Run:
 
     async def _report(self, parts: list[Json], step: Json | None) -> None:
         if self.outcome is not None:
-            return None
+            return
         self.first_event = self.first_event or self.elapsed()
         if not (self._listeners or self.parent):
-            return self._set_timer()
+            self._set_timer()
+            return
         if self._listeners and (not self._shown or self._holding):
             await self.hold()
         ids = {"taskId": self.record.task_id, "contextId": self.record.context_id}
