@@ -41,25 +41,34 @@ class Recall:
                 return outcome
             holder = self._directory.registry.holder(record.holder)
             if holder and getattr(holder[1].executor, "resumes", False):
-                step.resumes = await self._take_over(record)
+                step.resumes = await self._stopped(record)
                 return None
             if isinstance(outcome, SkillResult):
+                # Its task may know better: one that refused an answer still waits, and a workflow can be resumed.
+                with suppress(Failure):
+                    outcome = await self._collect(record) or outcome
+            else:
+                outcome = await self._collect(record)
+            # A chained gateway also shows a task as failed or canceled when it does not know what became of the work.
+            chained = holder is not None and holder[0].via is not None
+            if outcome and (not outcome.is_error or not chained or _answered(record)):
                 return outcome
-            if record.remote_task and (result := await self._collect(record)):
-                return result
             harmless = bool(holder and holder[0].idempotent)
         if harmless or step.repeat:
             return None
         raise Failure(Reason.OUTCOME_UNKNOWN, "The step may have run.", ran=True)
 
-    async def _take_over(self, record: RunRecord) -> RunRecord:
+    async def _stopped(self, record: RunRecord) -> RunRecord:
+        """No turn is taken, as the step may never be called. Should two calls take it up, its journal stops one."""
         record = await self._recovery.refresh(record)
-        if not record.ended or not await self._store.put(f"turn/{record.id}/{record.ended}", {}, only_new=True):
+        if not record.ended:
             raise Failure(Reason.UNSUPPORTED_OPERATION, "Its run is under way. Resume when that has ended.", ran=True)
         return record
 
     async def _collect(self, record: RunRecord) -> SkillResult | None:
-        """Follow the step's task to its end. None if the agent no longer has it, or will not show it."""
+        """Follow the step's task to its end. None if there is none, or the agent will not show it."""
+        if not record.remote_task:
+            return None
         delay = 0.02
         try:
             while state_of(task := await self._recovery.remote_task(record)) not in SETTLED:
@@ -80,3 +89,8 @@ class Recall:
     async def _cancel(self, record: RunRecord) -> None:
         with suppress(Failure, AgentError):
             await self._recovery.remote_task(record, cancel=True)
+
+
+def _answered(record: RunRecord) -> bool:
+    """Whether the run itself was told of the failure, as opposed to its task showing one afterwards."""
+    return any(entry.get("outcome") in ("failed", "rejected") for entry in record.timeline)

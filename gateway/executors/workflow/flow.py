@@ -131,7 +131,8 @@ class Flow:
     async def _recall_step(self, name: str, entry: Entry) -> None:
         child = self._child(name, entry.run_id)
         result = await self._request.run.recall(child)
-        self._turns[name] = entry.turn + (result is not None)
+        # Whoever honours the old key would only repeat the old outcome, which the caller has chosen not to accept.
+        self._turns[name] = entry.turn + (result is not None or child.repeat)
         if child.resumes:
             self._prepared[name] = (child, entry.asked_by)
         elif result is None and entry.asked_by:

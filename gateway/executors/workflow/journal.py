@@ -15,7 +15,7 @@ from gateway.store import Store
 class Entry(NamedTuple):
     run_id: str
     turn: int
-    """How many answers the step had given before. Each calls for a new idempotency key."""
+    """Goes up whenever the step needs a new idempotency key."""
     asked_by: str | None
     """If this run brings an answer, the run that asked for it."""
 
