@@ -48,8 +48,8 @@ class Tasks:
     async def place(self, call: Call) -> None:
         if call.method != "SendMessage":
             return await self.traffic.place(call)
-        # Long enough that many webhooks are still owed whenever a process dies.
-        call.seconds += 0.5
+        # One caller's webhooks are still owed when a process dies; the other's tasks end while theirs is being stored.
+        call.seconds += 0.5 * (call.caller == "first")
         webhook = {"url": f"http://127.0.0.1:{self.port}/{call.token}"}
         configuration = {"returnImmediately": True, "taskPushNotificationConfig": webhook}
         answer = await self.traffic.persist(call, wire.message(call.content) | {"configuration": configuration})
