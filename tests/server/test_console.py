@@ -2,6 +2,7 @@ import asyncio
 import json
 import os
 import re
+import statistics
 
 import pytest
 from aiohttp import web
@@ -96,7 +97,7 @@ async def test_a_chained_gateway_shows_what_lies_behind_it(serve, gateway, page)
     await page.get_by_text("1 skill behind it").click()
     behind = page.locator("details li")
     await expect(behind).to_be_visible()
-    await expect(behind).to_have_text(f"echo through 2 gateways: {middle.runtime.id} → {gateway.runtime.id}")
+    await expect(behind).to_have_text(f"Through gateway {middle.runtime.id} → {gateway.runtime.id}echo")
 
 
 async def test_skills_list_candidates_in_the_order_in_which_they_would_be_tried(serve, agent, echo, page):
@@ -126,6 +127,34 @@ async def test_a_long_list_is_paged_and_searched(serve, echo, page):
     await expect(names).to_have_text(skills[110:])
     await page.keyboard.type("x")
     await expect(page.get_by_text("No skills match")).to_be_visible()
+
+
+async def test_a_fleet_of_a_thousand_agents_is_shown(spawn, echo, page):
+    """With `-s` this prints the manual's figures."""
+    agents = {
+        f"agent-{n}": {"url": echo.url, "description": "Does a job " * 8, "skills": [f"job-{n}-{m}" for m in range(10)]}
+        for n in range(1000)
+    }
+    gateway = await spawn(agents=agents)
+    await eventually(lambda: len(echo.card_fetches) >= 1000, 60)
+    await page.add_init_script("""
+        window.drawn = new Promise((resolve) => {
+          (function check() {
+            if (document.querySelector("tbody")) resolve(performance.now());
+            else requestAnimationFrame(check);
+          })();
+        });
+    """)
+    for view, total in (("agents", "1,000"), ("skills", "10,000")):
+        times = []
+        for _ in range(5):
+            await page.goto("about:blank")
+            await visit(page, gateway, view)
+            times.append(await page.evaluate("drawn"))
+        await expect(page.locator(".pager")).to_contain_text(f"of {total}")
+        await page.get_by_role("searchbox").fill("job-999-9")
+        await expect(page.locator("tbody tr")).to_have_text([re.compile("agent-999")])
+        print(f"{total} {view}: median {statistics.median(times):.0f} ms, most {max(times):.0f} ms")
 
 
 async def test_runs_appear_live_and_are_filtered(gateway, echo, page):
@@ -163,14 +192,14 @@ async def test_older_runs_are_a_page_away(gateway, page):
 async def test_a_run_tells_why_it_went_there_and_where_its_time_went(serve, agent, echo, page):
     first = await agent()
     first.always(fake.http(401))
-    echo.queue(fake.http(503, {"Retry-After": "1"}))
+    echo.queue(fake.sleep(0.2), fake.http(503, {"Retry-After": "1"}))
     gateway = await serve(agents={"first": {"url": first.url, "priority": 1}, "second": {"url": echo.url}})
     await gateway.execute()
     await visit(page, gateway, "runs")
     await page.locator(".run-row").press("Enter")
     run = page.get_by_role("article")
     await expect(run).to_contain_text(re.compile("first was the first choice.*failed over to second"))
-    await expect(run).to_contain_text(re.compile(r"1\.\d\d s waiting to retry"))
+    await expect(run).to_contain_text(re.compile(r"It took .*\d m?s waiting to retry"))
     spans = ["Attempt 1: first", "Attempt 2: second.*failover", "Wait", "Attempt 3: second.*retry.*completed"]
     await expect(run.locator(".timeline li")).to_have_text([re.compile(span) for span in spans])
     wait, last = [await run.locator(".bar").nth(index).bounding_box() for index in (2, 3)]
@@ -189,6 +218,17 @@ async def test_a_run_names_the_agent_that_was_passed_over(serve, agent, echo, pa
     results = [await gateway.execute() for _ in range(6)]
     await visit(page, gateway, f"runs?run={results[-1]['runId']}")
     await expect(page.get_by_role("article")).to_contain_text("But first was down, so the call went to second.")
+
+
+async def test_a_run_shows_its_time_in_the_queue(serve, echo, page):
+    gateway = await serve(agents={"echoer": {"url": echo.url, "max_concurrency": 1}})
+    echo.queue(fake.sleep(0.5))
+    await gateway.call("skill.start", skill="echo")
+    await echo.until(lambda: echo.sends)
+    run = await gateway.execute()
+    await visit(page, gateway, f"runs?run={run['runId']}")
+    await expect(page.locator(".timeline li")).to_contain_text(["Queued", "Attempt 1"])
+    await expect(page.locator(".reasons")).to_contain_text("queued for a free slot")
 
 
 async def test_a_step_links_to_its_own_run_and_back(serve, echo, page):
@@ -333,11 +373,15 @@ async def test_text_from_agents_and_callers_stays_text(serve, agent, page):
 
 
 async def test_empty_and_error_states_say_what_to_do(serve, page):
-    await visit(page, await serve("[gateway]"))
+    gateway = await serve("[gateway]")
+    await visit(page, gateway)
     await expect(page.get_by_text("a2a-gateway add URL")).to_be_visible()
     await page.context.set_offline(True)
     await expect(page.get_by_role("alert")).to_contain_text("Check that it is running")
     await page.context.set_offline(False)
+    await page.route(f"{gateway.url}/", lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"))
+    await expect(page.get_by_role("alert")).to_contain_text("HTTP 502")
+    await page.unroute_all()
     await expect(page.get_by_role("alert")).to_be_hidden()
     await page.get_by_role("link", name="Try it").click()
     await page.get_by_label("Skill").fill("missing")

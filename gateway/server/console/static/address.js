@@ -13,5 +13,7 @@ export function to(view, params = {}) {
 /** Changes some of the current view's params, and adds nothing to the history. */
 export function amend(changes) {
   const { view, params } = here();
-  location.replace(to(view || "agents", { ...params, ...changes }));
+  history.replaceState(null, "", to(view || "agents", { ...params, ...changes }));
+  // The browser's own event would come later, and could undo a key that was typed in between.
+  dispatchEvent(new Event("hashchange"));
 }

@@ -10,7 +10,7 @@ import { badge, empty, link, tag } from "./widgets.js";
 
 const WORST_FIRST = ["down", "degraded", "healthy"];
 const FEW_SKILLS = 4;
-const BEHIND = 20;
+const MANY_SKILLS = 20;
 
 export function agentsView() {
   return catalog({
@@ -19,7 +19,12 @@ export function agentsView() {
     columns: ["Agent", "Health", "Protocol", "Latency", "Skills", "Last error"],
     load,
     nothing: () =>
-      empty("No agents to show", "Register one with ", h("code", "a2a-gateway add URL"), ", or use a key that may see some."),
+      empty(
+        "No agents to show",
+        "Register one with ",
+        h("code", "a2a-gateway add URL"),
+        ", or use a key that may see some.",
+      ),
   });
 }
 
@@ -37,7 +42,7 @@ async function load() {
 }
 
 function cells(agent) {
-  const { name, replicas } = agent;
+  const { name, replicas, skills } = agent;
   const latencies = replicas.map((replica) => replica.latencyMs).filter((ms) => ms !== null);
   const busy = replicas.reduce((sum, replica) => sum + replica.inFlight, 0);
   const worst = replicas.find((replica) => replicaHealth(replica) !== "healthy");
@@ -48,7 +53,7 @@ function cells(agent) {
       [agent.default && "default", agent.via && "gateway", agent.tier].filter(Boolean).map(tag),
       h("p.faint.clamp", agent.description),
       replicas.length > 1 ? replicaList(replicas) : replicas[0].address && h("p.faint", h("code", replicas[0].address)),
-      agent.via && behind(agent.via),
+      agent.via && behind(agent),
     ],
     [badge(agentHealth(agent)), busy > 0 && h("p.faint", `${number(busy)} in flight`)],
     [agent.protocol ? `A2A ${agent.protocol}` : agent.type, agent.version && h("p.faint", `version ${agent.version}`)],
@@ -56,18 +61,18 @@ function cells(agent) {
       latencies.length ? duration(latencies.reduce((sum, ms) => sum + ms) / latencies.length) : "–",
       h("p", link(to("runs", { agent: name }), "Runs")),
     ],
-    skillLinks(agent),
+    skills.length
+      ? chips(skills, name, FEW_SKILLS)
+      : h("span.faint", agent.cardMissing ? "Unknown until its card can be read" : "None"),
     lastError ? h(worst ? "span.bad" : "span.faint", lastError) : "–",
   ];
 }
 
-function skillLinks({ name, skills, cardMissing }) {
-  if (!skills.length) return h("span.faint", cardMissing ? "Unknown until its card can be read" : "None");
-  const more = skills.length - FEW_SKILLS;
+function chips(skills, agentName, most) {
   return h(
     "div.chips",
-    skills.slice(0, FEW_SKILLS).map((skill) => h("a.chip", { href: to("skills", { q: skill }) }, skill)),
-    more > 0 && link(to("skills", { q: name }), `${number(more)} more`),
+    skills.slice(0, most).map((skill) => h("a.chip", { href: to("skills", { q: skill }) }, skill)),
+    skills.length > most && link(to("skills", { q: agentName }), `${number(skills.length - most)} more`),
   );
 }
 
@@ -78,19 +83,16 @@ function replicaList(replicas) {
       badge(replicaHealth(replica)),
       " ",
       h("code", replica.address ?? replica.id),
-      replica.latencyMs !== null && ` ${duration(replica.latencyMs)}`,
+      replica.latencyMs !== null && h("span.faint", ` · ${duration(replica.latencyMs)}`),
       replica.lastError && h("p.faint", replica.lastError),
     );
   return h("details", h("summary", count(replicas.length, "replica")), h("ul", replicas.map(line)));
 }
 
-function behind(via) {
-  const routes = Object.entries(via);
-  const line = ([skill, gateways]) =>
-    h("li", skill, h("span.faint", ` through ${count(gateways.length, "gateway")}: `, h("code", gateways.join(" → "))));
-  return h(
-    "details",
-    h("summary", `${count(routes.length, "skill")} behind it`),
-    h("ul", routes.slice(0, BEHIND).map(line), routes.length > BEHIND && h("li.faint", "The rest are under Skills.")),
-  );
+function behind({ name, via }) {
+  const routes = Map.groupBy(Object.keys(via), (skill) => via[skill].join(" → "));
+  const line = ([gateways, skills]) =>
+    h("li", h("p.faint", "Through gateway ", h("code", gateways)), chips(skills, name, MANY_SKILLS));
+  const summary = `${count(Object.keys(via).length, "skill")} behind it`;
+  return h("details", h("summary", summary), h("ul", [...routes].map(line)));
 }

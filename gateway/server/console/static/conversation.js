@@ -9,10 +9,18 @@ const WAITING = ["input-required", "auth-required"];
 
 /** `onBusy` is told whenever a call begins or ends. */
 export function conversation(onBusy) {
-  const turns = h("ol.turns", h("li", empty("Nothing sent yet", "Pick a skill and send a message. The answer streams in here.")));
+  const turns = h(
+    "ol.turns",
+    h("li", empty("Nothing sent yet", "Pick a skill and send a message. The answer streams in here.")),
+  );
   const alerts = h("div");
   const reply = h("input", { required: true, autocomplete: "off" });
-  const form = h("form.reply", { hidden: true, onsubmit: answer }, field("Your answer", reply), h("button.primary", "Answer"));
+  const form = h(
+    "form.reply",
+    { hidden: true, onsubmit: answer },
+    field("Your answer", reply),
+    h("button.primary", "Answer"),
+  );
   const cancelButton = h("button", { type: "button", hidden: true, onclick: cancel }, "Cancel");
   let current;
 
@@ -29,7 +37,8 @@ export function conversation(onBusy) {
         if (event.type === "started") sent.runId = event.runId;
         if (event.type === "result") sent.result = event;
       }
-      if (!sent.result) throw new Error("The connection broke before the result came. See under Runs how the call ended.");
+      if (!sent.result)
+        throw new Error("The connection broke before the result came. See under Runs how the call ended.");
     } catch (error) {
       if (sent.hangUp.signal.aborted) shown.report("canceled");
       else shown.fail(error);

@@ -6,7 +6,10 @@ const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 // A terminal acts on control characters even between quotes. In JSON they can be spelled out.
 const spelled = (json) =>
-  json.replace(/[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`);
+  json.replace(
+    /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu,
+    (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
 
 export function curl(method, params) {
   const lines = [

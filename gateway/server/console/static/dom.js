@@ -37,7 +37,10 @@ const present = (value) => value !== undefined && value !== null && value !== fa
 const identity = (node, index) => `${node.nodeName} ${node.dataset?.key ?? index}`;
 
 function nodes(children) {
-  return children.flat(Infinity).filter(present).map((child) => (child instanceof Node ? child : new Text(child)));
+  return children
+    .flat(Infinity)
+    .filter(present)
+    .map((child) => (child instanceof Node ? child : new Text(child)));
 }
 
 function patch(kept, fresh) {

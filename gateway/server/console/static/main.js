@@ -10,7 +10,12 @@ import { offerThemes } from "./theme.js";
 import { tryView } from "./try.js";
 
 // A view outlives its turn on the screen, so that a call in Try it goes on while its run is being looked at.
-const views = new Map([["agents", agentsView()], ["skills", skillsView()], ["runs", runsView()], ["try", tryView()]]);
+const views = new Map([
+  ["agents", agentsView()],
+  ["skills", skillsView()],
+  ["runs", runsView()],
+  ["try", tryView()],
+]);
 const main = document.querySelector("main");
 let shown;
 

@@ -5,7 +5,8 @@ import { unanswered } from "./spans.js";
 
 const RULES = {
   target: (agent) => `The call named its targets, which made ${agent} the first choice.`,
-  skill: (agent, skill) => `Of the agents with the skill ${skill}, ${agent} was the first choice.`,
+  skill: (agent, { skill, profile }) =>
+    `By ${profile ? "profile and " : ""}priority, ${agent} was the first choice for the skill “${skill}”.`,
   default: (agent) => `No agent claimed the call, so it fell to the default agent, ${agent}.`,
   task: (agent) => `The call continued a task that ${agent} holds.`,
   context: (agent) => `The call continued a conversation that ${agent} holds.`,
@@ -18,7 +19,7 @@ export function whyThere(run, spans) {
   }
   const attempts = spans.filter((span) => span.kind === "attempt");
   const passed = spans.filter((span) => span.kind === "passed");
-  const sentences = [RULES[run.rule]((passed[0] ?? attempts[0] ?? run).agent ?? "an agent", run.skill)];
+  const sentences = [RULES[run.rule]((passed[0] ?? attempts[0] ?? run).agent ?? "an agent", run)];
   if (passed.length) {
     const states = listed(passed.map(({ agent, why }) => `${agent} was ${why}`));
     sentences.push(`But ${states}, so the call went to ${attempts[0]?.agent ?? "the next candidate"}.`);
@@ -46,14 +47,14 @@ export function whySlow(run, spans) {
     ["queued for a free slot", sum((span) => span.kind === "queue")],
   ];
   const total = lasted(run);
-  // An attempt that is still queued is not on the timeline yet.
-  shares.push(["in the gateway", total - shares.reduce((ms, [, share]) => ms + share, 0)]);
+  shares.push(["outside any attempt", total - shares.reduce((ms, [, share]) => ms + share, 0)]);
   const notable = shares.filter(([, ms]) => ms > total / 100).sort((a, b) => b[1] - a[1]);
   const steps = spans.filter((span) => span.kind === "step");
   const slowest = steps.length > 1 && steps.reduce((a, b) => (b.ms > a.ms ? b : a));
+  const parts = listed(notable.map(([where, ms]) => `${duration(ms)} ${where}`));
   return [
-    `${duration(total)}${run.endedAt ? "" : " so far"}`,
-    notable.length ? `: ${listed(notable.map(([where, ms]) => `${duration(ms)} ${where}`))}.` : ".",
+    `It ${run.endedAt ? "took" : "has taken"} ${duration(total)}`,
+    notable.length > 1 ? `: ${parts}.` : notable.length ? `, spent ${notable[0][0]}.` : ".",
     slowest ? ` The slowest step was ${slowest.id}, with ${duration(slowest.ms)}.` : "",
   ].join("");
 }

@@ -32,7 +32,11 @@ export function runPanel() {
     update(
       body,
       h("header", h("h2", run.skill ?? "(no skill)"), badge(run.state), cancelButton),
-      h("div.reasons", part("Why it went there", h("p", whyThere(run, spans))), part("Where the time went", h("p", whySlow(run, spans)))),
+      h(
+        "div.reasons",
+        part("Why it went there", h("p", whyThere(run, spans))),
+        part("Where the time went", h("p", whySlow(run, spans))),
+      ),
       spans.length > 0 && part("Timeline", timeline(run, spans)),
       run.error && part("Error", problem(run.error.message)),
       run.result && part("Result", answer(run.result)),
@@ -76,12 +80,17 @@ function facts(run) {
     Mode: run.mode !== "real" && words(run.mode),
     Profile: run.profile,
     Run: code(run.runId),
-    "Called by": run.parentId && link(to("runs", { correlationId: run.correlationId, run: run.parentId }), code(run.parentId)),
+    "Called by":
+      run.parentId && link(to("runs", { correlationId: run.correlationId, run: run.parentId }), code(run.parentId)),
     "Correlation id": link(to("runs", { correlationId: run.correlationId, run: run.runId }), code(run.correlationId)),
     Trace: code(run.traceId),
     Task: code(run.taskId),
     Context: code(run.contextId),
   };
   const known = Object.entries(entries).filter(([, value]) => value);
-  return h("dl.facts", { "data-key": "facts" }, known.map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    { "data-key": "facts" },
+    known.map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }

@@ -13,7 +13,12 @@ const STATES = ["working", "completed", "failed", "input-required", "auth-requir
 export function runsView() {
   const text = () => h("input", { type: "search", placeholder: "Any", maxlength: 256, spellcheck: "false" });
   const states = STATES.map((value) => h("option", { value }, words(value)));
-  const controls = { skill: text(), agent: text(), state: h("select", h("option", { value: "" }, "Any"), states), correlationId: text() };
+  const controls = {
+    skill: text(),
+    agent: text(),
+    state: h("select", h("option", { value: "" }, "Any"), states),
+    correlationId: text(),
+  };
   const live = h("input", { type: "checkbox", checked: true, onchange: watch });
   const [alerts, list] = [h("div"), h("div.card.run-list")];
   const panel = runPanel();
@@ -44,11 +49,20 @@ export function runsView() {
     const nothing = Object.keys(query()).length
       ? empty("No runs match", "A filter must match the whole name or id. ", link("#runs", "Clear the filters"), ".")
       : empty("No runs yet", "Calls appear here as they happen. Make one under ", link("#try", "Try it"), ".");
-    update(list, runs.length ? h("ol", runs.map(row)) : nothing, (newest || older) ? h("footer.pager", newest, older) : null);
+    update(
+      list,
+      runs.length ? h("ol", runs.map(row)) : nothing,
+      newest || older ? h("footer.pager", newest, older) : null,
+    );
   }
 
   function row(run) {
-    const facts = [run.agent ?? "no agent", run.attempts > 1 && count(run.attempts, "attempt"), run.mode !== "real" && words(run.mode), run.caller && `for ${run.caller}`];
+    const facts = [
+      run.agent ?? "no agent",
+      run.attempts > 1 && count(run.attempts, "attempt"),
+      run.mode !== "real" && words(run.mode),
+      run.caller && `for ${run.caller}`,
+    ];
     return h(
       "li",
       { "data-key": run.runId },
@@ -82,7 +96,13 @@ export function runsView() {
     field("State", controls.state),
     field("Correlation id", controls.correlationId),
   );
-  const element = h("section.runs", heading("Runs", h("label.live", live, "Live")), filters, alerts, h("div.split", list, panel.element));
+  const element = h(
+    "section.runs",
+    heading("Runs", h("label.live", live, "Live")),
+    filters,
+    alerts,
+    h("div.split", list, panel.element),
+  );
 
   return {
     element,

@@ -19,7 +19,10 @@ export function signInView() {
       location.reload();
     } catch (error) {
       const refused = error.reason === "UNAUTHENTICATED";
-      update(alerts, problem(refused ? "The gateway does not accept that key. Check it and try again." : error.message));
+      update(
+        alerts,
+        problem(refused ? "The gateway does not accept that key. Check it and try again." : error.message),
+      );
       input.select();
     }
   }
@@ -28,7 +31,12 @@ export function signInView() {
     "form.card.sign-in",
     { onsubmit: submit },
     heading("Enter your key"),
-    h("p.faint", "Use a key from ", h("code", "[callers]"), " in agents.toml, or a token. You will see what it may see."),
+    h(
+      "p.faint",
+      "Use a key from ",
+      h("code", "[callers]"),
+      " in agents.toml, or a token. You will see what it may see.",
+    ),
     field("Key", input),
     alerts,
     h("button.primary", "Open the console"),

@@ -17,7 +17,12 @@ export function skillsView() {
     columns: ["Skill", "Candidates, in order", "Actions"],
     load,
     nothing: () =>
-      empty("No skills to show", "Skills come from agents' cards. See whether those can be read under ", link("#agents", "Agents"), "."),
+      empty(
+        "No skills to show",
+        "Skills come from agents' cards. See whether those can be read under ",
+        link("#agents", "Agents"),
+        ".",
+      ),
   });
 }
 
@@ -51,5 +56,12 @@ function cells({ id, description, agents }, byName) {
 function candidate(agent, skill) {
   const hops = agent.via && Object.hasOwn(agent.via, skill) && `through ${count(agent.via[skill].length, "gateway")}`;
   const facts = [`priority ${agent.priority}`, agent.tier && `tier ${agent.tier}`, hops].filter(Boolean).join(" · ");
-  return h("li", link(to("agents", { q: agent.name }), agent.name), " ", badge(agentHealth(agent)), " ", h("span.faint", facts));
+  return h(
+    "li",
+    link(to("agents", { q: agent.name }), agent.name),
+    " ",
+    badge(agentHealth(agent)),
+    " ",
+    h("span.faint", facts),
+  );
 }

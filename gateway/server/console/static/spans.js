@@ -6,7 +6,7 @@ export function spansOf(run) {
   const total = lasted(run);
   const spans = [];
   const openSteps = new Map();
-  let previous;
+  const tried = new Set();
   for (const entry of run.timeline) {
     // A step is on the timeline twice: when it begins and when it ends.
     const begun = entry.kind === "step" && openSteps.get(entry.id);
@@ -18,11 +18,15 @@ export function spansOf(run) {
     const open = entry.kind === "step" ? isUnderWay(entry.state) : entry.kind === "attempt" && !entry.outcome;
     // A wait is recorded at its planned length, which a cancel can cut short.
     const rest = Math.max(total - entry.at, 0);
-    const span = { ...entry, open, ms: open ? rest : entry.kind === "wait" ? Math.min(entry.ms, rest) : (entry.ms ?? 0) };
+    const span = {
+      ...entry,
+      open,
+      ms: open ? rest : entry.kind === "wait" ? Math.min(entry.ms, rest) : (entry.ms ?? 0),
+    };
     if (entry.kind === "step" && open) openSteps.set(entry.id, span);
     if (entry.kind === "attempt") {
-      span.move = previous && (previous.holder === entry.holder ? "retry" : "failover");
-      previous = span;
+      if (tried.size) span.move = tried.has(entry.holder) ? "retry" : "failover";
+      tried.add(entry.holder);
     }
     spans.push(span);
   }

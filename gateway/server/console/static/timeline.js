@@ -35,9 +35,11 @@ function describe(span, run) {
         state: unfinished || span.outcome,
       };
     case "step": {
-      const name = span.runId ? link(to("runs", { correlationId: run.correlationId, run: span.runId }), span.id) : span.id;
+      const name = span.runId
+        ? link(to("runs", { correlationId: run.correlationId, run: span.runId }), span.id)
+        : span.id;
       return {
-        label: [h("span.step", "Step ", name), span.skill && span.skill !== span.id && tag(span.skill)],
+        label: [h("span.step", "Step ", name), agent && h("span.faint", "at ", agent)],
         state: unfinished || span.state,
       };
     }

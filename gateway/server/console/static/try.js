@@ -1,5 +1,6 @@
 // The Try it view: the form that makes a call.
 
+import { to } from "./address.js";
 import { conversation } from "./conversation.js";
 import { curl } from "./curl.js";
 import { h, update } from "./dom.js";
@@ -10,7 +11,13 @@ import { field, heading, problem } from "./widgets.js";
 const SUGGESTIONS = 50;
 
 export function tryView() {
-  const skill = h("input", { list: "skills", required: true, autocomplete: "off", spellcheck: "false", maxlength: 256 });
+  const skill = h("input", {
+    list: "skills",
+    required: true,
+    autocomplete: "off",
+    spellcheck: "false",
+    maxlength: 256,
+  });
   const content = h("textarea", { rows: 5 });
   const payload = h("textarea.code", { rows: 3, spellcheck: "false", placeholder: '{"key": "value"}' });
   const [suggestions, route, alerts] = [h("datalist", { id: "skills" }), h("p.faint.route"), h("div")];
@@ -24,12 +31,20 @@ export function tryView() {
   function suggest() {
     const typed = skill.value.trim().toLowerCase();
     const found = skills.filter(({ id }) => id.toLowerCase().includes(typed)).slice(0, SUGGESTIONS);
-    update(suggestions, found.map(({ id }) => h("option", { value: id })));
+    update(
+      suggestions,
+      found.map(({ id }) => h("option", { value: id })),
+    );
   }
 
   async function explain() {
     const asked = skill.value.trim();
-    const resolving = asked && call("skill.resolve", { skill: asked }).then(({ rationale }) => rationale, ({ message }) => message);
+    const resolving =
+      asked &&
+      call("skill.resolve", { skill: asked }).then(
+        ({ rationale }) => rationale,
+        ({ message }) => message,
+      );
     const said = await resolving;
     if (asked !== skill.value.trim()) return;
     update(route, said);
@@ -43,7 +58,11 @@ export function tryView() {
     const text = payload.value.trim();
     try {
       if (text && !text.startsWith("{")) throw new Error("it must begin with {");
-      return { skill: skill.value.trim(), content: content.value || undefined, payload: text ? parseVerbatim(text) : undefined };
+      return {
+        skill: skill.value.trim(),
+        content: content.value || undefined,
+        payload: text ? parseVerbatim(text) : undefined,
+      };
     } catch (error) {
       update(alerts, problem(`The payload is not a JSON object: ${error.message}. Correct it, or leave it empty.`));
       payload.focus();
@@ -75,6 +94,7 @@ export function tryView() {
     command.hidden = true;
     update(copied);
     if (event.target !== skill) return;
+    history.replaceState(null, "", to("try", { skill: skill.value }));
     suggest();
     update(route);
     clearTimeout(typing);
@@ -99,7 +119,11 @@ export function tryView() {
   );
 
   return {
-    element: h("section.try", heading("Try it", h("p.faint", "These are real calls to your agents.")), h("div.split", form, calls.element)),
+    element: h(
+      "section.try",
+      heading("Try it", h("p.faint", "These are real calls to your agents.")),
+      h("div.split", form, calls.element),
+    ),
     async show(params) {
       if (params.skill) skill.value = params.skill;
       try {

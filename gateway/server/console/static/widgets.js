@@ -31,8 +31,17 @@ export function table(name, columns, rows) {
   const cell = (content, index) => h("td", { "data-column": columns[index] }, h("div", content));
   return h(
     `table.${name}`,
-    h("thead", h("tr", columns.map((column) => h("th", { scope: "col" }, column)))),
-    h("tbody", rows.map(({ key, cells }) => h("tr", { "data-key": key }, cells.map(cell)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        columns.map((column) => h("th", { scope: "col" }, column)),
+      ),
+    ),
+    h(
+      "tbody",
+      rows.map(({ key, cells }) => h("tr", { "data-key": key }, cells.map(cell))),
+    ),
   );
 }
 
