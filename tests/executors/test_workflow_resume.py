@@ -7,6 +7,7 @@ import pytest
 from gateway.store import StoreUnavailable
 from tests import fake_agent as fake
 from tests.harness import RpcError, eventually, message
+from tests.redis_server import redis_server  # noqa: F401
 
 
 @pytest.fixture
@@ -266,3 +267,11 @@ async def test_a_refused_resume_leaves_an_inner_workflow_resumable(serve, entrie
     assert (await gateway.error("run.resume", runId=run_id)).metadata["step"] == "c"
     assert (await gateway.call("run.resume", runId=run_id, repeat=True))["state"] == "completed"
     assert counts(agents) == [1, 2, 2]
+
+
+async def test_replicas_take_up_each_others_flows(redis_server, serve, entries, agents):  # noqa: F811
+    agents["b"].queue(fake.ask("which?"))
+    agents["c"].queue(fake.fail("not now"))
+    first, second = [await serve(agents=entries, gateway={"store": redis_server.url}) for _ in range(2)]
+    failed = await second.call("skill.execute", taskId=(await first.execute("flow"))["taskId"], content="this")
+    assert ((await first.call("run.resume", runId=failed["runId"]))["text"], counts(agents)) == ("this", [1, 2, 2])
