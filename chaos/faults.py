@@ -4,9 +4,11 @@ import asyncio
 import random
 import signal
 import time
+from contextlib import closing
+from functools import partial
 
-from bench.lab import Process
-from chaos.verdict import DRAIN, Fault
+from bench.lab import Process, until
+from chaos.verdict import DRAIN, REDIS_DOWN, Fault
 
 
 class Saboteur:
@@ -21,5 +23,15 @@ class Saboteur:
         dead = time.monotonic()
         await asyncio.sleep(self.random.uniform(0.3, 1.2))
         await victim.restart()
+        if kind == REDIS_DOWN:
+            await until(partial(has_loaded, victim), "Redis to load its data")
         self.faults.append(Fault(kind, name, start, dead, time.monotonic()))
         return code
+
+
+async def has_loaded(redis: Process) -> bool:
+    """Redis listens while it reads its log back, but refuses commands."""
+    reader, writer = await asyncio.open_connection("127.0.0.1", redis.port)
+    with closing(writer):
+        writer.write(b"PING\r\n")
+        return await reader.readline() == b"+PONG\r\n"

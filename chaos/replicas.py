@@ -120,7 +120,7 @@ async def replicas(lab: Lab, calls: int, rounds: int, seed: int) -> tuple[Eviden
                 await saboteur.strike(REDIS_DOWN, "redis", redis)
             await traffic.advance(share)
         with suppress(Failure):
-            await until(tasks.all_notified, "the last webhooks", seconds=120, every=0.5)
+            await until(tasks.all_notified, "the last webhooks", seconds=60, every=0.5)
     finally:
         await receiver.cleanup()
 

@@ -14,7 +14,7 @@ NOTICE = 0.25
 
 @dataclass(frozen=True)
 class Fault:
-    """`start` to `dead` is the dying of the process; at `end` its successor listens."""
+    """`start` to `dead` is the dying of the process; at `end` its successor is ready."""
 
     kind: str
     victim: str
