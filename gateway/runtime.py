@@ -9,6 +9,7 @@ from typing import Self
 
 from gateway.config.load import ConfigError, load_settings
 from gateway.config.settings import Settings
+from gateway.config.truncation import signs_of_truncation
 from gateway.core.background import Background
 from gateway.dispatch.dispatcher import Dispatcher
 from gateway.dispatch.ledger import Ledger
@@ -96,11 +97,8 @@ class Runtime:
     async def reload(self, settings: Settings) -> None:
         """Take on new settings, wholly or not at all. Raises ConfigError."""
         old, new = self.settings, settings.gateway
-        # A file that is only half written parses too, and lacks whatever came last.
-        if (old.secured or old.gateway.anonymous) and not (settings.secured or new.anonymous):
-            raise ConfigError([f"{self.source}: has no callers any more. Restart the gateway if that is meant."])
-        if old.agents and not settings.agents:
-            raise ConfigError([f"{self.source}: has no agents any more. Restart the gateway if that is meant."])
+        if problems := [f"{self.source}: {problem}" for problem in signs_of_truncation(old, settings)]:
+            raise ConfigError(problems)
         await self.fleet.reload(settings)
         self.settings, self.limits.max_calls = settings, new.max_calls
         self.reporter.metrics.reloads["applied"] += 1

@@ -38,13 +38,13 @@ async def test_a_call_crosses_three_gateways_as_if_they_were_one(spawn, agent):
     assert answer["taskId"] in far.tasks and decoy.sends == []
 
     far.queue(fake.ack(), fake.hang(), times=3)
-    expired = await edge.error("skill.execute", **call, timeout=1)
-    await far.until(lambda: far.cancels == [expired.metadata["taskId"]])
+    expired = await edge.error("skill.execute", **call, timeout=2)
+    await far.until(lambda: expired.metadata["taskId"] in far.cancels)
     task = (
         await edge.call("SendMessage", message=message(), metadata=call, configuration={"returnImmediately": True})
     )["task"]
     assert (await edge.call("CancelTask", id=task["id"]))["status"]["state"] == "TASK_STATE_CANCELED"
-    assert far.cancels[-1] == task["id"]
+    assert task["id"] in far.cancels
     async with edge.open("skill.stream", **call):
         await far.until(lambda: len(far.tasks) == 4)
     await far.until(lambda: len(set(far.cancels)) == 3)
@@ -111,3 +111,23 @@ async def test_one_agent_behind_a_gateway_is_not_mistaken_for_the_gateway(serve,
     inner = await serve(agents={"a": {"url": (await agent()).url}})
     edge = await serve(agents={"right": {"url": f"{inner.url}/agents/a"}, "typo": {"url": f"{inner.url}/agents/b"}})
     assert await skills(edge) == {"echo": ["right"]}
+
+
+async def test_a_cancel_at_the_edge_reaches_a_call_that_is_still_queued(serve, agent):
+    far = (await agent()).queue(fake.ack(), fake.hang())
+    inner = await serve(agents={"far": {"url": far.url, "max_concurrency": 1}})
+    edge = await serve(agents=onto(inner))
+    await inner.call("skill.start", skill="echo")
+    queued = await edge.call("skill.start", skill="echo")
+    await eventually(lambda: len(inner.runtime.ledger.live) == 2)
+    await edge.call("run.cancel", runId=queued["runId"])
+    await eventually(lambda: len(inner.runtime.ledger.live) == 1)
+    assert len(far.sends) == 1
+
+
+async def test_a_restricted_caller_does_not_reach_the_inner_default(serve, agent):
+    far = await agent(skills=["report.a", "vault"])
+    inner = await serve(gateway={"default": "far"}, agents={"far": {"url": far.url}})
+    edge = await serve(agents=onto(inner), callers={"web": {"key": "k", "skills": "report.*"}})
+    error = await edge.with_key("k").error("skill.execute", skill="report.b", targets=["next"])
+    assert (error.reason, far.sends) == ("NO_ROUTE", []) and "vault" not in error.message

@@ -42,3 +42,8 @@ def question_of(status: Json) -> str:
     message = status.get("message", {})
     digests = (sha256(dumps(fact)).hexdigest()[:16] for fact in (message.get("parts"), message.get("messageId")))
     return ":".join(digests)
+
+
+def sent_messages(task: Json) -> list[str | None]:
+    """The ids of the caller's messages, as far as the task's history shows them."""
+    return [message.get("messageId") for message in task.get("history", ()) if message["role"] == "ROLE_USER"]

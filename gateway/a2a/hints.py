@@ -1,4 +1,4 @@
-"""What the gateway puts into A2A's own extension points: routing hints in metadata, and routes on a card."""
+"""What the gateway itself writes into A2A: a send's ids and routing hints, and the routes on a card."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +8,13 @@ from gateway.core.request import SkillRequest
 CHAIN = "urn:a2a-gateway:chain:1"
 MAX_HOPS = 8
 _SKILL_KEYS = ("skillHint", "skill", "skillId")
-_OURS = frozenset({*_SKILL_KEYS, "targets", "mode", "profile", "tenant"})
+# Agents' parsers variously ignore case and underscores, so these are matched without either.
+_OUR_HINTS = frozenset({"skillhint", "skill", "skillid", "targets", "mode", "profile", "tenant"})
+_OUR_PARAMS = frozenset({"tenant", "message", "configuration", "metadata"})
+_OUR_FIELDS = frozenset({"taskid", "contextid", "referencetaskids", "metadata"})
+_OUR_CONFIGURATION = frozenset(
+    {"returnimmediately", "blocking", "historylength", "taskpushnotificationconfig", "pushnotificationconfig"}
+)
 
 
 def read_hints(params: Json) -> Json:
@@ -22,9 +28,34 @@ def read_hints(params: Json) -> Json:
     return hints
 
 
-def with_hints(metadata: Json | None, request: SkillRequest) -> Json:
-    """Whatever the caller wrote under our keys is replaced, so that only what was authorised travels on."""
-    hinted = {key: value for key, value in metadata.items() if key not in _OURS} if metadata else {}
+def send_params(request: SkillRequest, immediately: bool) -> Json:
+    """Whatever the caller wrote under the gateway's keys is replaced, so that only what was authorised travels on."""
+    if send := request.send:
+        params, message = _without(send, _OUR_PARAMS), _without(send["message"], _OUR_FIELDS)
+        configuration = _without(send.get("configuration"), _OUR_CONFIGURATION)
+        params["metadata"] = _hinted(send.get("metadata"), request)
+        message["metadata"] = _hinted(send["message"].get("metadata"), request)
+    else:
+        params, configuration = {"metadata": _hinted(None, request)}, {}
+        message = {"messageId": request.message_id, "role": "ROLE_USER", "parts": request.all_parts(), **params}
+    if request.task_id:
+        message["taskId"] = request.task_id
+    if request.context_id:
+        message["contextId"] = request.context_id
+    if request.references:
+        message["referenceTaskIds"] = request.references
+    if immediately:
+        configuration["returnImmediately"] = True
+    params["message"], params["configuration"] = message, configuration
+    return params
+
+
+def _without(fields: Json | None, ours: frozenset[str]) -> Json:
+    return {key: fields[key] for key in fields if key.replace("_", "").casefold() not in ours} if fields else {}
+
+
+def _hinted(metadata: Json | None, request: SkillRequest) -> Json:
+    hinted = _without(metadata, _OUR_HINTS) if metadata else {}
     if request.skill is not None:
         hinted["skillHint"] = request.skill
         if metadata:

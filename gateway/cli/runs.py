@@ -119,10 +119,10 @@ def _spans(timeline: list[Json]) -> list[Json]:
     """A step is on the timeline twice, when it began and when it ended. Here it is once, with its duration."""
     spans: list[Json] = []
     open_steps: dict[str, Json] = {}
-    holder = None
+    replica = None
     for entry in timeline:
-        span = entry | _words(entry, holder)
-        holder = entry.get("holder", holder)
+        span = entry | _words(entry, replica)
+        replica = entry.get("replica", replica)
         if entry["kind"] == "step" and entry["state"] == "working":
             open_steps[entry["id"]] = span
         elif entry["kind"] == "step" and (began := open_steps.pop(entry["id"], None)):
@@ -132,10 +132,10 @@ def _spans(timeline: list[Json]) -> list[Json]:
     return spans
 
 
-def _words(entry: Json, last_holder: str | None) -> Json:
+def _words(entry: Json, last_replica: str | None) -> Json:
     match entry["kind"]:
         case "attempt":
-            move = "at" if last_holder is None else "retry at" if last_holder == entry["holder"] else "failover to"
+            move = "at" if last_replica is None else "retry at" if last_replica == entry["replica"] else "failover to"
             what = f"attempt {entry['attempt']}: {move} {entry['agent']}"
             return {"what": what, "outcome": entry.get("outcome", "working")}
         case "step":

@@ -37,6 +37,8 @@ class RunRecord:
     remote_context: str | None = None
     context_key: str | None = None
     """What the store files the conversation under."""
+    message_id: str | None = None
+    """The id of the run's message, if the task's history was seen to have it."""
     question: str | None = None
     error: Json | None = None
     """The JSON-RPC error, if the run ended without a result."""

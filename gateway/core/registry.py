@@ -22,8 +22,10 @@ class Endpoint(NamedTuple):
     """One replica of an agent."""
 
     holder: str
-    """A name for it that survives reloads and restarts, and gives no address away."""
+    """A name for it that survives reloads and restarts. It has a digest of the address, so it is not shown."""
     executor: Executor
+    label: str = ""
+    """The name to show: the agent's and, among replicas, a number."""
     address: str | None = None
 
 
@@ -62,6 +64,10 @@ class Agent:
             return True
         return caller.may_use_agent(self.name) and any(map(caller.may_use_skill, self.skills))
 
+    def takes(self, skill: str | None, caller: Caller) -> bool:
+        """An agent may do anything with a skill that it does not have, so a caller with listed skills sends none."""
+        return self.visible_to(caller) and (caller.skills is None or skill is None or skill in self.skills)
+
 
 class Profile(NamedTuple):
     default: str | None
@@ -93,11 +99,13 @@ class Registry:
         tier = self._tier(profile, skill) if profile else None
         if skill is not None and not caller.may_use_skill(skill):
             return None
-        if targets and (named := [agent for name in dict.fromkeys(targets) if (agent := self.agent(name, caller))]):
-            return Route("target", named)
+        if targets:
+            known = filter(None, map(self.agents.get, dict.fromkeys(targets)))
+            if named := [agent for agent in known if agent.takes(skill, caller)]:
+                return Route("target", named)
         if skill is not None and (claimants := self.claimants(skill, caller)):
             return Route("skill", sorted(claimants, key=lambda agent: agent.tier != tier) if tier else claimants, tier)
-        if self.default and self.default.visible_to(caller):
+        if self.default and self.default.takes(skill, caller):
             return Route("default", [self.default])
         return None
 
@@ -118,12 +126,11 @@ class Registry:
         return {skill: agents for skill in self.skills if (agents := self.claimants(skill, caller))}
 
     def holder(self, holder: str | None) -> tuple[Agent, Endpoint] | None:
-        """The replica of that name or, if an agent's only address has changed since, the one at the new address."""
+        """The very replica of that name. One at another address may use the same ids for other callers' tasks."""
         agent = self.agents.get(holder.partition("#")[0]) if holder else None
         if agent is None:
             return None
-        same = [endpoint for endpoint in agent.endpoints if endpoint.holder == holder] or agent.endpoints
-        return (agent, same[0]) if len(same) == 1 else None
+        return next(((agent, endpoint) for endpoint in agent.endpoints if endpoint.holder == holder), None)
 
     def no_route(self, skill: str | None, targets: Sequence[str], caller: Caller) -> Failure:
         """Say why nothing resolved, from only what this caller may see."""

@@ -40,7 +40,10 @@ class RunLink(Protocol):
         """Pass on an A2A event of the remote task."""
 
     def forget(self) -> None:
-        """Drop the content that was emitted so far, to bound memory."""
+        """Drop the content that was emitted so far, and note that the events do not add up to the whole task."""
+
+    def restore(self, task: Json) -> None:
+        """Make up for that with the whole task, which nobody is told of."""
 
     def assembled(self) -> SkillResult:
         """The result that the emitted events add up to."""
@@ -99,6 +102,11 @@ class SkillRequest:
     question: str | None = None
     """A digest of what the continued task last asked, to tell it from the next question."""
     run: RunLink = field(init=False, repr=False, compare=False)
+
+    @property
+    def message_id(self) -> str:
+        """The same on every attempt."""
+        return str(self.send["message"]["messageId"]) if self.send else self.run_id
 
     async def progress(self, text: str) -> None:
         await self.run.progress(text)

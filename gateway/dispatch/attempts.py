@@ -20,7 +20,7 @@ log = logging.getLogger("gateway")
 
 
 class Attempts:
-    __slots__ = ("_context_id", "_health", "_ledger", "_limits", "_plan", "_run", "_skill")
+    __slots__ = ("_context_id", "_health", "_last", "_ledger", "_limits", "_plan", "_run", "_skill")
 
     def __init__(self, run: Run, plan: Plan, ledger: Ledger, health: Health, limits: Limits) -> None:
         self._run = run
@@ -41,19 +41,19 @@ class Attempts:
             run.record.timeline.append({"kind": "passed", "at": run.elapsed(), "agent": agent.name, "why": why})
         if task := plan.task:
             run.continues = task
-            run.record.agent, run.record.holder = task.agent, task.holder
-            run.use_context(task.context_id, task.remote_context)
-            run.record.task_id, run.record.remote_task = task.task_id or task.id, task.remote_task
+            run.ids.continue_task(task)
             request.task_id, request.question = task.remote_task or run.record.task_id, task.question
 
     async def sleep(self, seconds: float) -> None:
         run = self._run
         run.record.timeline.append({"kind": "wait", "at": run.elapsed(), "ms": round(seconds * 1000, 2)})
-        await asyncio.sleep(seconds)
+        with self._limits.aside(self._last, admitted=True):
+            await asyncio.sleep(seconds)
 
     async def attempt(self, agent: Agent, endpoint: Endpoint) -> SkillResult:
         run, vitals, tracer = self._run, self._health[endpoint.holder], self._ledger.tracer
-        entry: Json = {"kind": "attempt", "at": run.elapsed(), "agent": agent.name, "holder": endpoint.holder}
+        entry: Json = {"kind": "attempt", "at": run.elapsed(), "agent": agent.name, "replica": endpoint.label}
+        self._last = agent
         queued = self._limits.full(agent)
         await self._limits.enter(agent)
         if queued:
@@ -109,7 +109,7 @@ class Attempts:
             remote = known_as if caller.anonymous else caller.scoped(known_as)
         else:
             known_as = remote = None if run.remote else record.context_id or new_id()
-        run.use_context(known_as, remote)
+        run.ids.use_context(known_as, remote)
         request.context_id = known_as if getattr(endpoint.executor, "delegates", False) else remote
 
         if plan.references:

@@ -52,7 +52,7 @@ class Dispatcher:
         """Run a call in the caller's own task, so that cancelling the caller cancels it. A keyed call outlives that."""
         if request.idempotency_key and parent is None:
             run = await self.start(request)
-            await run.wait()
+            await self.wait(run, request)
         else:
             run = self._admit(request, parent)
             await self._drive(run)
@@ -67,7 +67,7 @@ class Dispatcher:
         result is stored. For a key that has been used, this is the run that used it.
         """
         run = self._admit(request, None)
-        run.detached = True
+        run.detached = bool(keep or request.send or request.idempotency_key)
         run.record.keeps = run.record.keeps or keep
         if listener:
             run.listen(listener)
@@ -79,6 +79,18 @@ class Dispatcher:
         if isinstance(started, Failure):
             raise started
         return started
+
+    async def wait(self, run: Run, request: SkillRequest) -> None:
+        """Wait for the end of what `start` returned. A repeat has a deadline of its own, which stops only the wait."""
+        if run.request is request or request.deadline is None:
+            return await run.wait()
+        try:
+            async with asyncio.timeout(request.deadline - time.monotonic()):
+                await run.wait()
+        except TimeoutError:
+            message = "The first call with this key is still running. Ask again later."
+            facts = {"correlationId": run.record.correlation_id, "runId": run.record.id}
+            raise Failure(Reason.DEADLINE_EXCEEDED, message, ran=True, metadata=facts) from None
 
     async def close(self, grace: float) -> None:
         """Take no more calls, give the running ones time to finish, and stop the rest."""
@@ -145,12 +157,13 @@ class Dispatcher:
         del self._ledger.live[run.record.id]
         if self._ledger.on_repeat:
             self._ledger.on_repeat(request, first)
-        if original := self._ledger.live.get(first.id):
+        original = self._ledger.live.get(first.id)
+        if original and original.outcome is None:
             if listener:
                 original.listen(listener)
             return original
         run.record = first
-        self._background.spawn(self.recovery.adopt_outcome(run))
+        self._background.spawn(self.recovery.adopt_outcome(run, original))
         return run
 
     async def _announce(self, run: Run, must: bool) -> None:
@@ -218,6 +231,8 @@ class Dispatcher:
             record.agent = plan.choices[0][0].name
             return stand_in
 
+        if plan.task and plan.task.remote_task:
+            await self.recovery.confirm(plan.task)
         attempts = Attempts(run, plan, self._ledger, self._health, self._limits)
         calling = with_retries(attempts.attempt, plan.choices, self._limits, request.deadline, attempts.sleep)
         if plan.task and not plan.task.remote_task:

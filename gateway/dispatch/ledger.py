@@ -1,11 +1,12 @@
 """Which runs are under way in this process, and getting each one into the store."""
 
 import logging
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import TYPE_CHECKING, Protocol
 
-from gateway.core.caller import Caller
+from gateway.core.caller import ANONYMOUS, Caller
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason, not_found
 from gateway.core.record import RunRecord
@@ -49,6 +50,8 @@ class Ledger:
             except TaskIdTaken:
                 record.task_id = _alias(record)
                 await self.store.save(record, claim)
+            if claim and record.caller and record.remote_task and record.task_id == record.id:
+                await self._note_hidden_ids(record)
         except (StoreUnavailable, TaskIdTaken) as error:
             log.error("a run was not recorded", extra={"run_id": record.id, "cause": getattr(error, "detail", None)})
         if claim and record.task_id:
@@ -82,12 +85,35 @@ class Ledger:
         record = live.record if live else await self.store.task(task_id) if task_id.isprintable() else None
         if record is None or record.caller != caller.name:
             raise not_found("Task")
-        if record.remote_task and record.remote_task != task_id and is_name(record.remote_task):
-            # The id is an alias, so the agent can have issued the real one again without displacing this record.
-            other = await self.store.task(record.remote_task)
-            if other and other.holder == record.holder and other.id != record.id and other.started > record.started:
+        if (remote := record.remote_task) and is_name(remote):
+            # Under an alias or an id of the gateway's, this record is not displaced when the real id is issued again.
+            names = {remote, _alias(record)} - {task_id} if remote != task_id else ()
+            if await self._reissued(record, remote, [await self.store.task(name) for name in names]):
                 raise not_found("Task")
         return record
+
+    async def still_has_context(self, record: RunRecord) -> bool:
+        """Whether the agent's id for the record's conversation has not since been issued to another caller."""
+        remote = record.remote_context
+        if not (remote and is_name(remote)) or remote == record.context_key != record.context_id:
+            return True  # the id was made for this caller
+        others = await self.store.contexts(remote) if remote != record.context_id else []
+        return not await self._reissued(record, remote, [other for other in others if other.caller != record.caller])
+
+    async def _reissued(self, record: RunRecord, remote: str, claims: Sequence[RunRecord | None]) -> bool:
+        if any(other and other.holder == record.holder and other.started > record.started for other in claims):
+            return True
+        note = await self.store.get(_issued(record, remote)) if record.caller else None
+        return bool(note and note["caller"] != record.caller and note["at"] > record.started)
+
+    async def _note_hidden_ids(self, record: RunRecord) -> None:
+        """A run whose caller has ids of the gateway's does not claim the agent's, so their issue is noted instead."""
+        for remote in filter(None, (record.remote_task, record.remote_context)):
+            await self.store.put(_issued(record, remote), {"caller": record.caller, "at": time.time()})
+
+
+def _issued(record: RunRecord, remote: str) -> str:
+    return f"issued/{ANONYMOUS.scoped(record.holder or '', remote)}"
 
 
 def _alias(record: RunRecord) -> str:

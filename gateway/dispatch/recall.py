@@ -13,6 +13,7 @@ from gateway.core.result import SkillResult
 from gateway.dispatch.records import conclude, outcome_of
 from gateway.dispatch.recovery import Recovery
 from gateway.dispatch.routing import Directory, Routing
+from gateway.policy.retry import poll_delays
 from gateway.store import Store
 
 
@@ -69,11 +70,10 @@ class Recall:
         """Follow the step's task to its end. None if there is none, or the agent will not show it."""
         if not record.remote_task:
             return None
-        delay = 0.02
+        delays = poll_delays()
         try:
             while state_of(task := await self._recovery.remote_task(record)) not in SETTLED:
-                await asyncio.sleep(delay)
-                delay = min(delay * 1.5, 1.0)
+                await asyncio.sleep(next(delays))
         except (Failure, AgentError) as error:
             if isinstance(error, Failure) and not task_is_gone(error):
                 raise

@@ -2,12 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from gateway.a2a.changes import SETTLED, state_of
+from gateway.a2a.changes import SETTLED, sent_messages, state_of
 from gateway.a2a.results import result_of
 from gateway.core.codec import Json
 from gateway.core.executor import TaskHolder
@@ -19,7 +19,7 @@ from gateway.dispatch.records import Outcome, conclude, outcome_of, public
 from gateway.dispatch.routing import Directory, holder_of
 from gateway.dispatch.run import Run
 from gateway.policy.limits import Limits
-from gateway.policy.retry import with_retries
+from gateway.policy.retry import poll_delays, with_retries
 from gateway.store import StoreUnavailable
 
 READ_SECONDS = 30.0
@@ -40,21 +40,36 @@ class Recovery:
             raise not_found("Task")
         seconds = min(agent.timeout, READ_SECONDS)
         try:
-            async with asyncio.timeout(seconds):
-                task = await with_retries(
-                    lambda *_: holder.cancel(task_id) if cancel else holder.get(task_id),
-                    [(replace(agent, idempotent=True), endpoint)],
-                    self._limits,
-                    time.monotonic() + seconds,
-                    asyncio.sleep,
-                )
+            # A cancel is never turned away: it is what makes room.
+            with self._limits.aside(agent, admitted=cancel):
+                async with asyncio.timeout(seconds):
+                    task = await with_retries(
+                        lambda *_: holder.cancel(task_id) if cancel else holder.get(task_id),
+                        [(replace(agent, idempotent=True), endpoint)],
+                        self._limits,
+                        time.monotonic() + seconds,
+                        asyncio.sleep,
+                    )
         except TimeoutError:
             raise Failure(Reason.DEADLINE_EXCEEDED, f"Agent {agent.name!r} did not answer. Try again.") from None
         # An agent that has restarted may have issued this id again, to someone the gateway has yet to hear of.
         if record.remote_context and task.get("contextId", record.remote_context) != record.remote_context:
             raise not_found("Task")
+        if record.message_id and (sent := sent_messages(task)) and record.message_id not in sent:
+            raise not_found("Task")
         shown: Json = public({"task": task}, record)["task"]
         return shown
+
+    async def confirm(self, record: RunRecord) -> None:
+        """Make sure, before acting on a task, that its id has not come to mean another caller's."""
+        if record.caller:
+            try:
+                await self.remote_task(record)
+            except AgentError:
+                pass  # then the agent will say the same to what follows
+            except Failure as failure:
+                failure.ran = False
+                raise
 
     async def note(self, record: RunRecord, task: Json) -> None:
         """Bring the record of a run that nobody is driving up to date with its task."""
@@ -91,21 +106,32 @@ class Recovery:
         await self._store.save(record)
         return record
 
-    async def ended(self, record: RunRecord) -> RunRecord:
-        delay = 0.02
+    async def ended(self, record: RunRecord, meanwhile: Callable[[RunRecord], None] | None = None) -> RunRecord:
+        delays = poll_delays()
         while not (record := await self.refresh(await self._store.run(record.id) or record)).ended:
-            await asyncio.sleep(delay)
-            delay = min(delay * 1.5, 0.5)
+            if meanwhile:
+                meanwhile(record)
+            await asyncio.sleep(next(delays))
         return record
 
-    async def adopt_outcome(self, run: Run) -> None:
-        """End a duplicate call with the outcome of the run whose record it has been given."""
+    async def adopt_outcome(self, run: Run, ending: Run | None) -> None:
+        """End a duplicate call with the outcome of the run whose record it has been given, which may be `ending`."""
+
+        def show_task(record: RunRecord) -> None:
+            if record.task_id and not run.ids.shown:
+                run.record = record
+                run.show()
+
         outcome: Outcome | None = None
         unknown = "The first call with this key may have run, but its outcome cannot be had now. Ask again later."
         try:
+            if ending:
+                await ending.wait()
+                run.record, outcome = ending.record, ending.outcome
+                return
             with suppress(Failure, AgentError, TimeoutError):
                 async with asyncio.timeout_at(run.request.deadline):
-                    run.record = await self.ended(run.record)
+                    run.record = await self.ended(run.record, show_task)
                 outcome = outcome_of(run.record)
         finally:
             facts = {"correlationId": run.record.correlation_id, "runId": run.record.id}

@@ -56,6 +56,8 @@ class Routing:
                 plan = held
             elif route:
                 plan = Plan(route, self.order(route.candidates))
+            elif request.caller.restricted and request.method is None and request.parent_id:
+                raise Failure(Reason.NO_ROUTE, "This caller may not use the step's skill or agents.")
             else:
                 named = [request.agent] if request.agent else request.targets
                 raise registry.no_route(request.skill, named, request.caller)
@@ -79,7 +81,8 @@ class Routing:
                 advice = "Start a new task with the same contextId."
                 raise Failure(Reason.UNSUPPORTED_OPERATION, f"This task is {record.state}, not waiting. {advice}")
         choice = holder_of(registry, record)
-        if not (choice[0].visible_to(request.caller) and request.caller.may_use_skill(record.skill or "")):
+        allowed = choice[0].visible_to(request.caller) and request.caller.may_use_skill(record.skill or "")
+        if not allowed or request.agent not in (None, choice[0].name):
             raise not_found("Task")
         return Plan(Route("task", [choice[0]]), [choice], record, record)
 
@@ -98,10 +101,10 @@ class Routing:
             # A router shares its conversation with its routes, and the next message is the router's to place.
             runs = {record.id for _, record in held}
             held = [pair for pair in held if pair[1].parent_id not in runs]
-        if not held:
-            return None
-        choice, record = held[0]
-        return Plan(Route("context", [choice[0]]), [choice], None, record)
+        for choice, record in held:
+            if await self._ledger.still_has_context(record):
+                return Plan(Route("context", [choice[0]]), [choice], None, record)
+        return None
 
     async def _reference(self, request: SkillRequest, task_id: str) -> RunRecord | None:
         try:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from gateway.a2a.changes import SETTLED, changes
+from gateway.a2a.changes import SETTLED, changes, sent_messages
 from gateway.a2a.events import WAITING, ids_of
 from gateway.a2a.fold import TaskFold
 from gateway.a2a.results import STEP, news_of, result_of, status
@@ -14,7 +14,7 @@ from gateway.core.failure import Failure
 from gateway.core.record import RunRecord
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
-from gateway.core.trace import is_name, new_id
+from gateway.dispatch.ids import Ids
 from gateway.dispatch.ledger import Ledger
 from gateway.dispatch.listener import Listener
 from gateway.dispatch.records import Outcome, conclude, held_task, public
@@ -38,6 +38,7 @@ class Run:
         self.request = request
         self.record = record
         self.parent = parent
+        self.ids = Ids(record, request.caller)
         self.outcome: Outcome | None = None
         self.continues: RunRecord | None = None
         """The record of the task that this run follows up."""
@@ -48,7 +49,7 @@ class Run:
         """Whether the run goes on when its caller has gone."""
         self.leave_running = False
         self.whole = True
-        """False once content has been dropped to bound memory."""
+        """Whether the events that it has kept add up to the whole task."""
         self.first_event: float | None = None
         self.span: Any = None
         self.scope: asyncio.Timeout | None = None
@@ -60,9 +61,6 @@ class Run:
         self._recall = recall
         self._fold = TaskFold()
         self._listeners: list[Listener] = []
-        self._claimed = False
-        self._shown = False
-        """Whether the caller may have seen the task's ids, which from then on cannot change."""
         self._holding: asyncio.Lock | None = None
         self._ended: asyncio.Event | None = None
 
@@ -70,22 +68,12 @@ class Run:
 
     def begin_attempt(self, remote: bool) -> None:
         self.remote = remote
-        if self._claimed or self._fold.task:
-            self._fold, self._claimed = TaskFold(), False
-        if not self.continues:
-            self.record.remote_task = None
-            if not self._shown:
+        if self.ids.claimed:
+            self._fold, self.ids.claimed = TaskFold(), False
+        if self.record.attempts and not self.continues:
+            if not self.ids.shown:
                 self._ledger.by_task.pop(self.record.task_id or "", None)
-                self.record.task_id = None
-
-    def use_context(self, known_as: str | None, remote: str | None) -> None:
-        record = self.record
-        record.remote_context = remote
-        if not self._shown:
-            record.context_id = known_as
-        # Filed under the agent's own id where the caller has that, so that it changes hands if the id is issued again.
-        same = record.context_id == remote
-        record.context_key = remote if same else remote and self.request.caller.scoped(record.context_id or "")
+            self.ids.drop_task()
 
     def stop(self, failure: Failure, leave_running: bool = False) -> None:
         if self.stopped is None and self.outcome is None:
@@ -97,15 +85,16 @@ class Run:
         record = self.record
         claim = False
         if isinstance(outcome, SkillResult):
-            claim = not self._claimed
-            if not outcome.reply or (self._shown and not record.remote_task):
+            claim = not self.ids.claimed
+            if not outcome.reply or (self.ids.shown and not record.remote_task):
                 # The gateway holds this task, and so must be able to show its result.
                 outcome.reply = None
                 record.keeps = record.keeps or self.parent is None or outcome.state in WAITING
-                self._own_task()
+                self.ids.use_own(self.request.context_id)
+                self.ids.acknowledge(None, None)
             elif "error" in outcome.reply:
                 claim = False
-                if not self._claimed:
+                if not self.ids.claimed:
                     record.context_id = None
         self.outcome = outcome
         try:
@@ -124,16 +113,15 @@ class Run:
     def repeat(self, outcome: Outcome) -> None:
         """End a duplicate call, which has no record of its own, with the first call's outcome."""
         self.outcome = outcome
-        if isinstance(outcome, SkillResult) and outcome.reply and "error" not in outcome.reply:
-            for listener in self._listeners:
-                listener.put([outcome.reply])
+        if isinstance(outcome, SkillResult) and (reply := outcome.reply) and "error" not in reply:
+            self._put(changes(None, reply["task"]) if self.ids.shown and "task" in reply else [reply])
         self._release(outcome)
 
     def _release(self, outcome: Outcome) -> None:
+        if self._listeners and isinstance(outcome, SkillResult) and not outcome.reply:
+            task = held_task(self.record, outcome)
+            self._put(changes(None, task) if self.ids.shown else [{"task": task}])
         for listener in self._listeners:
-            if isinstance(outcome, SkillResult) and not outcome.reply:
-                task = held_task(self.record, outcome)
-                listener.put(changes(None, task) if self._shown else [{"task": task}])
             listener.close()
         if self._ended:
             self._ended.set()
@@ -141,13 +129,13 @@ class Run:
     # What those who wait for it do
 
     def listen(self, listener: Listener) -> None:
-        if self._shown or self._claimed:
-            self._shown = True
+        if self.ids.shown or self.ids.claimed:
+            self.ids.shown = True
             listener.put([self.snapshot()])
         self._listeners.append(listener)
 
     def snapshot(self) -> Json:
-        if self._fold.task is not None or (self._fold.message is not None and not self._shown):
+        if self._fold.task is not None or (self._fold.message is not None and not self.ids.shown):
             return public(self._fold.reply(), self.record)
         return {"task": held_task(self.record, self.outcome)}
 
@@ -172,16 +160,21 @@ class Run:
         """Give the run a task of the gateway's own, for a caller who needs one before the agent has named any."""
         self._holding = self._holding or asyncio.Lock()
         async with self._holding:
-            if self._shown or self._claimed or self.outcome is not None or self._fold.task or self._fold.message:
+            if self.ids.shown or self.outcome is not None or self._fold.task or self._fold.message:
                 return
-            if self._ledger.live.get(self.record.id) is not self:
-                return
-            self._shown = True
-            self._own_task()
-            await self._ledger.write(self, claim=True)
-            first = [{"task": held_task(self.record, None)}]
-            for listener in self._listeners:
-                listener.put(first)
+            if self._ledger.live.get(self.record.id) is not self or (self.request.task_id and not self.continues):
+                return  # the task is another run's, or has yet to be looked up
+            self.ids.shown = True
+            self.ids.use_own(self.request.context_id)
+            # A remote task that is being continued is on record already, along with what it asked.
+            if not self.record.remote_task:
+                await self._ledger.write(self, claim=True)
+            self.show()
+
+    def show(self) -> None:
+        """Tell the listeners that the record's task exists."""
+        self.ids.shown = True
+        self._put([{"task": held_task(self.record, None)}])
 
     # What its executor does
 
@@ -189,24 +182,25 @@ class Run:
         fold = self._fold
         earlier = fold.reply().get("task") if "task" in event and fold.task is not None else None
         fold.apply(event)
-        watched = bool(self._listeners or self.parent)
-        if not self._claimed:
+        if "task" in event and self.request.message_id in sent_messages(event["task"]):
+            self.record.message_id = self.request.message_id
+        if not self.ids.claimed:
             self.first_event = self.first_event or self.elapsed()
-            self._acknowledged(*ids_of(event))
+            self.ids.acknowledge(*ids_of(event))
             # A task that has already ended, and that nobody is watching, is claimed by the run's one and only write.
             if self._listeners or fold.state not in SETTLED:
                 if self._holding:
                     await self.hold()
                 await self._ledger.write(self, claim=True)
-                self._claimed = True
-        if not watched and self.silence is None:
+                self.ids.claimed = True
+        if not (self._listeners or self.parent or self.silence):
             return
         events = [public(event, self.record)]
-        if "task" in event and (earlier or self._shown):
+        if "task" in event and (earlier or self.ids.shown):
             events = [public(change, self.record) for change in changes(earlier, event["task"])]
-        elif "message" in event and self._shown and not self.record.remote_task:
+        elif "message" in event and self.ids.shown and not self.record.remote_task:
             events = []
-        self._shown = self._shown or (bool(self._listeners) and fold.task is not None)
+        self.ids.shown = self.ids.shown or (bool(self._listeners) and fold.task is not None)
         if events:
             await self._tell(events)
 
@@ -215,6 +209,10 @@ class Run:
         self._fold, self.whole = TaskFold(), False
         if task is not None:
             self._fold.apply({"task": {key: task[key] for key in task.keys() - {"artifacts", "history"}}})
+
+    def restore(self, task: Json) -> None:
+        self._fold.apply({"task": task})
+        self.whole = True
 
     def assembled(self) -> SkillResult:
         return result_of(self._fold.reply())
@@ -244,20 +242,6 @@ class Run:
             outcome.reply = public(outcome.reply, self.record)
         conclude(self.record, outcome)
 
-    def _own_task(self) -> None:
-        record = self.record
-        record.task_id = record.task_id or record.id
-        record.context_id = record.context_id or new_id()
-
-    def _acknowledged(self, task_id: str | None, context_id: str | None) -> None:
-        record = self.record
-        if task_id and task_id != record.remote_task:
-            record.remote_task = task_id
-            if not self._shown:
-                record.task_id = task_id if is_name(task_id) else record.id
-        if context_id and context_id != record.remote_context:
-            self.use_context(context_id if is_name(context_id) else new_id(), context_id)
-
     async def _report(self, parts: list[Json], step: Json | None) -> None:
         if self.outcome is not None:
             return
@@ -265,7 +249,7 @@ class Run:
         if not (self._listeners or self.parent):
             self._set_timer()
             return
-        if self._listeners and (not self._shown or self._holding):
+        if self._listeners and (not self.ids.shown or self._holding):
             await self.hold()
         ids = {"taskId": self.record.task_id, "contextId": self.record.context_id}
         update = {**ids, "status": status("working", parts, ids)}
@@ -273,8 +257,12 @@ class Run:
             update["metadata"] = {STEP: step}
         await self._tell([{"statusUpdate": update}])
 
+    def _put(self, events: list[Json]) -> list[Listener]:
+        """The listeners that are now behind."""
+        return [listener for listener in self._listeners if listener.put(events)]
+
     async def _tell(self, events: list[Json]) -> None:
-        behind = [listener for listener in self._listeners if listener.put(events)]
+        behind = self._put(events)
         if behind or self.parent:
             self._set_timer(paused=True)  # a slow reader is not a silent agent
             for listener in behind:

@@ -70,6 +70,7 @@ class Runs:
         turn = f"turn/{record.id}/{record.ended}"
         if not record.ended or not await self._ledger.store.put(turn, {}, only_new=True):
             raise Failure(Reason.UNSUPPORTED_OPERATION, "This run is under way. run.get shows how it is doing.")
+        request.idempotency_key = None  # the turn does that job here
         request.resumes, request.run_id, request.skill = record, record.id, record.skill
         request.correlation_id, request.parent_id, request.profile = (
             record.correlation_id,

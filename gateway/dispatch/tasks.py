@@ -17,6 +17,7 @@ from gateway.dispatch.listener import Listener
 from gateway.dispatch.records import conclude, held_task, outcome_of
 from gateway.dispatch.recovery import Recovery
 from gateway.dispatch.run import Run
+from gateway.policy.retry import poll_delays
 
 
 class Tasks:
@@ -41,8 +42,8 @@ class Tasks:
         record = await self._ledger.task(caller, task_id)
         live = self._ledger.live.get(record.id)
         if record.remote_task:
-            if not live and not caller.anonymous:
-                await self._recovery.remote_task(record)  # to be sure that the id still means this caller's task
+            if not live:
+                await self._recovery.confirm(record)
             task = await self._recovery.remote_task(record, cancel=True)
             if live and state_of(task) in TERMINAL:
                 await self._see_out(live)
@@ -91,7 +92,7 @@ class Tasks:
     async def follow(self, caller: Caller, task_id: str) -> AsyncGenerator[list[Json], None]:
         """The task as it stands, then its events, until it next ends or asks for input."""
         seen: Json | None = None
-        delay = 0.05
+        delays = poll_delays()
         while True:
             record = await self._ledger.task(caller, task_id)
             live = self._ledger.live.get(record.id)
@@ -107,8 +108,7 @@ class Tasks:
                 if "statusUpdate" in events[-1] and state_of(task) in SETTLED:
                     return
             seen = task
-            await asyncio.sleep(delay)
-            delay = min(delay * 1.5, 1.0)
+            await asyncio.sleep(next(delays))
         listener = Listener()
         live.listen(listener)
         async for events in relay(live, listener):
@@ -155,5 +155,5 @@ def cancel(run: Run) -> None:
 def hang_up(request: SkillRequest) -> None:
     """The caller of a stream has gone. Only a keyed run, which it can ask for again, goes on without it."""
     run = getattr(request, "run", None)
-    if isinstance(run, Run) and not request.idempotency_key:
+    if isinstance(run, Run) and not run.detached:
         run.stop(Failure(Reason.CANCELED, f"The caller gave up. {aftermath(run)}"))

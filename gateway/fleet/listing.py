@@ -45,7 +45,7 @@ def _agent(agent: Agent, health: Health, caller: Caller) -> Json:
     for endpoint in agent.endpoints:
         vitals = health[endpoint.holder]
         replica = {
-            "id": endpoint.holder,
+            "id": endpoint.label,
             "healthy": vitals.healthy,
             "failures": vitals.failures,
             "inFlight": vitals.in_flight,

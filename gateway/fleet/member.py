@@ -84,10 +84,12 @@ class Member:
 
 def _endpoints(name: str, built: Executor | Mapping[str, Executor]) -> tuple[Endpoint, ...]:
     if not isinstance(built, Mapping):
-        return (Endpoint(name, built),)
+        return (Endpoint(name, built, name),)
     # Any other part of an address may hold a secret, and a secret may be changed while the replica stays the same.
+    labels = [f"{name}#{number}" for number in range(1, len(built) + 1)] if len(built) > 1 else [name]
     return tuple(
-        Endpoint(f"{name}#{_digest(URL(url))}", executor, str(URL(url).origin())) for url, executor in built.items()
+        Endpoint(f"{name}#{_digest(URL(url))}", executor, label, str(URL(url).origin()))
+        for (url, executor), label in zip(built.items(), labels, strict=True)
     )
 
 

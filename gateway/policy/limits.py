@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.registry import Agent
@@ -13,6 +15,9 @@ QUEUE_PER_SLOT = 10
 class _Lane:
     def __init__(self) -> None:
         self.running = 0
+        self.aside = 0
+        self.slots: int | None = None
+        """As of the latest call, since those that are running may date from before a reload."""
         self.queue: dict[asyncio.Future[None], None] = {}
         self.budget = RetryBudget()
 
@@ -36,10 +41,8 @@ class Limits:
 
     async def enter(self, agent: Agent) -> None:
         """Take one of the agent's slots, waiting in its queue if need be."""
-        lane = self._lanes[agent.name]
-        # No agent gets more than four fifths of what the others leave, so a slow one cannot use up the global cap.
-        if lane.running + len(lane.queue) >= 4 * (self.max_calls - self._total):
-            raise _busy(agent)
+        lane = self._lane_with_room(agent)
+        lane.slots = agent.max_concurrency
         if agent.max_concurrency is None or lane.running < agent.max_concurrency:
             lane.running += 1
             self._total += 1
@@ -65,13 +68,32 @@ class Limits:
     def leave(self, agent: Agent) -> None:
         lane = self._lanes[agent.name]
         self._total -= 1
-        while lane.queue:
+        while lane.queue and lane.running <= (lane.slots or lane.running):
             turn = next(iter(lane.queue))
             del lane.queue[turn]
             if not turn.done():
                 turn.set_result(None)
                 return
         lane.running -= 1
+
+    @contextmanager
+    def aside(self, agent: Agent, admitted: bool) -> Iterator[None]:
+        """Count toward the agent's share something that needs no slot: a call that sleeps, or a read."""
+        lane = self._lanes[agent.name] if admitted else self._lane_with_room(agent)
+        lane.aside += 1
+        self._total += 1
+        try:
+            yield
+        finally:
+            lane.aside -= 1
+            self._total -= 1
+
+    def _lane_with_room(self, agent: Agent) -> _Lane:
+        lane = self._lanes[agent.name]
+        # No agent gets more than four fifths of what the others leave, so a slow one cannot use up the global cap.
+        if lane.running + len(lane.queue) + lane.aside >= 4 * (self.max_calls - self._total):
+            raise _busy(agent)
+        return lane
 
 
 def _busy(agent: Agent) -> Failure:

@@ -1,7 +1,7 @@
 """The retry loop: every candidate once, and only then a sleep."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_exponential, wait_random
@@ -56,3 +56,11 @@ async def with_retries(
     if answers:
         return answers[0]
     raise failover.verdict()
+
+
+def poll_delays() -> Iterator[float]:
+    """The pauses between looks at something that may be done at once, or may take hours."""
+    delay = 0.01
+    while True:
+        yield delay
+        delay = min(delay * 1.5, 1.0)

@@ -5,16 +5,16 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import replace
 from hashlib import sha256
 
 from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.events import TERMINAL
+from gateway.a2a.results import status
 from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps
-from gateway.core.failure import AgentError, Failure, Reason, task_is_gone
+from gateway.core.failure import AgentError, Failure, not_found, task_is_gone
 from gateway.dispatch.ledger import Ledger
-from gateway.dispatch.records import held_task
+from gateway.dispatch.records import held_task, outcome_of
 from gateway.dispatch.tasks import Tasks
 from gateway.store import StoreUnavailable
 
@@ -40,7 +40,7 @@ class Delivery:
         self._news = asyncio.Event()
 
     def tell(self, task: Json | None) -> None:
-        """A run of this task has just ended in this process."""
+        """Look again now. `task` is how a run of it has just ended, if that is known."""
         self._known = task
         self._news.set()
 
@@ -51,16 +51,14 @@ class Delivery:
         changed, failing = time.monotonic(), None
         while True:
             with suppress(Failure, AgentError):  # the store or the agent is away, and will be asked again
-                task = owed or await self._current()
-                if task is None:
+                webhook = self.webhook or await self._store.get(self.job["webhook"])
+                if webhook is None:
                     break
+                task = owed or await self._current()
                 if _digest(task) != self.job.get("sent"):
                     if owed is None and state_of(task) in SETTLED:
                         # The agent may have forgotten the task by the time that the webhook is back.
                         await self._keep(f"owed/{self._name}", owed := task)
-                    webhook = self.webhook or await self._store.get(self.job["webhook"])
-                    if webhook is None:
-                        break
                     if problem := await self._post(webhook["config"], webhook["version"], task):
                         if failing is None:
                             log.warning("a webhook failed", extra={"task_id": task["id"], "cause": problem})
@@ -92,29 +90,27 @@ class Delivery:
         with suppress(StoreUnavailable):
             await self._store.put(key, note)
 
-    async def _current(self) -> Json | None:
-        """None once the task has expired, or its id has gone to another task."""
+    async def _current(self) -> Json:
         if task := self._known:
             self._known = None
             return task
+        record, ids = None, {"taskId": self.job["task"], "contextId": self.job["context"]}
         try:
-            record = await self._ledger.task(Caller(self.job["caller"]), self.job["task"])
-        except StoreUnavailable:
-            raise
-        except Failure:
-            return None
-        if record.context_id != self.job["context"]:
-            return None
-        live = self._ledger.live.get(record.id)
-        if live and live.whole:
-            return live.snapshot().get("task") or held_task(record, None)
-        try:
+            record = await self._ledger.task(Caller(self.job["caller"]), ids["taskId"])
+            if record.context_id != ids["contextId"]:
+                record = None
+                raise not_found("Task")
+            if (live := self._ledger.live.get(record.id)) and live.whole:
+                return live.snapshot().get("task") or held_task(record, None)
             return await self._tasks.show(record)
         except (Failure, AgentError) as error:
+            # With no word from the agent, the gateway's own is the last that there will be.
+            if record and record.state in TERMINAL and (record.error or task_is_gone(error)):
+                return held_task(record, outcome_of(record))
             if not task_is_gone(error):
                 raise
-        lost = Failure(Reason.OUTCOME_UNKNOWN, "The agent no longer has this task, so its result cannot be fetched.")
-        return held_task(record if record.state in TERMINAL else replace(record, state="failed"), lost)
+        lost = status("failed", [{"text": "The task has expired, or its agent no longer has it."}], ids)
+        return {"id": ids["taskId"], "contextId": ids["contextId"], "status": lost}
 
 
 def _digest(task: Json) -> str:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from weakref import WeakValueDictionary
 
 import aiohttp
 from yarl import URL
@@ -35,6 +36,7 @@ class Pushes:
         self._background = Background()
         self._running: dict[str, asyncio.Task[None]] = {}
         self._by_task: dict[str, set[Delivery]] = {}
+        self._adding: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         ledger.observers.append(self._run_ended)
         self._background.spawn(self._adopt_orphans())
 
@@ -46,16 +48,18 @@ class Pushes:
         return read_webhook(config, version, Guard(self._allow()))
 
     async def add(self, record: RunRecord, config: Json, version: str, inline: bool = False) -> Json:
-        """Follow the record's task for a checked configuration. One that came with a send is never refused."""
+        """Follow the record's task for a checked configuration. One that came with a send does without the store."""
         config = {**config, "taskId": record.task_id}
         name, key = _names(record, config["id"])
         job = {"caller": record.caller, "task": record.task_id, "context": record.context_id, "webhook": key}
         delivery = self._delivery(name, job)
         try:
-            others = await self._store.scan(_folder(record))
-            if len(others) >= MAX_WEBHOOKS and name not in others and not inline:
-                raise Failure(Reason.INVALID_PARAMS, f"A task has at most {MAX_WEBHOOKS} webhooks. Delete one first.")
-            await self._store.put(key, {"config": config, "version": version})
+            async with self._adding.setdefault(_folder(record), asyncio.Lock()):
+                others = await self._store.scan(_folder(record))
+                if len(others) >= MAX_WEBHOOKS and name not in others:
+                    full = f"A task has at most {MAX_WEBHOOKS} webhooks. Delete one first."
+                    raise Failure(Reason.INVALID_PARAMS, full, ran=inline, metadata={"taskId": config["taskId"]})
+                await self._store.put(key, {"config": config, "version": version})
             # A delivery that is under way, here or on a replica, reads the webhook afresh for each request.
             if not await self._store.put(f"push/{name}", delivery.job, only_new=True):
                 return config
@@ -67,11 +71,19 @@ class Pushes:
         self._begin(name, delivery)
         return config
 
+    async def add_inline(self, run: Run, config: Json, version: str) -> None:
+        await self.add(run.record, config, version, inline=True)
+        # A short run is over by now, and if the store is down then nothing but the run knows how it ended.
+        if run.outcome is not None:
+            self._run_ended(run)
+
     async def configs(self, record: RunRecord) -> list[Json]:
         return [note["config"] for note in (await self._store.scan(_folder(record))).values()]
 
     async def remove(self, record: RunRecord, config_id: str) -> None:
         await self._store.delete(_names(record, config_id)[1])
+        for delivery in self._by_task.get(record.task_id or "", ()):
+            delivery.tell(None)
 
     def _delivery(self, name: str, job: Json) -> Delivery:
         return Delivery(name, {**job, "instance": self._store.instance}, self._ledger, self._tasks, self._post)

@@ -1,7 +1,7 @@
 """A2A's methods for messages, tasks and the extended card."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import closing, nullcontext, suppress
 
 from pydantic import ValidationError
 
@@ -25,7 +25,9 @@ from gateway.store import RunQuery
 
 PATIENCE = 1.0
 """How long a caller who asked for no waiting waits for the agent's own task, before it gets one of the gateway's."""
+CHAIN_PATIENCE = 5.0
 LOCAL_PATIENCE = 0.05
+"""An executor with no tasks of its own will never name one, so it gets only the time for a quick answer."""
 _BLOCKING = Configuration()
 
 
@@ -36,7 +38,7 @@ async def send(call: Call, params: SendParams, sent: Sent) -> Json:
     request.waits = not configuration.return_immediately
     run = await _start(call, request, configuration, sent.version, None)
     if request.waits or run.outcome is not None:
-        await run.wait()
+        await call.runtime.dispatcher.wait(run, request)
         return _trimmed(reply_of(run), configuration.history_length)
     return _trimmed(run.snapshot(), configuration.history_length)
 
@@ -152,18 +154,17 @@ async def _start(
     if request.waits and webhook is None:
         return await runtime.dispatcher.start(request)
 
+    chained = bool(request.path)
+
     async def begin() -> Run | Failure:
-        listener = reader or Listener()
         try:
-            run = await runtime.dispatcher.start(request, listener)
-            await _first_event(run, listener, None if reader or request.waits else PATIENCE)
+            with nullcontext(reader) if reader else closing(Listener()) as listener:
+                run = await runtime.dispatcher.start(request, listener)
+                await _first_event(run, listener, immediate=not (reader or request.waits), chained=chained)
+            if webhook and run.record.task_id:
+                await runtime.pushes.add_inline(run, webhook, version)
         except Failure as failure:
             return failure
-        finally:
-            if reader is None:
-                listener.close()
-        if webhook and run.record.task_id:
-            await runtime.pushes.add(run.record, webhook, version, inline=True)
         return run
 
     # A webhook is for the very caller who does not stay.
@@ -173,14 +174,16 @@ async def _start(
     return begun
 
 
-async def _first_event(run: Run, listener: Listener, patience: float | None) -> None:
-    """An executor with no tasks of its own will never name one, so it is not waited for."""
+async def _first_event(run: Run, listener: Listener, immediate: bool, chained: bool) -> None:
+    """Wait for the agent's own task where the caller can afford to, and else give it one of the gateway's."""
     waited, step = 0.0, LOCAL_PATIENCE
     while not await listener.ready(step):
         waited += step
-        if (run.ran and not run.remote) or (patience is not None and waited >= patience):
+        # An outer gateway cannot cancel a call until it has a task id for it, and waits only so long for one.
+        wanted = immediate or (chained and (not run.ran or waited >= CHAIN_PATIENCE))
+        if (run.ran and not run.remote) or (wanted and waited >= PATIENCE):
             await run.hold()
-        step = min(waited, 0.25 if patience else 2)
+        step = min(waited, 0.25 if waited < PATIENCE else 1)
 
 
 def _trimmed(event: Json, length: int | None) -> Json:

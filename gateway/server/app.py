@@ -43,6 +43,7 @@ def create_app(runtime: Runtime) -> web.Application:
     route("GET", "/readyz", partial(_ready, runtime))
     route("GET", "/metrics", partial(_metrics, runtime, callers, rpc))
     add_console(app)
+    app.on_shutdown.append(rpc.end_streams)
     return app
 
 
@@ -80,7 +81,7 @@ async def _metrics(runtime: Runtime, callers: Callers, rpc: RpcEndpoint, http: w
     except Failure as failure:
         _refused(runtime, http, caller, None, failure.to_json())
         return failure_response(failure)
-    body = await runtime.reporter.metrics.scrape(rpc.open_streams)
+    body = await runtime.reporter.metrics.scrape(len(rpc.streams))
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4, "Cache-Control": "no-store"})
 
 

@@ -58,7 +58,9 @@ def has_credentials(http: web.Request) -> bool:
 
 
 def _caller(name: str, permissions: Permissions, admin: bool = False) -> Caller:
-    skills, agents = (None if names is None else tuple(names) for names in (permissions.skills, permissions.agents))
+    skills, agents = (
+        None if names is None or "*" in names else tuple(names) for names in (permissions.skills, permissions.agents)
+    )
     return Caller(name, skills, agents, permissions.rate, admin)
 
 

@@ -34,7 +34,7 @@ class _Refused(Exception):
 class RpcEndpoint:
     def __init__(self, runtime: Runtime, callers: Callers, methods: Mapping[str, Method], refused: Refusal) -> None:
         """`refused` is told of every error that ended no run, and so is in no run's record."""
-        self.open_streams = 0
+        self.streams: set[EventStream] = set()
         self._runtime = runtime
         self._callers = callers
         self._refused = refused
@@ -68,15 +68,23 @@ class RpcEndpoint:
 
     async def _stream(self, call: Call, method: Method, params: object, answer: Json) -> web.StreamResponse:
         events = EventStream(call.http, answer["id"], lambda: _activated(call))
-        self.open_streams += 1
+        self.streams.add(events)
         try:
             stream = answer.get("result") or _failing(answer["error"])
             response, error = await events.send(stream, method.early_errors_as_events)
         finally:
-            self.open_streams -= 1
+            self.streams.discard(events)
         if error and "result" in answer:
             self._failed(call, error, params)
         return _error_response(error_response(error or {}, answer["id"])) if response is None else response
+
+    async def end_streams(self, _: web.Application) -> None:
+        """At shutdown, let each stream send what it has. A subscription would otherwise stay open for good."""
+        deadline = time.monotonic() + self._runtime.settings.gateway.grace
+        while self.streams and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+            for events in self.streams:
+                events.end_if_idle()
 
     async def _spend(self, caller: Caller, rate: str, document: Any) -> None:
         calls = len(document) if isinstance(document, list) and 0 < len(document) <= MAX_BATCH else 1

@@ -6,8 +6,13 @@ import logging
 import os
 import resource
 import signal
+import socket
+import ssl
+import sys
+from collections.abc import Coroutine
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from aiohttp import web
 
@@ -17,8 +22,10 @@ from gateway.runtime import Runtime
 from gateway.server.app import create_app
 from gateway.server.origin import is_loopback
 from gateway.server.reload import stamp, watch
+from gateway.server.sse import STALL_SECONDS
 
 log = logging.getLogger("gateway")
+BACKLOG = 4096
 
 
 async def serve(path: Path, listen: str | None = None) -> None:
@@ -38,36 +45,49 @@ async def serve(path: Path, listen: str | None = None) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
     async with runtime:
-        runner = web.AppRunner(create_app(runtime), handler_cancellation=True, access_log=None, shutdown_timeout=1)
+        # The keep-alive time also bounds the wait for a request's headers.
+        runner = web.AppRunner(create_app(runtime), handler_cancellation=True, access_log=None, keepalive_timeout=75)
         await runner.setup()
-        try:
-            tls = settings.gateway.tls.context() if settings.gateway.tls else None
-            try:
-                await web.TCPSite(runner, host, port, ssl_context=tls, backlog=4096).start()
-            except OSError as error:
-                cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-                raise OSError(f"Cannot listen on {host}:{port}: {cause}. Choose another with --listen.") from None
-            url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
-            log.info("listening", extra={"url": url, "agents": len(settings.agents)})
-            # What exists by now stays for good, and most of what a call allocates is freed without the collector.
-            gc.freeze()
-            gc.set_threshold(20_000, 20, 20)
-            runtime.background.spawn(watch(runtime, path, reload, loaded))
-            await stop.wait()
-            await _drain(runtime, stop)
-        finally:
-            await runner.cleanup()
+        tls = settings.gateway.tls.context() if settings.gateway.tls else None
+        await _listen(runner, host, port, tls)
+        url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
+        log.info("listening", extra={"url": url, "agents": len(settings.agents)})
+        # What exists by now stays for good, and most of what a call allocates is freed without the collector.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
+        runtime.background.spawn(watch(runtime, path, reload, loaded))
+        await stop.wait()
+
+        # The port stays open at first, so that tasks can still be fetched and cancelled.
+        log.info("draining", extra={"calls": len(runtime.ledger.live)})
+        stop.clear()
+        deadline = loop.time() + runtime.settings.gateway.grace
+        await _unless_signalled(runtime.drain(), stop, None)
+        await runtime.dispatcher.close(0)
+        left = 0 if stop.is_set() else deadline - loop.time()
+        stop.clear()
+        await _unless_signalled(runner.cleanup(), stop, max(left, 1))
 
 
-async def _drain(runtime: Runtime, stop: asyncio.Event) -> None:
-    """The port stays open, so that tasks can still be fetched and cancelled. A second signal cuts this short."""
-    log.info("draining", extra={"calls": len(runtime.ledger.live)})
-    stop.clear()
-    waits = [asyncio.create_task(runtime.drain()), asyncio.create_task(stop.wait())]
-    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+async def _listen(runner: web.AppRunner, host: str, port: int, tls: ssl.SSLContext | None) -> None:
+    try:
+        # Where a name has both kinds of address, the IPv4 one is what every client can reach.
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+        listener = socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=host == "::")
+        if sys.platform == "linux":
+            # Connections inherit this, so the kernel drops a caller that takes none of its reply.
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(STALL_SECONDS * 1000))
+        await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        raise OSError(f"Cannot listen on {host}:{port}: {cause}. Choose another with --listen.") from None
+
+
+async def _unless_signalled(work: Coroutine[Any, Any, None], stop: asyncio.Event, seconds: float | None) -> None:
+    waits = [asyncio.create_task(work), asyncio.create_task(stop.wait())]
+    await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
     for wait in waits:
         wait.cancel()
-    await runtime.dispatcher.close(0)
 
 
 def _raise_file_limit() -> None:

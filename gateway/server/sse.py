@@ -9,6 +9,7 @@ from aiohttp import web
 
 from gateway.a2a.sse import KEEP_ALIVE, frame
 from gateway.core.codec import Json, dumps
+from gateway.core.failure import Failure, Reason
 from gateway.server.call import Stream
 from gateway.server.jsonrpc import error_of, error_response
 
@@ -21,7 +22,7 @@ _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X
 class EventStream:
     """The response begins only with the first event or comment, so that an early error can still be a JSON body."""
 
-    __slots__ = ("_extra", "_http", "_id", "_response", "_stalled", "_timer", "_turn", "_writing")
+    __slots__ = ("_extra", "_http", "_id", "_response", "_scope", "_stalled", "_timer", "_turn", "_unsent", "_writing")
 
     def __init__(self, http: web.Request, request_id: Any, extra_headers: Callable[[], dict[str, str]]) -> None:
         self._http = http
@@ -31,20 +32,23 @@ class EventStream:
         self._turn = asyncio.Lock()
         self._writing: asyncio.Task[None] | None = None
         self._stalled = 0.0
+        self._unsent = 0
+        self._scope = asyncio.timeout(None)
 
     async def send(self, stream: Stream, early_errors_as_events: bool) -> tuple[web.StreamResponse | None, Json | None]:
         """The response, unless an error came before it began; and that error or a later one."""
         error = None
         self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._tick)
         try:
-            async with aclosing(stream):
+            async with aclosing(stream), self._scope:
                 async for results in stream:
                     envelopes = ({"jsonrpc": "2.0", "id": self._id, "result": result} for result in results)
                     if results and not await self._write(b"".join([frame(dumps(one)) for one in envelopes])):
                         break
                     del results
         except Exception as exception:
-            error = error_of(exception)
+            closing = Failure(Reason.OVERLOADED, "The gateway is shutting down. Subscribe again.", ran=True)
+            error = error_of(closing if self._scope.expired() else exception)
             if self._response is not None or early_errors_as_events:
                 await self._write(frame(dumps(error_response(error, self._id))))
         finally:
@@ -54,6 +58,12 @@ class EventStream:
         if self._response is None and error is None:
             await self._write(KEEP_ALIVE)
         return self._response, error
+
+    def end_if_idle(self) -> None:
+        """End, with an error, a stream that is only waiting for something to happen."""
+        if not (self._turn.locked() or self._scope.expired()):
+            with suppress(RuntimeError):  # it is ending by itself
+                self._scope.reschedule(0)
 
     async def _write(self, data: bytes) -> bool:
         """Whether the reader is still there."""
@@ -73,9 +83,11 @@ class EventStream:
             self._writing = asyncio.create_task(self._keep_alive())
             return
         # A reader that takes nothing holds back its run, and with it any other reader.
-        self._stalled += KEEP_ALIVE_SECONDS
-        if self._stalled >= STALL_SECONDS and self._http.transport:
-            self._http.transport.abort()
+        if transport := self._http.transport:
+            before, self._unsent = self._unsent, transport.get_write_buffer_size()
+            self._stalled = self._stalled + KEEP_ALIVE_SECONDS if before == self._unsent else 0
+            if self._stalled >= STALL_SECONDS:
+                transport.abort()
 
     async def _keep_alive(self) -> None:
         await self._write(KEEP_ALIVE)

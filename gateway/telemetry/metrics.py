@@ -152,7 +152,7 @@ class Metrics:
         ):
             yield _family(CounterMetricFamily, name, text, (label,), (((key,), n) for key, n in counts.items()))
         endpoints = [
-            ((agent.name, endpoint.holder), self._health.get(endpoint.holder) or Vitals())
+            ((agent.name, endpoint.label), self._health.get(endpoint.holder) or Vitals())
             for agent in self._directory.registry.agents.values()
             for endpoint in agent.endpoints
         ]

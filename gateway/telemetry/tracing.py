@@ -88,7 +88,7 @@ class Tracing:
             "gen_ai.operation.name": operation,
             key: name,
             "a2a_gateway.attempt": attempt["attempt"],
-            "a2a_gateway.endpoint": attempt["holder"],
+            "a2a_gateway.endpoint": attempt["replica"],
         }
         run.span.attempt = self._start(run, f"{operation} {name}", kind, run.span.run, attributes)
 

@@ -70,3 +70,20 @@ async def test_after_a_kill_a_duplicate_gets_the_real_outcome_or_none_but_never_
     asyncio.get_running_loop().call_later(0.2, release.set)
     assert (await gateway.execute(idempotencyKey="acknowledged"))["text"] == "hello"
     assert len(worker.executions) == 3
+
+
+async def test_a_repeat_has_a_deadline_of_its_own_and_leaves_the_first_running(gateway, worker):
+    worker.queue(fake.ack(), fake.hang())
+    first = await gateway.call("skill.start", skill="echo", idempotencyKey="k")
+    assert (await gateway.error("skill.execute", skill="echo", idempotencyKey="k", timeout=0.1)).code == -31003
+    assert (await gateway.call("run.get", runId=first["runId"]))["state"] == "working"
+
+
+async def test_a_repeat_that_asks_for_no_waiting_gets_the_task_after_a_restart(spawn, worker):
+    worker.queue(fake.ack(), fake.hang())
+    gateway = await spawn(agents={"worker": {"url": worker.url}})
+    params = {"message": message(), "configuration": {"returnImmediately": True}, "headers": {"Idempotency-Key": "k"}}
+    task = (await gateway.call("SendMessage", **params))["task"]
+    await gateway.stop()
+    await gateway.start()
+    assert (await gateway.call("SendMessage", **params))["task"]["id"] == task["id"]

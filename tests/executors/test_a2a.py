@@ -4,6 +4,7 @@ import pytest
 
 from gateway.executors.a2a import exchange
 from tests import fake_agent as fake
+from tests.harness import message
 
 FILE = {"raw": "AAEC", "filename": "a.bin", "mediaType": "application/octet-stream"}
 
@@ -147,3 +148,23 @@ async def test_the_interfaces_tenant_is_sent(serve, agent):
     worker = await agent(tenant="acme")
     await (await serve(agents={"worker": {"url": worker.url}})).execute()
     assert worker.sends[0].params["tenant"] == "acme"
+
+
+async def test_a_long_stream_loses_and_doubles_nothing_for_any_caller(gateway, worker, monkeypatch):
+    monkeypatch.setattr(exchange, "MAX_BYTES", 1000)
+    worker.always(fake.chunks(*"abcdefghij", delay=0.002))
+    assert (
+        "".join(event["text"] for event in (await gateway.stream("skill.stream", skill="echo"))[1:-1]) == "abcdefghij"
+    )
+    assert len((await gateway.call("SendMessage", message=message()))["task"]["artifacts"][0]["parts"]) == 10
+
+
+async def test_a_message_in_mid_task_is_not_the_answer_if_the_task_goes_on(gateway, worker):
+    worker.queue(fake.ack(), fake.bare("starting"), fake.sleep(0.3), fake.artifact("real"))
+    assert (await gateway.execute())["text"] == "real"
+
+
+async def test_an_error_after_the_acknowledgement_leaves_no_task_running(gateway, worker):
+    worker.queue(fake.ack(), fake.rpc_error(form="event"), fake.hang())
+    result = await gateway.execute()
+    await worker.until(lambda: worker.cancels == [result["taskId"]])

@@ -178,3 +178,12 @@ async def test_one_slow_agent_cannot_use_up_the_global_cap(serve, agent):
     await slow.until(lambda: len(slow.sends) == 8)
     assert (await gateway.error("skill.execute", skill="slow")).reason == "OVERLOADED"
     assert (await gateway.execute())["agent"] == "quick"
+
+
+async def test_calls_that_sleep_count_toward_their_agents_share(serve, agent):
+    busy, quick = (await agent(skills=["busy"])).always(fake.http(429, {"Retry-After": "60"})), await agent()
+    gateway = await serve(gateway={"max_calls": 10}, agents={"busy": {"url": busy.url}, "quick": {"url": quick.url}})
+    for _ in range(10):
+        await gateway.call("skill.start", skill="busy")
+    await eventually(lambda: len(gateway.runtime.ledger.live) == 8)
+    assert (await gateway.execute())["agent"] == "quick"

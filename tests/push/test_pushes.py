@@ -107,3 +107,21 @@ async def test_a_name_that_leads_to_a_private_address_is_not_connected_to(serve,
     await send(gateway, {"url": hook.url.replace("127.0.0.1", "localhost")})
     await eventually(lambda: "a webhook failed" in caplog.text)
     assert hook.seen == []
+
+
+async def test_a_webhook_is_told_when_its_tasks_id_has_gone_to_another(serve, agent, hook):
+    worker = (await agent(sequential_ids=True)).queue(fake.ask())
+    gateway = await serve(agents={"a": {"url": worker.url}}, push=ALLOW)
+    await send(gateway, {"url": hook.url})
+    await eventually(lambda: "INPUT_REQUIRED" in hook.states())
+    worker.tasks.clear()
+    await gateway.execute(content="private", contextId="other")
+    await eventually(lambda: hook.states()[-1] == "FAILED")
+    assert "private" not in str(hook.taken)
+
+
+async def test_a_task_has_at_most_ten_webhooks(serve, agent, hook):
+    gateway = await serve(agents={"a": {"url": (await agent()).url}}, push=ALLOW)
+    params = {"taskId": (await gateway.execute())["taskId"], "url": hook.url}
+    calls = (gateway.call("CreateTaskPushNotificationConfig", **params, id=str(number)) for number in range(15))
+    assert sum(isinstance(answer, dict) for answer in await asyncio.gather(*calls, return_exceptions=True)) == 10

@@ -5,7 +5,7 @@ import pytest
 
 from gateway.server import sse
 from tests import fake_agent as fake
-from tests.harness import RpcError, message
+from tests.harness import RpcError, eventually, message
 
 NOW = {"returnImmediately": True}
 OLD = {"messageId": "m", "role": "user", "kind": "message", "parts": [{"kind": "text", "text": "hello"}]}
@@ -179,3 +179,18 @@ async def test_cards_advertise_the_public_url(serve):
         assert (await response.json())["url"] == "https://agents.example.com/a2a/"
     async with gateway.get("/agents/nobody/.well-known/agent-card.json") as response:
         assert response.status == 404
+
+
+async def test_a_call_that_no_agent_took_keeps_its_context_id_and_pins_it_nowhere(serve, agent):
+    a, b = (await agent()).always(fake.http(503)), (await agent()).queue(fake.http(503))
+    agents = {"a": {"url": a.url, "priority": 1, "retry": {"initial": 0.6}}, "b": {"url": b.url, "retry": 1}}
+    gateway = await serve(agents=agents)
+    sent = await gateway.call("SendMessage", path="/skills/echo/", message=message(contextId="c"), configuration=NOW)
+    await eventually(lambda: not gateway.runtime.ledger.live)
+    assert (sent["task"]["contextId"], (await gateway.execute(contextId="c"))["agent"]) == ("c", "b")
+
+
+async def test_other_spellings_of_the_gateways_own_keys_do_not_travel(gateway, worker):
+    sent = message(TaskId="x", CONTEXTID="x", metadata={"Skill_Hint": "x"})
+    await gateway.call("SendMessage", message=sent, Message="x", configuration={"PushNotificationConfig": "x"})
+    assert '"x"' not in json.dumps(worker.sends[0].params)

@@ -8,11 +8,11 @@ import trustme
 from gateway.config.load import ConfigError
 from gateway.server.serve import serve as serve_file
 from tests import fake_agent as fake
-from tests.harness import Process, eventually
+from tests.harness import Process, RpcError, eventually
 
 
 def config(url, key="one"):
-    return f'[agents.a]\nurl = "{url}"\n[callers.me]\nkey = "{key}"\n'
+    return f'[agents.a]\nurl = "{url}"\n[callers.me]\nkey = "{key}"\nskills = ["echo"]\n'
 
 
 async def logged(gateway, words, times=1):
@@ -32,7 +32,9 @@ async def test_a_reload_is_a_transaction(spawn, agent, tmp_path):
     running = asyncio.create_task(gateway.with_key("one").execute())
     await old.until(lambda: old.sends)
 
-    for number, text in enumerate(["[agents", config(new.url).partition("[callers")[0], ""], 1):
+    for number, text in enumerate(
+        ["[agents", *(config(new.url).partition(cut)[0] for cut in ("[callers", "skills")), ""], 1
+    ):
         gateway.config.write_text(text)
         await logged(gateway, "reload refused", number)
         assert (await gateway.error("skill.list")).reason == "UNAUTHENTICATED"
@@ -88,3 +90,15 @@ async def test_it_serves_tls_itself(stack, session, write_config, tmp_path):
     await gateway.start()
     async with gateway.get("/.well-known/agent-card.json") as response:
         assert (await response.json())["url"] == f"{gateway.url}/"
+
+
+async def test_shutdown_ends_subscriptions_with_an_error_and_cancels_an_unkeyed_stream(spawn, agent):
+    worker = (await agent()).queue(fake.progress("begun"), fake.hang())
+    gateway = await spawn(gateway={"grace": 0.3}, agents={"a": {"url": worker.url}})
+    async with gateway.open("topic.subscribe", topic="t") as topic, gateway.open("skill.stream", skill="echo") as run:
+        await anext(topic), await anext(run), await anext(run)
+        assert await gateway.stop(signal.SIGTERM) == 0
+        for stream, reason in ((topic, "OVERLOADED"), (run, "CANCELED")):
+            with pytest.raises(RpcError, match=reason):
+                await anext(stream)
+    assert len(worker.cancels) == 1

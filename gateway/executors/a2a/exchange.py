@@ -5,16 +5,17 @@ import logging
 import time
 from contextlib import suppress
 
-from gateway.a2a.changes import SETTLED, question_of, state_of
+from gateway.a2a.changes import SETTLED, question_of, sent_messages, state_of
 from gateway.a2a.events import WAITING, ids_of
-from gateway.a2a.hints import with_hints
+from gateway.a2a.hints import send_params
 from gateway.a2a.results import result_of
 from gateway.core.background import Background
 from gateway.core.codec import MAX_BYTES, Json
-from gateway.core.failure import Again, AgentError, Failure, Reason
+from gateway.core.failure import Again, AgentError, Failure, Reason, task_is_gone
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
 from gateway.executors.a2a.client import STREAM, Client, Replies
+from gateway.policy.retry import poll_delays
 from gateway.transport import failures
 
 log = logging.getLogger("gateway")
@@ -22,12 +23,6 @@ WAIT_FOR_ID = 10.0
 WAIT_FOR_AGENT = 30.0
 WAIT_FOR_MOVEMENT = 1.0
 Opening = asyncio.Task[tuple[Replies, Json | None]]
-# The gateway does these itself. Agents' parsers accept both spellings.
-_OWN_CONFIGURATION = frozenset(
-    {"returnImmediately", "historyLength", "taskPushNotificationConfig"}
-    | {"return_immediately", "history_length", "task_push_notification_config"}
-    | {"blocking", "pushNotificationConfig", "push_notification_config"}
-)
 
 
 class Exchange:
@@ -55,9 +50,13 @@ class Exchange:
                 if not (self._task_id and _recoverable(failure)):
                     raise
                 broken = failure
-            if not self._settled or (self._partial and self._request.send is None):
+            if not self._settled:
                 await self._poll(broken)
+            elif self._partial:
+                await self._fetch_whole()
         except AgentError as answer:
+            if not self._request.task_id:
+                self._abandon()
             return result_of({"error": answer.error})
         except Failure as failure:
             # Nobody is left to wait for a task that this gateway gave up on. A chained gateway looks after its own.
@@ -73,15 +72,19 @@ class Exchange:
         if self._client.streaming or not self._request.waits:
             # The first event names the task, so it is still wanted if the call is given up in the meantime.
             self._opening = asyncio.create_task(self._open())
-            replies, event = await asyncio.shield(self._opening)
+            try:
+                replies, event = await asyncio.shield(self._opening)
+            except Exception:
+                self._opening = None
+                raise
             self._opening = None
         else:
             replies, event = await self._open()
         try:
             while event is not None and not await self._take(event):
                 if replies.size > MAX_BYTES:
-                    replies.size, self._partial = 0, True
-                    self._request.run.forget()
+                    replies.size = 0
+                    self._forget()
                 event = await replies.next()
         finally:
             if self._settled and not replies.complete:
@@ -96,36 +99,14 @@ class Exchange:
             raise failures.interrupted(self._agent, "ended its stream before it had answered.")
 
     async def _open(self) -> tuple[Replies, Json | None]:
-        method = STREAM if self._client.streaming else "SendMessage"
-        replies = await self._client.open(method, self._params(), self._request)
+        client, request = self._client, self._request
+        params = send_params(request, immediately=not (request.waits or client.streaming))
+        replies = await client.open(STREAM if client.streaming else "SendMessage", params, request)
         try:
             return replies, await replies.next()
         except BaseException:
             replies.close()
             raise
-
-    def _params(self) -> Json:
-        request = self._request
-        if request.send:
-            params = {key: value for key, value in request.send.items() if key != "tenant"}
-            message = dict(params["message"])
-            asked = params.get("configuration") or {}
-            configuration = {key: value for key, value in asked.items() if key not in _OWN_CONFIGURATION}
-        else:
-            params, configuration = {}, {}
-            message = {"messageId": request.run_id, "role": "ROLE_USER", "parts": request.all_parts()}
-        ids = (("taskId", request.task_id), ("contextId", request.context_id), ("referenceTaskIds", request.references))
-        for key, value in ids:
-            if value:
-                message[key] = value
-            elif key in message:
-                del message[key]
-        if not (request.waits or self._client.streaming):
-            configuration["returnImmediately"] = True
-        message["metadata"] = with_hints(message.get("metadata"), request)
-        params["metadata"] = with_hints(params.get("metadata"), request)
-        params["message"], params["configuration"] = message, configuration
-        return params
 
     async def _take(self, event: Json) -> bool:
         """Pass an event on, and say whether it was the last that matters."""
@@ -138,6 +119,8 @@ class Exchange:
         self._message = event.get("message")
         task_id, context_id = ids_of(event)
         if self._context_id is None and not self._message:
+            if task_id == self._task_id and "task" not in event:
+                self._forget()  # a continuation's stream may say nothing of what the task had before
             self._task_id, self._context_id = task_id, context_id or ""
         elif task_id != self._task_id and not self._message:
             return False  # about some other task, such as a subtask
@@ -145,6 +128,18 @@ class Exchange:
         self._settled = state in SETTLED or (self._message is not None and self._context_id is None and not task_id)
         await self._request.run.emit(event)
         return self._settled
+
+    def _forget(self) -> None:
+        self._partial = True
+        self._request.run.forget()
+
+    async def _fetch_whole(self) -> None:
+        request = self._request
+        if request.send and not (request.waits or request.idempotency_key):
+            return  # this caller has had the events, and asks the agent for anything more
+        task = await self._fetch()
+        if state_of(task) in SETTLED:
+            request.run.restore(task)
 
     def _asked_before(self, status: Json) -> bool:
         before = self._request.question or ""
@@ -156,39 +151,53 @@ class Exchange:
 
     async def _poll(self, broken: Failure | None) -> None:
         """Subscribing again would be quicker, but it makes some agents double their stored chunks."""
+        began, last_word, earlier = time.monotonic(), None if broken else self._message, None
+        for delay in poll_delays():
+            task = await self._fetch()
+            waited = time.monotonic() - began
+            unheard = broken and self._context_id is None and self._request.question is None
+            if unheard and self._request.message_id not in sent_messages(task):
+                raise self._lost("broke the connection, and its task shows no sign of the message.")
+            if last_word and earlier not in (None, task):
+                last_word = None
+            earlier = task
+            if last_word and waited > 2 * WAIT_FOR_MOVEMENT:
+                # The SDKs end a stream at a message, and leave its task as it was for good.
+                task = {**task, "status": {"state": "TASK_STATE_COMPLETED", "message": last_word}}
+            if await self._take({"task": task}):
+                return
+            if self._repeat and broken and waited > WAIT_FOR_MOVEMENT:
+                raise self._lost("broke the connection, and its task still shows the old question.")
+            if self._repeat and not broken:
+                # An agent that is slow to take up the answer looks just like one that asks again in the same words.
+                slow = "message" in task["status"] and _question(self._repeat) == self._request.question
+                if waited > (WAIT_FOR_ID if slow else WAIT_FOR_MOVEMENT):
+                    await self._accept(self._repeat)
+                    return
+            await asyncio.sleep(delay)
+
+    async def _fetch(self) -> Json:
+        """The task, as soon as the agent will show it."""
         assert self._task_id
-        began = heard = time.monotonic()
-        delay = 0.01
-        last_word = None if broken else self._message
+        began, delays = time.monotonic(), poll_delays()
         while True:
             try:
                 task = await self._client.task("GetTask", self._task_id, self._request)
-            except AgentError as error:
-                if error.error["code"] == Reason.TASK_NOT_FOUND and time.monotonic() - began > WAIT_FOR_MOVEMENT:
-                    raise self._lost("no longer has the task that it had accepted.") from None
-                if time.monotonic() - heard > WAIT_FOR_AGENT:
-                    raise self._lost("accepted the task, and then would not report on it.", str(error)) from None
-            except Failure as failure:
-                if failure.reason is Reason.INVALID_AGENT_RESPONSE:
+                break
+            except (Failure, AgentError) as error:
+                waited = time.monotonic() - began
+                if isinstance(error, Failure) and error.reason is Reason.INVALID_AGENT_RESPONSE:
                     raise
-                if time.monotonic() - heard > WAIT_FOR_AGENT:
-                    raise self._lost("accepted the task, and then could not be reached.", failure.detail) from None
-            else:
-                heard = time.monotonic()
-                known = self._context_id or self._request.context_id
-                if known and task.get("contextId", known) != known:
-                    raise self._lost("has restarted and given the task's id to another task.")
-                if last_word and state_of(task) not in SETTLED:
-                    # The SDKs end a stream at a message, and leave its task as it was.
-                    task = {**task, "status": {"state": "TASK_STATE_COMPLETED", "message": last_word}}
-                if await self._take({"task": task}):
-                    return None
-                if self._repeat and heard - began > WAIT_FOR_MOVEMENT:
-                    if broken:
-                        raise self._lost("broke the connection, and its task still shows the old question.")
-                    return await self._accept(self._repeat)
-            await asyncio.sleep(delay)
-            delay = min(delay * 1.5, 1.0)
+                if task_is_gone(error) and waited > WAIT_FOR_MOVEMENT:
+                    raise self._lost("no longer has the task that it had accepted.") from None
+                if waited > WAIT_FOR_AGENT:
+                    detail = error.detail if isinstance(error, Failure) else f"error {error.error['code']}"
+                    raise self._lost("accepted the task, and then could not be asked about it.", detail) from None
+            await asyncio.sleep(next(delays))
+        known = self._context_id or self._request.context_id
+        if known and task.get("contextId", known) != known:
+            raise self._lost("has restarted and given the task's id to another task.")
+        return task
 
     def _lost(self, why: str, detail: str | None = None) -> Failure:
         failure = failures.interrupted(self._agent, f"{why} The message was not sent again.", detail)
@@ -201,9 +210,11 @@ class Exchange:
 
     async def _cancel(self) -> None:
         try:
-            async with asyncio.timeout(WAIT_FOR_ID):
-                if self._opening:
-                    replies, event = await self._opening
+            if self._opening:
+                # With the id known, the wait is only so that the cancel does not overtake the message.
+                with suppress(*((Failure, AgentError, TimeoutError) if self._task_id else ())):
+                    async with asyncio.timeout(0.25 if self._task_id else WAIT_FOR_ID):
+                        replies, event = await self._opening
                     replies.close()
                     self._task_id = (event and ids_of(event)[0]) or self._task_id
             if self._task_id and not self._request.run.leave_running:

@@ -25,8 +25,8 @@ export function spansOf(run) {
     };
     if (entry.kind === "step" && open) openSteps.set(entry.id, span);
     if (entry.kind === "attempt") {
-      if (tried.size) span.move = tried.has(entry.holder) ? "retry" : "failover";
-      tried.add(entry.holder);
+      if (tried.size) span.move = tried.has(entry.replica) ? "retry" : "failover";
+      tried.add(entry.replica);
     }
     spans.push(span);
   }

@@ -31,7 +31,7 @@ function describe(span, run) {
   switch (span.kind) {
     case "attempt":
       return {
-        label: [h("span", { title: span.holder }, `Attempt ${span.attempt}: `, agent), span.move && tag(span.move)],
+        label: [h("span", { title: span.replica }, `Attempt ${span.attempt}: `, agent), span.move && tag(span.move)],
         state: unfinished || span.outcome,
       };
     case "step": {

@@ -1,0 +1,22 @@
+"""A file that is only half written parses too, and lacks whatever came last. A reload must not take it."""
+
+from collections.abc import Iterator
+
+from gateway.config.settings import Permissions, Settings
+
+
+def signs_of_truncation(old: Settings, new: Settings) -> Iterator[str]:
+    if (old.secured or old.gateway.anonymous) and not (new.secured or new.gateway.anonymous):
+        yield "has no callers any more. Restart the gateway if that is meant."
+    if old.agents and not new.agents:
+        yield "has no agents any more. Restart the gateway if that is meant."
+    before, after = _permissions(old), _permissions(new)
+    for table in before.keys() & after.keys():
+        for key in ("skills", "agents"):
+            if getattr(before[table], key) not in (None, ["*"]) and getattr(after[table], key) is None:
+                yield f'{table}.{key} is gone. To allow them all, write {key} = ["*"].'
+
+
+def _permissions(settings: Settings) -> dict[str, Permissions]:
+    tables: dict[str, Permissions] = {f"callers.{name}": entry for name, entry in settings.callers.items()}
+    return tables | {"jwt": settings.jwt} if settings.jwt else tables
