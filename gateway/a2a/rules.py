@@ -38,12 +38,13 @@ def fields(value: object, rules: Rules, required: tuple[str, ...] = ()) -> Json:
     copy = value.copy()
     try:
         for name, field in value.items():
-            if name not in rules:
+            rule = rules.get(name)
+            if rule is None or (rule is string and type(field) is str):
                 continue
             if field is None:  # ProtoJSON reads null as absent
                 del copy[name]
             else:
-                copy[name] = rules[name](field)
+                copy[name] = rule(field)
     except Malformed as error:
         error.under(name)
         raise

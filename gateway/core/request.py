@@ -102,6 +102,7 @@ class SkillRequest:
     question: str | None = None
     """A digest of what the continued task last asked, to tell it from the next question."""
     run: RunLink = field(init=False, repr=False, compare=False)
+    """Set only while the run is under way."""
 
     @property
     def message_id(self) -> str:
@@ -109,7 +110,8 @@ class SkillRequest:
         return str(self.send["message"]["messageId"]) if self.send else self.run_id
 
     async def progress(self, text: str) -> None:
-        await self.run.progress(text)
+        if hasattr(self, "run"):
+            await self.run.progress(text)
 
     def child(self, skill: str | None, **fields: Any) -> "SkillRequest":
         """A request for one step: the same caller, flow, deadline and mode, with no content or ids of its own yet."""

@@ -1,11 +1,15 @@
 """W3C trace context, and the gateway's own ids."""
 
+import os
 import re
 import time
-from os import urandom
+from random import Random
 from typing import NamedTuple
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(?:-|$)")
+# Ids must be unique but need not be secret, since ownership is checked. This generator costs no system call.
+_random = Random()
+os.register_at_fork(after_in_child=_random.seed)
 
 
 class Trace(NamedTuple):
@@ -28,13 +32,13 @@ def read_trace(traceparent: str | None = None, state: str | None = None, baggage
         return Trace(match[1], match[2], match[3], state, baggage, True)
     # The trace id is the default correlation id, so a time prefix keeps that index append-only. W3C asks only that
     # the last seven bytes be random.
-    random = urandom(20).hex()
+    random = _random.randbytes(20).hex()
     return Trace(f"{int(time.time()):08x}{random[:24]}", random[24:], "01", None, baggage)
 
 
 def new_id() -> str:
     """A unique id in the form of a UUID, which sorts by time of creation."""
-    now, random = f"{time.time_ns() // 1_000_000:012x}", urandom(9).hex()
+    now, random = f"{time.time_ns() // 1_000_000:012x}", _random.randbytes(9).hex()
     return f"{now[:8]}-{now[8:]}-7{random[:3]}-8{random[3:6]}-{random[6:]}"
 
 

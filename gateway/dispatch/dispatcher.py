@@ -101,7 +101,7 @@ class Dispatcher:
                     await next(iter(self._ledger.live.values())).wait()
         left = list(self._ledger.live.values())
         for run in left:
-            if run.detached and run.record.remote_task:
+            if run.detached and run.ids.claimed:
                 message = "The gateway is shutting down. The task goes on at the agent: fetch it again shortly."
                 run.stop(Failure(Reason.OUTCOME_UNKNOWN, message, ran=True, metadata={"running": "yes"}), True)
             elif run.parent is None:

@@ -19,6 +19,7 @@ from gateway.dispatch.ledger import Ledger
 from gateway.dispatch.listener import Listener
 from gateway.dispatch.records import Outcome, conclude, held_task, public
 
+UNWATCHED_SECONDS = 0.05
 CallStep = Callable[[SkillRequest, "Run"], Awaitable[SkillResult]]
 RecallStep = Callable[[SkillRequest], Awaitable[SkillResult | None]]
 
@@ -62,14 +63,18 @@ class Run:
         self._fold = TaskFold()
         self._listeners: list[Listener] = []
         self._holding: asyncio.Lock | None = None
+        self._claiming: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._ended: asyncio.Event | None = None
 
     # What the dispatcher does with it
 
     def begin_attempt(self, remote: bool) -> None:
         self.remote = remote
-        if self.ids.claimed:
+        if self._fold.task:
             self._fold, self.ids.claimed = TaskFold(), False
+            if self._claiming:
+                self._claiming.cancel()
+            self._claiming = None
         if self.record.attempts and not self.continues:
             if not self.ids.shown:
                 self._ledger.by_task.pop(self.record.task_id or "", None)
@@ -82,22 +87,23 @@ class Run:
                 self.scope.reschedule(0)
 
     async def finish(self, outcome: Outcome) -> None:
-        record = self.record
-        claim = False
-        if isinstance(outcome, SkillResult):
-            claim = not self.ids.claimed
-            if not outcome.reply or (self.ids.shown and not record.remote_task):
-                # The gateway holds this task, and so must be able to show its result.
-                outcome.reply = None
-                record.keeps = record.keeps or self.parent is None or outcome.state in WAITING
-                self.ids.use_own(self.request.context_id)
-                self.ids.acknowledge(None, None)
-            elif "error" in outcome.reply:
-                claim = False
-                if not self.ids.claimed:
-                    record.context_id = None
+        record, ids = self.record, self.ids
         self.outcome = outcome
         try:
+            if isinstance(self._claiming, asyncio.Task):
+                await asyncio.shield(self._claiming)
+            elif self._claiming:
+                self._claiming.cancel()
+            claim = not ids.claimed and (self._fold.task or self._fold.message) is not None
+            if isinstance(outcome, SkillResult):
+                if not outcome.reply or (ids.shown and not record.remote_task):
+                    # The gateway holds this task, and so must be able to show its result.
+                    claim, outcome.reply = True, None
+                    record.keeps = record.keeps or self.parent is None or outcome.state in WAITING
+                    ids.use_own(self.request.context_id)
+                    ids.acknowledge(None, None)
+                elif not (claim or ids.claimed):
+                    record.context_id = None  # an error, before any conversation began
             self._conclude(outcome)
             if self.leave_running and isinstance(outcome, Failure) and "running" in outcome.metadata:
                 return  # the stored record stays open, for the next process to collect
@@ -109,6 +115,8 @@ class Run:
         finally:
             self._ledger.ended(self)
             self._release(outcome)
+            # Without this cycle a call's memory is reused at once, while it is still in the processor's cache.
+            del self.request.run
 
     def repeat(self, outcome: Outcome) -> None:
         """End a duplicate call, which has no record of its own, with the first call's outcome."""
@@ -187,12 +195,11 @@ class Run:
         if not self.ids.claimed:
             self.first_event = self.first_event or self.elapsed()
             self.ids.acknowledge(*ids_of(event))
-            # A task that has already ended, and that nobody is watching, is claimed by the run's one and only write.
-            if self._listeners or fold.state not in SETTLED:
-                if self._holding:
-                    await self.hold()
-                await self._ledger.write(self, claim=True)
-                self.ids.claimed = True
+            if self._listeners or (fold.state not in SETTLED and (self.parent or self.record.keeps)):
+                await self._claim()
+            elif fold.state not in SETTLED and self._claiming is None:
+                # Nobody has the id or will come back for it, so a quick task is claimed by its run's only write.
+                self._claiming = asyncio.get_running_loop().call_later(UNWATCHED_SECONDS, self._claim_soon)
         if not (self._listeners or self.parent or self.silence):
             return
         events = [public(event, self.record)]
@@ -236,6 +243,15 @@ class Run:
     def elapsed(self) -> float:
         """Milliseconds since the run began."""
         return round((time.time() - self.record.started) * 1000, 2)
+
+    async def _claim(self) -> None:
+        if self._holding:
+            await self.hold()  # which returns once a hold that is under way has been shown
+        await self._ledger.write(self, claim=True)
+        self.ids.claimed = True
+
+    def _claim_soon(self) -> None:
+        self._claiming = asyncio.create_task(self._claim())
 
     def _conclude(self, outcome: Outcome) -> None:
         if isinstance(outcome, SkillResult) and outcome.reply and "error" not in outcome.reply:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 from uuid import UUID
 
-from aiohttp import ClientResponse
 from pydantic import Field
 from yarl import URL
 
@@ -19,6 +18,7 @@ from gateway.core.settings import Duration
 from gateway.executors import AgentSettings, Host
 from gateway.executors._calling import UserFunction, checked_result, json_bytes
 from gateway.transport import failures
+from gateway.transport.connection import Response
 from gateway.transport.remote import Remote
 from gateway.transport.settings import RemoteSettings
 
@@ -81,7 +81,7 @@ class HttpExecutor:
                 Reason.INTERNAL_ERROR, message, again=Again.OTHER_AGENT, reached=False, healthy=True
             ) from None
 
-    def _decode(self, response: ClientResponse, body: bytearray) -> Any:
+    def _decode(self, response: Response, body: bytearray) -> Any:
         kind = response.content_type if "Content-Type" in response.headers else "text/plain"
         try:
             if not body:

@@ -1,7 +1,6 @@
 """JSON-RPC 2.0 on jsonrpcserver, and the one place where an exception becomes an error object."""
 
 import asyncio
-import inspect
 import logging
 import warnings
 from collections.abc import Callable, Mapping
@@ -17,6 +16,7 @@ from gateway.server.call import Call, Method
 with warnings.catch_warnings():
     warnings.simplefilter("ignore", DeprecationWarning)
     from jsonrpcserver import Error, Result, Success
+    from jsonrpcserver.async_dispatcher import call as call_method
     from jsonrpcserver.async_dispatcher import dispatch_request
     from jsonrpcserver.dispatcher import to_response
     from jsonrpcserver.request import Request
@@ -83,11 +83,16 @@ class JsonRpc:
         # A2A 0.3, whose names have a slash, has no notifications: its servers answer a request that lacks an id.
         if "id" not in member and "/" not in name:
             if name in self.methods and not streams:
-                call.runtime.background.spawn(dispatch_request(self._adapted, call, request))
+                call.runtime.background.spawn(call_method(request, call, self._adapted[name]))
             return None
         if streams and not alone:
             return _invalid(f"{name} answers with a stream, so it cannot be part of a batch", request.id)
-        response: Json = to_serializable_one(to_response(*await dispatch_request(self._adapted, call, request)))  # type: ignore[assignment]
+        if name in self._adapted:
+            # This skips the library's check of the params against the signature, which pydantic makes needless.
+            result = await call_method(request, call, self._adapted[name])
+        else:
+            _, result = await dispatch_request(self._adapted, call, request)
+        response: Json = to_serializable_one(to_response(request, result))  # type: ignore[assignment]
         return response
 
 
@@ -124,6 +129,4 @@ def _adapt(method: Method, failed: Failed) -> Any:
             failed(call, answer, params)
             return Error(answer["code"], answer["message"], answer.get("data", NODATA))
 
-    # jsonrpcserver would otherwise work the signature out on every call.
-    adapted.__signature__ = inspect.signature(adapted)  # type: ignore[attr-defined]
     return adapted

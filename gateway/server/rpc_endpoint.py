@@ -121,13 +121,17 @@ def _error_response(answer: Json, status: int | None = None, retry_after: float 
 
 
 async def _read(http: web.Request) -> Any:
-    body = bytearray()
+    content, body = http.content, bytearray()
     try:
-        async with asyncio.timeout(None if http.content.is_eof() else SEND_SECONDS):
-            size = http.content_length or 0
-            while size <= MAX_BYTES and not http.content.at_eof():
-                body += await http.content.readany()
-                size = max(size, len(body))
+        if content.is_eof():
+            body += content.read_nowait()
+        size = len(body)
+        if not content.at_eof():
+            async with asyncio.timeout(SEND_SECONDS):
+                size = http.content_length or 0
+                while size <= MAX_BYTES and not content.at_eof():
+                    body += await content.readany()
+                    size = max(size, len(body))
         if size > MAX_BYTES:
             large = f"A request is at most {MAX_BYTES >> 20} MiB. Send a large file by its URL."
             raise _Refused(413, Failure(Reason.INVALID_REQUEST, large))

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("gateway")
 Row = tuple[Any, ...]
 _GROUP = 64
+_GATHER_SECONDS = 0.002
 _SWEEP = 500
 _SAVE = """INSERT INTO runs VALUES {} ON CONFLICT (id) DO UPDATE SET
     skill = excluded.skill, state = excluded.state, updated = excluded.updated, facts = excluded.facts,
@@ -71,7 +72,7 @@ class SqliteStore:
     async def close(self) -> None:
         await self._background.close()
         while self._writing:
-            await self._writer.run(lambda db: None)
+            await asyncio.sleep(_GATHER_SECONDS)
         for thread in self._threads:
             await thread.close()
         self._presence.close()
@@ -92,14 +93,19 @@ class SqliteStore:
     def _write_group(self) -> None:
         """Whatever gathered during the last commit goes into the next one."""
         group, self._pending = self._pending[:_GROUP], self._pending[_GROUP:]
+        self._writing = bool(group)
+        if not group:
+            return
         rows, waiters = zip(*group, strict=True)
         self._writer.submit(partial(_insert, rows), partial(self._group_written, waiters))
 
     def _group_written(self, waiters: tuple[asyncio.Future[None], ...], outcomes: Any) -> None:
         for index, waiter in enumerate(waiters):
             settle(waiter, outcomes[index] if isinstance(outcomes, list) else outcomes)
-        self._writing = bool(self._pending)
-        if self._writing:
+        if len(waiters) > 1 and len(self._pending) < _GROUP:
+            # Calls are ending together, so a moment's wait saves commits. A lone call is never kept waiting.
+            self._loop.call_later(_GATHER_SECONDS, self._write_group)
+        else:
             self._write_group()
 
     async def run(self, run_id: str) -> RunRecord | None:
@@ -217,6 +223,8 @@ def _prepare(db: sqlite3.Connection) -> None:
     db.execute("PRAGMA journal_mode = WAL")
     db.execute("PRAGMA synchronous = NORMAL")
     db.execute("PRAGMA temp_store = MEMORY")
+    # Eight times the default. A page that is written often is then copied less often, and fewer calls wait for a sync.
+    db.execute("PRAGMA wal_autocheckpoint = 8000")
 
 
 def _insert(rows: tuple[Row, ...], db: sqlite3.Connection) -> list[Exception | None] | None:

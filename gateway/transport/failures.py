@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 import aiohttp
 
 from gateway.core.failure import Again, Failure, Reason
+from gateway.transport.connection import Response
 
 _BUSY = frozenset({408, 429, 503})
 _ADVICE = {
@@ -50,7 +51,7 @@ def from_exception(agent: str, error: BaseException) -> Failure:
     return interrupted(agent, "broke the connection before it had answered.", detail)
 
 
-def from_status(agent: str, response: aiohttp.ClientResponse, body: bytes | bytearray) -> Failure:
+def from_status(agent: str, response: Response, body: bytes | bytearray) -> Failure:
     status = response.status
     if (status >= 500 and status not in (501, 503, 505)) or (status == 503 and _PROXY_RESET.search(body[:1000])):
         return interrupted(agent, f"answered HTTP {status}.")

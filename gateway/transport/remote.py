@@ -1,7 +1,8 @@
 """Requests to one agent, with its credentials."""
 
 import asyncio
-import ssl
+from functools import lru_cache, partial
+from typing import cast
 
 import aiohttp
 from multidict import CIMultiDict
@@ -10,12 +11,14 @@ from yarl import URL
 from gateway.core.codec import MAX_BYTES
 from gateway.core.request import SkillRequest
 from gateway.transport import failures
+from gateway.transport.connection import Destination, Response
 from gateway.transport.headers import write_flow
 from gateway.transport.oauth import Tokens
 from gateway.transport.settings import RemoteSettings
 
 CONNECT_SECONDS = 5.0
 _REDIRECTS = 3
+_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, aiohttp.EofStream, OSError)
 
 
 def open_session() -> aiohttp.ClientSession:
@@ -24,7 +27,6 @@ def open_session() -> aiohttp.ClientSession:
         connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None),
-        max_field_size=65536,
     )
 
 
@@ -35,11 +37,11 @@ class Remote:
         self.agent = agent
         # Giving up on a connection before the attempt runs out is what makes "nothing was sent" certain.
         self.patience = min(CONNECT_SECONDS, timeout / 2)
-        self._timeout = aiohttp.ClientTimeout(total=None, connect=self.patience)
-        self._session = session
+        tls = settings.tls.context() if settings.tls else True
+        reach = partial(Destination, tls=tls, connector=cast(aiohttp.BaseConnector, session.connector))
+        self._destination = lru_cache(256)(partial(reach, patience=self.patience))
         self._headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
         self._forward = settings.forward_headers
-        self._ssl: ssl.SSLContext | bool = settings.tls.context() if settings.tls else True
         self._tokens = settings.oauth and Tokens(agent, settings.oauth, settings.tls, session, self.patience)
 
     def headers_for(self, request: SkillRequest) -> CIMultiDict[str]:
@@ -49,7 +51,7 @@ class Remote:
                 headers.setdefault(name, value)
         return headers
 
-    async def send(self, url: URL, headers: CIMultiDict[str], body: bytes | None = None) -> aiohttp.ClientResponse:
+    async def send(self, url: URL, headers: CIMultiDict[str], body: bytes | None = None) -> Response:
         """POST the body, or GET without one. The caller reads the response with `read` or `chunk`, or closes it."""
         if self._headers:
             headers.update(self._headers)
@@ -62,16 +64,8 @@ class Remote:
                 token = await self._tokens.get()
                 headers["Authorization"] = f"Bearer {token}"
             try:
-                response = await self._session.request(
-                    "GET" if body is None else "POST",
-                    url,
-                    headers=headers,
-                    data=body,
-                    ssl=self._ssl,
-                    timeout=self._timeout,
-                    allow_redirects=False,
-                )
-            except (aiohttp.ClientError, OSError) as error:
+                response = await self._destination(url).request(headers, body)
+            except _BROKEN as error:
                 raise failures.from_exception(self.agent, error) from None
             if response.status < 300:
                 return response
@@ -84,19 +78,19 @@ class Remote:
                 return response
             response.release()
 
-    async def chunk(self, response: aiohttp.ClientResponse) -> bytes:
+    async def chunk(self, response: Response) -> bytes:
         """The next bytes to arrive, decompressed; none at the end."""
         try:
             return await response.content.readany()
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+        except _BROKEN as error:
             raise failures.from_exception(self.agent, error) from None
 
-    async def read(self, response: aiohttp.ClientResponse) -> bytearray:
-        body = bytearray()
+    async def read(self, response: Response) -> bytearray:
+        body, content = bytearray(), response.content
         try:
-            while not response.content.at_eof():
+            while not content.at_eof():
                 body += await self.chunk(response)
-                if max(len(body), response.content_length or 0) > MAX_BYTES:
+                if len(body) > MAX_BYTES or (not content.is_eof() and (response.content_length or 0) > MAX_BYTES):
                     raise failures.invalid(self.agent, f"sent a reply of more than {MAX_BYTES >> 20} MiB.")
         finally:
             response.release()
@@ -112,7 +106,7 @@ class Remote:
         writer.close()
 
 
-def _redirect(url: URL, response: aiohttp.ClientResponse, keeps_body: bool) -> URL | None:
+def _redirect(url: URL, response: Response, keeps_body: bool) -> URL | None:
     if response.status not in ((307, 308) if keeps_body else (301, 302, 303, 307, 308)):
         return None
     try:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from aiohttp import ClientResponse
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -14,6 +13,7 @@ from gateway.core.codec import MAX_BYTES, Json, dumps, loads
 from gateway.core.failure import Again, AgentError, Failure, Reason
 from gateway.core.request import SkillRequest
 from gateway.transport import failures
+from gateway.transport.connection import Response
 from gateway.transport.remote import Remote
 
 STREAM = "SendStreamingMessage"
@@ -69,7 +69,7 @@ class Replies:
 
     __slots__ = ("_client", "_method", "_ready", "_response", "_sse", "ended", "size")
 
-    def __init__(self, client: Client, method: str, response: ClientResponse) -> None:
+    def __init__(self, client: Client, method: str, response: Response) -> None:
         self._client = client
         self._method = method
         self._response = response

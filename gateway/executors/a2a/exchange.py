@@ -29,6 +29,7 @@ class Exchange:
     def __init__(self, client: Client, request: SkillRequest, background: Background) -> None:
         self._client = client
         self._request = request
+        self._run = request.run
         self._background = background
         self._agent = client.remote.agent
         self._task_id = request.task_id
@@ -66,7 +67,7 @@ class Exchange:
         except asyncio.CancelledError:
             self._abandon()
             raise
-        return self._request.run.assembled()
+        return self._run.assembled()
 
     async def _send(self) -> None:
         if self._client.streaming or not self._request.waits:
@@ -126,12 +127,12 @@ class Exchange:
             return False  # about some other task, such as a subtask
         # A message that names a task may be the first word on it; one that names none is the whole answer.
         self._settled = state in SETTLED or (self._message is not None and self._context_id is None and not task_id)
-        await self._request.run.emit(event)
+        await self._run.emit(event)
         return self._settled
 
     def _forget(self) -> None:
         self._partial = True
-        self._request.run.forget()
+        self._run.forget()
 
     async def _fetch_whole(self) -> None:
         request = self._request
@@ -139,7 +140,7 @@ class Exchange:
             return  # this caller has had the events, and asks the agent for anything more
         task = await self._fetch()
         if state_of(task) in SETTLED:
-            request.run.restore(task)
+            self._run.restore(task)
 
     def _asked_before(self, status: Json) -> bool:
         before = self._request.question or ""
@@ -205,7 +206,7 @@ class Exchange:
         return failure
 
     def _abandon(self) -> None:
-        if self._opening or (self._task_id and not self._settled and not self._request.run.leave_running):
+        if self._opening or (self._task_id and not self._settled and not self._run.leave_running):
             self._background.spawn(self._cancel())
 
     async def _cancel(self) -> None:
@@ -217,7 +218,7 @@ class Exchange:
                         replies, event = await self._opening
                     replies.close()
                     self._task_id = (event and ids_of(event)[0]) or self._task_id
-            if self._task_id and not self._request.run.leave_running:
+            if self._task_id and not self._run.leave_running:
                 await self._send_cancel(self._task_id)
         except AgentError:
             pass  # the task ended by itself first, or never began
