@@ -4,6 +4,7 @@ Malformed input raises ValueError, naming the field.
 """
 
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from gateway.a2a.events import KINDS, ROLES, STATES, TERMINAL, WAITING, WIRE_STATES, kind_of, read_part
@@ -34,6 +35,7 @@ _FILE_FIELDS = {"raw": "bytes", "url": "uri", "filename": "name", "mediaType": "
 _FINAL = TERMINAL | WAITING
 
 
+@lru_cache(maxsize=32)
 def version_of(text: str) -> str | None:
     """The protocol that a header or a card means by this version, or None if the gateway does not speak it."""
     match = _VERSION.fullmatch(text.strip())

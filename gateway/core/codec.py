@@ -1,12 +1,14 @@
 """The one JSON codec.
 
-The standard library's is the only one that keeps long integers and half surrogate pairs, refuses what is not JSON,
-and needs no multiple of the input as working memory.
+It must keep long integers and half surrogate pairs, which leaves the standard library and ujson. The first reads,
+since it alone refuses all that is not JSON; the second writes, in half the time.
 """
 
 import json
 import math
 from typing import Any, TypeAlias
+
+import ujson
 
 Json: TypeAlias = dict[str, Any]
 
@@ -22,17 +24,21 @@ def _finite(literal: str) -> float:
 
 
 _decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
-# ASCII output keeps half surrogate pairs, and hides U+2028 from clients that would split a line on it.
-_encode = json.JSONEncoder(separators=(",", ":"), allow_nan=False, check_circular=False).encode
 
 
 def loads(data: bytes | bytearray) -> Any:
-    """Parse UTF-8 JSON, or raise ValueError with a message that is fit for the sender."""
+    """Parse UTF-8 JSON, or raise ValueError with a message that is fit for the sender.
+
+    A bytearray is emptied on the way, so that a large document is never in memory three times.
+    """
+    text = data.decode().removeprefix("\ufeff")
+    if isinstance(data, bytearray):
+        data.clear()
     try:
-        value = _decode(data.decode().removeprefix("\ufeff"))
+        value = _decode(text)
     except RecursionError:
         raise ValueError(f"nested deeper than {MAX_DEPTH} levels") from None
-    if len(data) > 2 * MAX_DEPTH and data.count(b"{") + data.count(b"[") > MAX_DEPTH:
+    if len(text) > 2 * MAX_DEPTH and text.count("{") + text.count("[") > MAX_DEPTH:
         _check_depth(value)
     return value
 
@@ -43,7 +49,11 @@ def loads_own(data: bytes) -> Any:
 
 
 def dumps(value: Any) -> bytes:
-    return _encode(value).encode()
+    """Raises ValueError or TypeError. ASCII output hides U+2028 from clients that would split a line on it."""
+    try:
+        return ujson.dumps(value, escape_forward_slashes=False, allow_nan=False).encode()
+    except OverflowError as error:
+        raise ValueError(str(error)) from None
 
 
 def _check_depth(value: Any) -> None:

@@ -32,13 +32,13 @@ def read_trace(traceparent: str | None = None, state: str | None = None, baggage
         return Trace(match[1], match[2], match[3], state, baggage, True)
     # The trace id is the default correlation id, so a time prefix keeps that index append-only. W3C asks only that
     # the last seven bytes be random.
-    random = _random.randbytes(20).hex()
-    return Trace(f"{int(time.time()):08x}{random[:24]}", random[24:], "01", None, baggage)
+    trace_id = time.time_ns() // 1_000_000 << 84 | _random.getrandbits(84)
+    return Trace(f"{trace_id:032x}", f"{_random.getrandbits(64) or 1:016x}", "01", None, baggage)
 
 
 def new_id() -> str:
     """A unique id in the form of a UUID, which sorts by time of creation."""
-    now, random = f"{time.time_ns() // 1_000_000:012x}", _random.randbytes(9).hex()
+    now, random = f"{time.time_ns() // 1_000_000:012x}", f"{_random.getrandbits(72):018x}"
     return f"{now[:8]}-{now[8:]}-7{random[:3]}-8{random[3:6]}-{random[6:]}"
 
 

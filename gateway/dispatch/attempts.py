@@ -10,6 +10,7 @@ from gateway.core.failure import Again, Failure, Reason
 from gateway.core.registry import Agent, Endpoint
 from gateway.core.result import SkillResult
 from gateway.core.trace import new_id
+from gateway.dispatch.cutoff import Cutoff
 from gateway.dispatch.ledger import Ledger
 from gateway.dispatch.routing import Plan
 from gateway.dispatch.run import Run
@@ -70,7 +71,10 @@ class Attempts:
             run.record.timeline.append(entry)
             if tracer:
                 tracer.attempt_began(run, entry)
-            result = await self._execute(agent, endpoint)
+            with Cutoff() as cutoff:
+                cutoff.at(time.monotonic() + agent.timeout, self._timed_out)
+                run.silence = None if run.request.waits else (cutoff, agent.timeout)
+                result = await endpoint.executor.execute(run.request)
             vitals.answered(time.monotonic() - began)
             outcome = result.state
             return result
@@ -83,6 +87,11 @@ class Attempts:
             elif not failure.healthy:
                 vitals.failed(failure.message)
             raise
+        except Exception:
+            log.exception("an executor crashed", extra={"agent": agent.name, "run_id": run.record.id})
+            outcome, message = "INTERNAL_ERROR", f"The executor for {agent.name!r} crashed. The log has the cause."
+            vitals.failed(message)
+            raise Failure(Reason.INTERNAL_ERROR, message, ran=True) from None
         finally:
             vitals.in_flight -= 1
             self._limits.leave(agent)
@@ -125,28 +134,13 @@ class Attempts:
             min(limit, request.deadline) if limit and request.deadline else limit or request.deadline
         )
 
-    async def _execute(self, agent: Agent, endpoint: Endpoint) -> SkillResult:
-        run = self._run
-        timer = asyncio.timeout(agent.timeout)
-        try:
-            async with timer:
-                if not run.request.waits:
-                    run.silence = (timer, agent.timeout)
-                return await endpoint.executor.execute(run.request)
-        except Failure:
-            raise
-        except Exception:
-            if timer.expired():
-                late = "did not finish within" if run.request.waits else "was silent for"
-                message = f"Agent {agent.name!r} {late} its timeout of {agent.timeout:g} s. {aftermath(run)}"
-                # Work that was acknowledged is never sent again, idempotent or not.
-                again = Again.NOWHERE if run.record.remote_task else Again.ANYWHERE
-                raise Failure(Reason.DEADLINE_EXCEEDED, message, ran=True, again=again) from None
-            log.exception("an executor crashed", extra={"agent": agent.name, "run_id": run.record.id})
-            message = f"The executor for {agent.name!r} crashed. The gateway's log has the cause."
-            raise Failure(Reason.INTERNAL_ERROR, message, ran=True) from None
-        finally:
-            run.silence = None
+    def _timed_out(self) -> Failure:
+        run, agent = self._run, self._last
+        late = "did not finish within" if run.request.waits else "was silent for"
+        message = f"Agent {agent.name!r} {late} its timeout of {agent.timeout:g} s. {aftermath(run)}"
+        # Work that was acknowledged is never sent again, idempotent or not.
+        again = Again.NOWHERE if run.record.remote_task else Again.ANYWHERE
+        return Failure(Reason.DEADLINE_EXCEEDED, message, ran=True, again=again)
 
 
 def aftermath(run: Run) -> str:

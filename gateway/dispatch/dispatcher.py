@@ -72,7 +72,7 @@ class Dispatcher:
         if listener:
             run.listen(listener)
         if not (request.idempotency_key or announce):
-            self._background.spawn(self._drive(run))
+            run.task = asyncio.create_task(self._drive(run))
             return run
         # A caller who hangs up half-way must not leave a key claimed for a run that never began.
         started = await asyncio.shield(self._background.spawn(self._enrol(run, listener, announce, keep)))
@@ -152,7 +152,7 @@ class Dispatcher:
             await run.finish(failure)
             return failure
         if first is None:
-            self._background.spawn(self._drive(run))
+            run.task = asyncio.create_task(self._drive(run))
             return run
         del self._ledger.live[run.record.id]
         if self._ledger.on_repeat:
@@ -181,25 +181,20 @@ class Dispatcher:
         request = run.request
         if self._ledger.tracer:
             self._ledger.tracer.run_began(run)
-        left = None if request.deadline is None else request.deadline - time.monotonic()
-        scope = asyncio.timeout(left)
         outcome: Outcome
         cancellation = None
         try:
-            async with scope as run.scope:
-                if run.stopped or (left is not None and left <= 0):
-                    raise run.stopped or _out_of_time(run)
+            with run.cutoff:
+                if request.deadline is not None:
+                    run.cutoff.at(request.deadline, lambda: _out_of_time(run))
                 outcome = await self._work(run)
         except Failure as failure:
             outcome = failure
         except asyncio.CancelledError as error:
             cancellation, outcome = error, Failure(Reason.CANCELED, f"The caller gave up. {aftermath(run)}")
         except Exception:
-            if not scope.expired():
-                log.exception("a call crashed", extra={"run_id": run.record.id})
-            crash = Failure(Reason.INTERNAL_ERROR, "The gateway failed. Its log has the cause.")
-            outcome = (run.stopped or _out_of_time(run)) if scope.expired() else crash
-        run.scope = None
+            log.exception("a call crashed", extra={"run_id": run.record.id})
+            outcome = Failure(Reason.INTERNAL_ERROR, "The gateway failed. Its log has the cause.")
         if isinstance(outcome, Failure):
             outcome.ran = outcome.ran or run.ran
             if not outcome.ran and request.idempotency_key and run.parent is None:

@@ -25,6 +25,6 @@ def extend_path(request: SkillRequest, gateway: str) -> None:
     raise Failure(Reason.LOOP_DETECTED, message, metadata={"path": ",".join(path)})
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=16384)
 def _entry(gateway: str, skill: str) -> str:
     return f"{quote(gateway, safe='@')}/{quote(skill, safe='()')}"

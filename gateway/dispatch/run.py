@@ -1,6 +1,7 @@
 """One call while it is under way: its ids, its events, who is listening, and how it ended."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -14,6 +15,7 @@ from gateway.core.failure import Failure
 from gateway.core.record import RunRecord
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
+from gateway.dispatch.cutoff import Cutoff
 from gateway.dispatch.ids import Ids
 from gateway.dispatch.ledger import Ledger
 from gateway.dispatch.listener import Listener
@@ -53,9 +55,10 @@ class Run:
         """Whether the events that it has kept add up to the whole task."""
         self.first_event: float | None = None
         self.span: Any = None
-        self.scope: asyncio.Timeout | None = None
-        self.stopped: Failure | None = None
-        self.silence: tuple[asyncio.Timeout, float] | None = None
+        self.cutoff = Cutoff()
+        self.task: asyncio.Task[None] | None = None
+        """What drives it, if that is not its caller's own task."""
+        self.silence: tuple[Cutoff, float] | None = None
         """The attempt's timer, and the time that each event sets it back to."""
         self._ledger = ledger
         self._call = call
@@ -64,7 +67,7 @@ class Run:
         self._listeners: list[Listener] = []
         self._holding: asyncio.Lock | None = None
         self._claiming: asyncio.TimerHandle | asyncio.Task[None] | None = None
-        self._ended: asyncio.Event | None = None
+        self._waiters: list[asyncio.Future[None]] = []
 
     # What the dispatcher does with it
 
@@ -81,10 +84,9 @@ class Run:
             self.ids.drop_task()
 
     def stop(self, failure: Failure, leave_running: bool = False) -> None:
-        if self.stopped is None and self.outcome is None:
-            self.stopped, self.leave_running = failure, leave_running
-            if self.scope and not self.scope.expired():
-                self.scope.reschedule(0)
+        if self.cutoff.failure is None and self.outcome is None:
+            self.leave_running = leave_running
+            self.cutoff.now(failure)
 
     async def finish(self, outcome: Outcome) -> None:
         record, ids = self.record, self.ids
@@ -131,8 +133,9 @@ class Run:
             self._put(changes(None, task) if self.ids.shown else [{"task": task}])
         for listener in self._listeners:
             listener.close()
-        if self._ended:
-            self._ended.set()
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(None)
 
     # What those who wait for it do
 
@@ -155,8 +158,8 @@ class Run:
 
     async def wait(self) -> None:
         if self._ledger.live.get(self.record.id) is self or self.outcome is None:
-            self._ended = self._ended or asyncio.Event()
-            await self._ended.wait()
+            self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+            await waiter
 
     def result(self) -> SkillResult:
         assert self.outcome is not None
@@ -298,6 +301,6 @@ class Run:
         self._set_timer()
 
     def _set_timer(self, paused: bool = False) -> None:
-        if self.silence and not self.silence[0].expired():
-            timer, seconds = self.silence
-            timer.reschedule(None if paused else asyncio.get_running_loop().time() + seconds)
+        if self.silence:
+            cutoff, seconds = self.silence
+            cutoff.deadline = math.inf if paused else time.monotonic() + seconds

@@ -64,7 +64,9 @@ class RpcEndpoint:
         method = self._rpc.methods.get(call.method or "")
         if method and method.streams:
             return await self._stream(call, method, document.get("params"), answer)
-        return _error_response(answer) if "error" in answer else json_response(answer, headers=_activated(call))
+        headers = _activated(call)
+        del call, document  # or a large request is still in memory while its answer is being written
+        return _error_response(answer) if "error" in answer else json_response(answer, headers=headers)
 
     async def _stream(self, call: Call, method: Method, params: object, answer: Json) -> web.StreamResponse:
         events = EventStream(call.http, answer["id"], lambda: _activated(call))

@@ -1,16 +1,13 @@
 """The life of a serving process: listen, reload, drain, exit."""
 
 import asyncio
-import gc
 import logging
 import os
-import resource
 import signal
 import socket
 import ssl
 import sys
 from collections.abc import Coroutine
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +18,7 @@ from gateway.config.settings import split_address
 from gateway.runtime import Runtime
 from gateway.server.app import create_app
 from gateway.server.origin import is_loopback
+from gateway.server.process import raise_file_limit, return_large_blocks, tune_collector
 from gateway.server.reload import stamp, watch
 from gateway.server.sse import STALL_SECONDS
 
@@ -38,7 +36,8 @@ async def serve(path: Path, listen: str | None = None) -> None:
     if not (is_loopback(host) or settings.secured or settings.gateway.anonymous):
         advice = 'Add a caller, such as [callers.me] key = "${MY_KEY}", or set anonymous = true under [gateway].'
         raise ConfigError([f"Refusing to listen on {host} with no callers: anyone could use your agents. {advice}"])
-    _raise_file_limit()
+    raise_file_limit()
+    return_large_blocks()
 
     stop, reload = asyncio.Event(), asyncio.Event()
     loop.add_signal_handler(signal.SIGHUP, reload.set)
@@ -52,9 +51,7 @@ async def serve(path: Path, listen: str | None = None) -> None:
         await _listen(runner, host, port, tls)
         url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
         log.info("listening", extra={"url": url, "agents": len(settings.agents)})
-        # What exists by now stays for good, and most of what a call allocates is freed without the collector.
-        gc.freeze()
-        gc.set_threshold(20_000, 20, 20)
+        tune_collector()
         runtime.background.spawn(watch(runtime, path, reload, loaded))
         await stop.wait()
 
@@ -88,10 +85,3 @@ async def _unless_signalled(work: Coroutine[Any, Any, None], stop: asyncio.Event
     await asyncio.wait(waits, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
     for wait in waits:
         wait.cancel()
-
-
-def _raise_file_limit() -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 1 << 20 if hard == resource.RLIM_INFINITY else hard
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

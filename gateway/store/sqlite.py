@@ -30,7 +30,8 @@ if TYPE_CHECKING:
 log = logging.getLogger("gateway")
 Row = tuple[Any, ...]
 _GROUP = 64
-_GATHER_SECONDS = 0.002
+_BUSY = 10
+_GATHER_SECONDS = 0.004
 _SWEEP = 500
 _SAVE = """INSERT INTO runs VALUES {} ON CONFLICT (id) DO UPDATE SET
     skill = excluded.skill, state = excluded.state, updated = excluded.updated, facts = excluded.facts,
@@ -68,6 +69,7 @@ class SqliteStore:
             cause = error.detail if isinstance(error, StoreUnavailable) else getattr(error, "strerror", error)
             raise OSError(f"Cannot use the store {self._path}: {cause}. Set `store` under [gateway].") from None
         self._background.spawn(self._expire())
+        self._background.spawn(self._checkpoint())
 
     async def close(self) -> None:
         await self._background.close()
@@ -102,8 +104,8 @@ class SqliteStore:
     def _group_written(self, waiters: tuple[asyncio.Future[None], ...], outcomes: Any) -> None:
         for index, waiter in enumerate(waiters):
             settle(waiter, outcomes[index] if isinstance(outcomes, list) else outcomes)
-        if len(waiters) > 1 and len(self._pending) < _GROUP:
-            # Calls are ending together, so a moment's wait saves commits. A lone call is never kept waiting.
+        if len(waiters) >= _BUSY and len(self._pending) < _GROUP:
+            # Many calls are ending together, so a moment's wait saves commits. A few are never kept waiting.
             self._loop.call_later(_GATHER_SECONDS, self._write_group)
         else:
             self._write_group()
@@ -207,6 +209,16 @@ class SqliteStore:
     def _cutoff(self) -> float:
         return time.time() - self._retention
 
+    async def _checkpoint(self) -> None:
+        """Copy the log into the file on another thread than the writer's, so that calls do not wait for the disk."""
+        while True:
+            await asyncio.sleep(1)
+            with suppress(StoreUnavailable):
+                [(_, pages, _)] = await self._lister.rows("PRAGMA wal_checkpoint(PASSIVE)")
+                if pages > 8000:
+                    # The log starts over only once nothing is left in it, which under load takes a pause in writing.
+                    await self._writer.rows("PRAGMA wal_checkpoint(PASSIVE)")
+
     async def _expire(self) -> None:
         while True:
             try:
@@ -223,8 +235,7 @@ def _prepare(db: sqlite3.Connection) -> None:
     db.execute("PRAGMA journal_mode = WAL")
     db.execute("PRAGMA synchronous = NORMAL")
     db.execute("PRAGMA temp_store = MEMORY")
-    # Eight times the default. A page that is written often is then copied less often, and fewer calls wait for a sync.
-    db.execute("PRAGMA wal_autocheckpoint = 8000")
+    db.execute("PRAGMA wal_autocheckpoint = 32000")  # only for when `_checkpoint` falls behind
 
 
 def _insert(rows: tuple[Row, ...], db: sqlite3.Connection) -> list[Exception | None] | None:

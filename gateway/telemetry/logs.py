@@ -1,6 +1,5 @@
 """Structured logs on stderr: JSON lines, or readable ones on a terminal."""
 
-import json
 import logging
 import os
 import time
@@ -8,6 +7,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 import structlog
+import ujson
 from aiohttp.http import HttpProcessingError
 from aiohttp.web import RequestPayloadError
 from structlog.typing import EventDict, Processor
@@ -17,7 +17,7 @@ from gateway.telemetry.lines import LineWriter
 
 log = logging.getLogger("gateway")
 _STDERR = 2
-_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+_encode = partial(ujson.dumps, escape_forward_slashes=False, default=str)
 render_json = structlog.processors.JSONRenderer(lambda event, **_: _encode(event))
 
 

@@ -22,16 +22,17 @@ class Response(HeadersMixin):
         self.status = message.code
         self.headers = self._headers = message.headers
         self.content = content
-        self._connection = connection
+        self._connection: Connection | None = connection
         # At once, because the pool counts a connection's idle time from when it gets it back.
         content.on_eof(self.release)
 
     def release(self) -> None:
         """The pool keeps the connection only if the request was all sent and the response has all arrived."""
-        transport = self._connection.transport
-        if transport and transport.get_write_buffer_size():
-            transport.abort()
-        self._connection.release()
+        if connection := self._connection:
+            self._connection = None
+            if (transport := connection.transport) and transport.get_write_buffer_size():
+                transport.abort()
+            connection.release()
 
 
 class Destination:
