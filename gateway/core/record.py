@@ -40,6 +40,7 @@ class RunRecord:
     message_id: str | None = None
     """The id of the run's message, if the task's history was seen to have it."""
     question: str | None = None
+    """A digest of what the task asked, if it is waiting."""
     error: Json | None = None
     """The JSON-RPC error, if the run ended without a result."""
     timeline: list[Json] = field(default_factory=list)

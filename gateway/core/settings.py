@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
 from gateway.core.duration import seconds
+from gateway.core.trace import is_name
 
 
 class Model(BaseModel):
@@ -28,7 +29,7 @@ def _listed(value: Any) -> Any:
 
 
 def _name(value: str) -> str:
-    if not (0 < len(value) <= 256 and value.isprintable()):
+    if not is_name(value):
         raise ValueError("expected 1 to 256 printable characters")
     return value
 

@@ -73,7 +73,7 @@ class Attempts:
                 tracer.attempt_began(run, entry)
             with Cutoff() as cutoff:
                 cutoff.at(time.monotonic() + agent.timeout, self._timed_out)
-                run.silence = None if run.request.waits else (cutoff, agent.timeout)
+                run.audience.silence = None if run.request.waits else (cutoff, agent.timeout)
                 result = await endpoint.executor.execute(run.request)
             vitals.answered(time.monotonic() - began)
             outcome = result.state

@@ -1,7 +1,6 @@
-"""One call while it is under way: its ids, its events, who is listening, and how it ended."""
+"""One call while it is under way: the task that its events add up to, when that goes on record, and its end."""
 
 import asyncio
-import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -15,6 +14,7 @@ from gateway.core.failure import Failure
 from gateway.core.record import RunRecord
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
+from gateway.dispatch.audience import Audience
 from gateway.dispatch.cutoff import Cutoff
 from gateway.dispatch.ids import Ids
 from gateway.dispatch.ledger import Ledger
@@ -58,13 +58,11 @@ class Run:
         self.cutoff = Cutoff()
         self.task: asyncio.Task[None] | None = None
         """What drives it, if that is not its caller's own task."""
-        self.silence: tuple[Cutoff, float] | None = None
-        """The attempt's timer, and the time that each event sets it back to."""
+        self.audience = Audience(parent._relay if parent else None)
         self._ledger = ledger
         self._call = call
         self._recall = recall
         self._fold = TaskFold()
-        self._listeners: list[Listener] = []
         self._holding: asyncio.Lock | None = None
         self._claiming: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._waiters: list[asyncio.Future[None]] = []
@@ -124,15 +122,14 @@ class Run:
         """End a duplicate call, which has no record of its own, with the first call's outcome."""
         self.outcome = outcome
         if isinstance(outcome, SkillResult) and (reply := outcome.reply) and "error" not in reply:
-            self._put(changes(None, reply["task"]) if self.ids.shown and "task" in reply else [reply])
+            self.audience.put(changes(None, reply["task"]) if self.ids.shown and "task" in reply else [reply])
         self._release(outcome)
 
     def _release(self, outcome: Outcome) -> None:
-        if self._listeners and isinstance(outcome, SkillResult) and not outcome.reply:
+        if self.audience.listeners and isinstance(outcome, SkillResult) and not outcome.reply:
             task = held_task(self.record, outcome)
-            self._put(changes(None, task) if self.ids.shown else [{"task": task}])
-        for listener in self._listeners:
-            listener.close()
+            self.audience.put(changes(None, task) if self.ids.shown else [{"task": task}])
+        self.audience.close()
         for waiter in self._waiters:
             if not waiter.done():
                 waiter.set_result(None)
@@ -143,7 +140,7 @@ class Run:
         if self.ids.shown or self.ids.claimed:
             self.ids.shown = True
             listener.put([self.snapshot()])
-        self._listeners.append(listener)
+        self.audience.listeners.append(listener)
 
     def snapshot(self) -> Json:
         if self._fold.task is not None or (self._fold.message is not None and not self.ids.shown):
@@ -185,7 +182,7 @@ class Run:
     def show(self) -> None:
         """Tell the listeners that the record's task exists."""
         self.ids.shown = True
-        self._put([{"task": held_task(self.record, None)}])
+        self.audience.put([{"task": held_task(self.record, None)}])
 
     # What its executor does
 
@@ -198,21 +195,21 @@ class Run:
         if not self.ids.claimed:
             self.first_event = self.first_event or self.elapsed()
             self.ids.acknowledge(*ids_of(event))
-            if self._listeners or (fold.state not in SETTLED and (self.parent or self.record.keeps)):
+            if self.audience.listeners or (fold.state not in SETTLED and (self.parent or self.record.keeps)):
                 await self._claim()
             elif fold.state not in SETTLED and self._claiming is None:
                 # Nobody has the id or will come back for it, so a quick task is claimed by its run's only write.
                 self._claiming = asyncio.get_running_loop().call_later(UNWATCHED_SECONDS, self._claim_soon)
-        if not (self._listeners or self.parent or self.silence):
+        if not (self.audience or self.audience.silence):
             return
         events = [public(event, self.record)]
         if "task" in event and (earlier or self.ids.shown):
             events = [public(change, self.record) for change in changes(earlier, event["task"])]
         elif "message" in event and self.ids.shown and not self.record.remote_task:
             events = []
-        self.ids.shown = self.ids.shown or (bool(self._listeners) and fold.task is not None)
+        self.ids.shown = self.ids.shown or (bool(self.audience.listeners) and fold.task is not None)
         if events:
-            await self._tell(events)
+            await self.audience.tell(events)
 
     def forget(self) -> None:
         task = self._fold.task
@@ -265,42 +262,23 @@ class Run:
         if self.outcome is not None:
             return
         self.first_event = self.first_event or self.elapsed()
-        if not (self._listeners or self.parent):
-            self._set_timer()
+        if not self.audience:
+            self.audience.heard()
             return
-        if self._listeners and (not self.ids.shown or self._holding):
+        if self.audience.listeners and (not self.ids.shown or self._holding):
             await self.hold()
         ids = {"taskId": self.record.task_id, "contextId": self.record.context_id}
         update = {**ids, "status": status("working", parts, ids)}
         if step:
             update["metadata"] = {STEP: step}
-        await self._tell([{"statusUpdate": update}])
-
-    def _put(self, events: list[Json]) -> list[Listener]:
-        """The listeners that are now behind."""
-        return [listener for listener in self._listeners if listener.put(events)]
-
-    async def _tell(self, events: list[Json]) -> None:
-        behind = self._put(events)
-        if behind or self.parent:
-            self._set_timer(paused=True)  # a slow reader is not a silent agent
-            for listener in behind:
-                await listener.room()
-            if self.parent:
-                await self.parent._relay(events)
-        self._set_timer()
+        await self.audience.tell([{"statusUpdate": update}])
 
     async def _relay(self, events: list[Json]) -> None:
         """A step's events, as this run's progress."""
-        if self._listeners or self.parent:
+        if self.audience:
             for news in filter(None, map(news_of, events)):
                 if news.pop("type") == "step":
                     await self._report([], news)
                 else:
                     await self._report([{"text": news["text"]}, *news.get("parts", ())], None)
-        self._set_timer()
-
-    def _set_timer(self, paused: bool = False) -> None:
-        if self.silence:
-            cutoff, seconds = self.silence
-            cutoff.deadline = math.inf if paused else time.monotonic() + seconds
+        self.audience.heard()
