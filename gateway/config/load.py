@@ -74,7 +74,7 @@ def parse_settings(document: Json, source: str, directory: Path, environment: Ma
     expansion = Expansion(environment)
     document = expansion.expand(document)
     problems = expansion.problems
-    context = {"directory": directory}
+    context = {"directory": directory, "written": expansion.written}
     try:
         settings = Settings.model_validate(document, context=context)
         agents = settings.agents

@@ -14,6 +14,8 @@ class Expansion:
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.problems: dict[Key, str] = {}
+        self.written: dict[str, str] = {}
+        """Each string that was expanded, as the file spells it."""
         self._environment = environment
         self._variables: dict[str, str] = {}
 
@@ -51,6 +53,7 @@ class Expansion:
             return fallback or ""
 
         expanded = _VARIABLE.sub(replace, text)
+        self.written[expanded] = text
         if unset:
             which = f"variable {unset[0]} is" if len(unset) == 1 else f"variables {' and '.join(unset)} are"
             self.problems.setdefault(key, f"the environment {which} not set")

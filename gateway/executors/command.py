@@ -3,10 +3,11 @@
 import os
 import shlex
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr, ValidationInfo, model_validator
 
 from gateway.core.codec import Json, dumps
 from gateway.core.executor import Executor
@@ -66,6 +67,19 @@ class Settings(AgentSettings):
     setup_timeout: Duration = 1800.0
     """The time for all of those together."""
 
+    _written: dict[str, str] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _keep_spellings(self, info: ValidationInfo) -> Self:
+        if written := (info.context or {}).get("written"):
+            self._written = {word: written[word] for word in chain(self.command, *self.setup) if word in written}
+        return self
+
+    def shown(self, argv: list[str]) -> Json:
+        """With `${NAME}` for what came from a variable, since that may be a secret."""
+        words = [self._written.get(word, word) for word in argv]
+        return {"argv": words, "quoted": shlex.join(words)}
+
     def build(self, name: str, host: Host) -> Executor:
         return CommandExecutor(name, self, host)
 
@@ -110,10 +124,10 @@ class CommandExecutor:
     def plan(self) -> Json:
         settings = self._settings
         return {
-            **_shown(self._argv),
+            **settings.shown(settings.command),
             "cwd": str(settings.cwd),
             "env": sorted(settings.env),
-            "setup": [_shown(argv) for argv in settings.setup],
+            "setup": [settings.shown(argv) for argv in settings.setup],
         }
 
     async def aclose(self) -> None:
@@ -144,7 +158,3 @@ class CommandExecutor:
         payload = {key: value for key, value in request.payload.items() if key != _FOLDER}
         values = [payload] if payload else []
         return b"\n".join(map(dumps, values + [part["data"] for part in request.parts if "data" in part]))
-
-
-def _shown(argv: list[str]) -> Json:
-    return {"argv": argv, "quoted": shlex.join(argv)}

@@ -227,6 +227,16 @@ async def test_resolving_shows_the_plan_and_runs_nothing(serve, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+async def test_the_plan_names_variables_in_place_of_their_values(serve, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    entry = {"type": "command", "command": ["echo", "--token=${TOKEN}"], "setup": [["true", "${TOKEN}"]]}
+    gateway = await serve(agents={"c": entry})
+    plan = (await gateway.call("skill.resolve", skill="c"))["plan"]
+    assert plan["argv"] == ["echo", "--token=${TOKEN}"]
+    assert "hunter2" not in str(plan)
+    assert (await gateway.execute("c"))["text"] == "--token=hunter2\n"
+
+
 @pytest.mark.parametrize(
     ("keys", "problem"),
     [
