@@ -8,7 +8,7 @@ from dataclasses import fields
 from typing import Any
 
 from gateway.core.executor import Executor
-from gateway.core.failure import Failure
+from gateway.core.failure import Failure, Reason
 from gateway.core.importing import Function, check_function
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
@@ -40,8 +40,15 @@ class FunctionExecutor:
         threaded = _ThreadRequest(request) if self._function.plain else None
         try:
             return checked_result(await self._function(threaded or request))
-        except Failure:
-            raise
+        except Failure as failure:
+            if "correlationId" not in failure.metadata:
+                raise
+            # It ended a call that the function made. That call may be safe to repeat, but the function has run.
+            reason = Reason.AGENT_UNAVAILABLE if failure.reason is Reason.OVERLOADED else failure.reason
+            message = f"A call that {self._name!r} made failed. {failure.message}"
+            raise Failure(
+                reason, message, ran=True, healthy=True, detail=failure.detail, metadata={"ran": "perhaps"}
+            ) from None
         except Exception:
             log.exception("a function failed", extra={"agent": self._name, "run_id": request.run_id})
             return SkillResult.failed(f"The function of {self._name!r} failed. The gateway's log has the cause.")

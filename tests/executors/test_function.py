@@ -7,7 +7,7 @@ from datetime import date
 
 import pytest
 
-from gateway import ConfigError, Failure, Gateway, Reason, SkillResult
+from gateway import Again, ConfigError, Failure, Gateway, Reason, Router, SkillResult
 from gateway.executors._calling import THREADS
 from tests.harness import eventually, message
 
@@ -175,3 +175,31 @@ def test_a_function_that_cannot_be_used_is_a_config_error(write_config, tmp_path
     (tmp_path / "faulty.py").write_text(source)
     with pytest.raises(ConfigError, match=rf"agents\.f\.call: .*{problem}"):
         Gateway.from_file(write_config(agents={"f": {"type": "function", "call": call}}))
+
+
+async def test_a_failure_of_a_functions_own_call_does_not_run_the_function_again(gateway):
+    charged = []
+
+    def down(request):
+        raise Failure(Reason.AGENT_UNAVAILABLE, "Down.", again=Again.ANYWHERE)
+
+    async def charge(request):
+        charged.append(request.attempt)
+        return await gateway.execute("receipt")
+
+    gateway.register("receipt", down, retry=1)
+    gateway.register("charge", charge, retry={"initial": "1ms"})
+    for _ in range(2):
+        with pytest.raises(Failure, match="A call that 'charge' made failed") as caught:
+            await gateway.execute("charge", idempotency_key="k")
+        assert (caught.value.reason, caught.value.ran, charged) == (Reason.AGENT_UNAVAILABLE, True, [1])
+
+
+async def test_a_step_that_changes_its_input_changes_no_other_steps(gateway):
+    gateway.register("pick", lambda request: request.payload["order"].pop("kind"))
+    gateway.register("show", lambda request: request.payload)
+    router = Router(router={"skill": "pick"}, routes={"book": {"skill": "show"}})
+    payload = {"order": {"kind": "book"}}
+    assert (await gateway.execute(router, payload=payload)).data == payload
+    steps = [{"skill": "show"}, {"skill": "pick"}, {"skill": "show", "needs": "show", "content": "{{pick}}"}]
+    assert (await gateway.execute(steps, payload=payload)).data == payload

@@ -122,6 +122,7 @@ async def test_a_stream_shows_each_step_begin_and_end_around_its_progress(flow, 
     shown = [(event["id"], event["state"]) if event["type"] == "step" else event.get("text") for event in events]
     assert shown[1:5] == [("a", "working"), "thinking", ("a", "completed"), ("a-2", "working")]
     assert shown[-2:] == [("a-2", "completed"), "done"]
+    assert events[1]["runId"] == events[3]["runId"]
     step = await gateway.call("run.get", runId=events[3]["runId"])
     assert (step["parentId"], step["result"]["text"]) == (events[0]["runId"], "done")
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
+from copy import deepcopy
 from typing import Any, Self
 
 from gateway.a2a.events import WAITING
@@ -70,6 +71,9 @@ class Flow:
         for name, fields in inputs.items():
             prepared = self._prepared.pop(name, None)
             child, asked_by = prepared or (self._child(name, new_id(), **fields), None)
+            if child.payload or child.parts:
+                # Other steps get the same input, and a function may change what it is given.
+                child.payload, child.parts = deepcopy((child.payload, child.parts))
             turn = self._turns.get(name, 0)
             child.idempotency_key = key and f"{key}/{name}/{turn}"
             children[name], entries[name] = child, Entry(child.run_id, turn, asked_by)
@@ -84,19 +88,19 @@ class Flow:
         return children
 
     async def call(self, name: str, child: SkillRequest) -> SkillResult:
-        await self._report(name, "working")
+        await self._report(name, "working", child.run_id)
         self._unsent.discard(name)
         try:
             result = await self._request.run.call(child)
         except Failure as failure:
             self.ran = self.ran or failure.ran
-            await self._report(name, "failed", runId=child.run_id)
+            await self._report(name, "failed", child.run_id)
             raise _naming(name, failure) from None
         except asyncio.CancelledError:
             self.ran = True
             with suppress(TimeoutError):
                 async with asyncio.timeout(_LAST_WORDS):
-                    await self._report(name, "canceled", runId=child.run_id)
+                    await self._report(name, "canceled", child.run_id)
             raise
         self.ran = True
         await self._ended(name, result)
@@ -147,10 +151,11 @@ class Flow:
 
     async def _ended(self, name: str, result: SkillResult) -> None:
         task = {"taskId": result.task_id} if result.state in WAITING else {}
-        await self._report(name, result.state, runId=result.run_id, agent=result.agent, **task)
+        await self._report(name, result.state, result.run_id, agent=result.agent, **task)
 
-    async def _report(self, name: str, state: str, **facts: Any) -> None:
-        await self._request.run.step({"id": name, "skill": self._steps[name].skill, "state": state, **facts})
+    async def _report(self, name: str, state: str, run_id: str, **facts: Any) -> None:
+        step = {"id": name, "skill": self._steps[name].skill, "state": state, "runId": run_id, **facts}
+        await self._request.run.step(step)
 
 
 def carried(request: SkillRequest) -> Json:
