@@ -273,6 +273,60 @@ async def test_closing_cancels_runs_records_them_and_releases_everything(agent, 
     assert (await later.call("run.get", runId=handle.id))["state"] == "canceled"
 
 
+async def test_closing_cancels_the_task_of_a_call_that_has_an_idempotency_key(agent):
+    remote = await agent(skills=["s"])
+    remote.queue(fake.ack(), fake.hang())
+    async with Gateway({"agents": {"a": {"url": remote.url}}}) as gateway:
+        call = asyncio.create_task(gateway.execute("s", idempotency_key="k"))
+        await eventually(lambda: gateway._runtime.ledger.by_task)
+    with pytest.raises(Failure, match="was canceled"):
+        await call
+    assert remote.cancels == list(remote.tasks)
+
+
+async def test_closing_ends_an_observer_that_is_stuck(monkeypatch):
+    monkeypatch.setattr("gateway.library.gateway.CLOSE_SECONDS", 0.05)
+    tasks, observing = asyncio.all_tasks(), asyncio.Event()
+
+    async def observer(step):
+        observing.set()
+        await asyncio.Event().wait()
+
+    async with Gateway() as gateway:
+        gateway.register("s", hang)
+        handle = gateway.start([{"skill": "s"}], observer=observer)
+        await observing.wait()
+    assert asyncio.all_tasks() == tasks
+    with pytest.raises(RunError, match="was canceled"):
+        await handle
+
+
+async def test_cancelling_a_resume_cancels_the_run(gateway):
+    turns, flow = [], [{"skill": "s"}]
+
+    async def work(request):
+        turns.append("began")
+        if len(turns) == 1:
+            return SkillResult.failed("Not now.")
+        try:
+            await asyncio.Event().wait()
+        finally:
+            turns.append("stopped")
+
+    gateway.register("s", work)
+    resuming = asyncio.create_task(gateway.resume((await gateway.execute(flow)).run_id, flow))
+    await eventually(lambda: len(turns) == 2)
+    resuming.cancel()
+    await asyncio.wait([resuming])
+    assert turns == ["began", "began", "stopped"]
+
+
+async def test_changing_a_simulated_result_leaves_the_mock_as_it_was(gateway):
+    gateway.register("s", echo, mock={"rows": [1]})
+    (await gateway.execute("s", mode="simulate")).data["rows"].clear()
+    assert (await gateway.execute("s", mode="simulate")).data == {"rows": [1]}
+
+
 async def test_the_app_serves_registered_agents(gateway, aiohttp_server, session):
     gateway.register("echo", echo)
     server = await aiohttp_server(gateway.app())

@@ -1,6 +1,6 @@
 """The one place that decides what each run mode lets an agent do."""
 
-from dataclasses import replace
+from copy import deepcopy
 
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import Mode
@@ -16,7 +16,7 @@ def stand_in(mode: Mode, plan: Plan) -> SkillResult | None:
     """The answer to give in place of calling anyone. Otherwise the plan is cut down to those who may be called."""
     agent = plan.choices[0][0]
     if mode == "simulate" and agent.mock:
-        return replace(agent.mock)
+        return deepcopy(agent.mock)
     # Passed on in another mode than its task began in, an answer would be skipped there and still move the task on.
     mixed = plan.task and plan.task.mode != mode and _passes_on(plan.choices[0])
     if _may_call(mode, plan.choices[0]) and not mixed:

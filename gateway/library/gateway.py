@@ -19,6 +19,8 @@ from gateway.core.executor import Executor
 from gateway.core.failure import Failure, Reason
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
+from gateway.dispatch.run import Run
+from gateway.dispatch.tasks import cancel
 from gateway.executors import AgentSettings
 from gateway.executors.command import CommandExecutor
 from gateway.executors.function import FunctionExecutor
@@ -27,6 +29,8 @@ from gateway.library.flows import Flow, Flows
 from gateway.library.handle import Handle, Observer
 from gateway.runtime import Runtime
 from gateway.server.app import create_app
+
+CLOSE_SECONDS = 5.0
 
 
 class _Registration(NamedTuple):
@@ -71,13 +75,19 @@ class Gateway:
 
     async def close(self) -> None:
         """Cancel what is still running, write out the records, and let go of everything."""
+        if not self._open:
+            return
         self._open = False
         try:
+            # A server leaves its remote tasks for its next start to collect. Nobody would come for these.
+            for run in list(self._runtime.ledger.live.values()):
+                if run.parent is None:
+                    cancel(run)
             if self._handles:
-                # A server leaves its remote tasks for its next start to collect. Nobody would come for these.
-                await asyncio.wait([handle.cancel() for handle in self._handles], timeout=5)
+                await asyncio.wait([handle.cancel() for handle in self._handles], timeout=CLOSE_SECONDS)
         finally:
             await self._runtime.close()
+            await asyncio.gather(*(handle.abandon() for handle in self._handles))
 
     def register(
         self, skill: str, executor: Executor | Callable[..., Any], *, name: str | None = None, **keys: Any
@@ -124,9 +134,15 @@ class Gateway:
 
         Give `flow` if the run was of a flow that was passed directly. `repeat` sends again a step that may have run.
         """
-        runs = self._opened().runs
+        runs, request = self._opened().runs, SkillRequest(repeat=repeat)
         with nullcontext() if flow is None else self._flows.registered(flow):
-            return await runs.resume(SkillRequest(repeat=repeat), run_id)
+            try:
+                return await runs.resume(request, run_id)
+            except asyncio.CancelledError:
+                if isinstance(run := getattr(request, "run", None), Run):
+                    cancel(run)
+                    await run.wait()
+                raise
 
     async def set_up(self, *names: str, progress: Callable[[str, str], object] | None = None) -> dict[str, bool]:
         """Run the setup of these agents, or of all that have one. For each, say whether it was still to be done.

@@ -67,6 +67,11 @@ class Handle:
             cancel(run)
         return asyncio.shield(self._outcome)
 
+    async def abandon(self) -> None:
+        """Stop waiting for the observer. The gateway does this when it has closed."""
+        self._outcome.cancel()
+        await asyncio.wait([self._outcome])
+
     async def result(self) -> SkillResult:
         """The result in whatever state, as `Gateway.execute` gives it. Raises Failure if there is none."""
         outcome = await asyncio.shield(self._outcome)
@@ -125,6 +130,10 @@ class Handle:
             return run.result()
         except Failure as failure:
             return failure
+        except asyncio.CancelledError:
+            if self._run and self._run.outcome:
+                return self._run.outcome
+            raise
         finally:
             listener.close()
 
