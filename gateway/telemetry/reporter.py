@@ -4,6 +4,7 @@ import asyncio
 import logging
 from typing import TYPE_CHECKING
 
+from gateway.config.load import ConfigError
 from gateway.config.settings import GatewaySettings
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
@@ -29,6 +30,7 @@ MAX_CAUSE = 2000
 class Reporter:
     def __init__(self, settings: GatewaySettings, directory: Directory, ledger: Ledger, health: Health) -> None:
         """Raises ConfigError."""
+        self._tracing = _tracing(settings.name, directory)
         self._audit = AuditLog(settings.audit) if settings.audit else None
         handler = stderr_handler()
         self._log = handler.write if handler else log_through_logging
@@ -37,14 +39,8 @@ class Reporter:
         self._ended: list[Run] = []
         ledger.observers.append(self._run_ended)
         ledger.on_repeat = self._repeated
-
-        self._tracing: Tracing | None = None
-        if exporters := wanted_exporters():
-            from gateway.telemetry import tracing
-
-            ledger.tracer = self._tracing = tracing.Tracing(
-                [one.load()() for one in exporters], settings.name, directory
-            )
+        if self._tracing:
+            ledger.tracer = self._tracing
             ledger.observers.append(self._tracing.run_ended)
 
     def refused(self, reason: Reason, facts: dict[str, object]) -> None:
@@ -79,3 +75,14 @@ class Reporter:
             self._audit.write(event, fields)
         if log.isEnabledFor(logging.INFO):
             self._log(event, fields | {"cause": cause[-MAX_CAUSE:]} if cause else fields)
+
+
+def _tracing(name: str, directory: Directory) -> "Tracing | None":
+    if not (exporters := wanted_exporters()):
+        return None
+    from gateway.telemetry.tracing import Tracing
+
+    try:
+        return Tracing([exporter.load()() for exporter in exporters], name, directory)
+    except ValueError as error:
+        raise ConfigError([f"Cannot export traces with these OTEL_* variables: {error}"]) from None

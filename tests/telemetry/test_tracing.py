@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +16,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from gateway.config.load import ConfigError
 from gateway.core.request import SkillRequest
 from gateway.runtime import Runtime
 from gateway.telemetry import tracing
@@ -195,6 +197,14 @@ async def test_with_no_exporter_the_context_is_passed_on(collector, agent, serve
     await gateway.execute(headers=context)
     assert {name: worker.sends[0].headers[name] for name in context} == context
     assert gateway.runtime.ledger.tracer is None
+
+
+async def test_a_variable_that_the_sdk_refuses_is_a_config_error(collector, write_config, monkeypatch):
+    monkeypatch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "100")
+    threads = set(threading.enumerate())
+    with pytest.raises(ConfigError, match=r"OTEL_\* variables.*max_queue_size"):
+        await Runtime.from_file(write_config(gateway={"audit": "audit.jsonl"})).open()
+    assert "gateway-lines" not in {thread.name for thread in set(threading.enumerate()) - threads}
 
 
 def test_with_no_exporter_opentelemetry_is_not_even_imported(write_config):
