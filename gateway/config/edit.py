@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 import tomllib
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -44,11 +45,7 @@ def add_agent(path: Path, name: str, entry: Json, private: bool = False) -> None
         with _locked(target, 0o600 if private else 0o666) as old:
             refuse_duplicate(path, read_document(path), name, entry)
             new = _appended(old or _FIRST_LINE, name, entry)
-            tomllib.loads(new.decode("utf-8-sig"))
-            _replace(target, new)
-    except tomllib.TOMLDecodeError:
-        advice = "Give each agent an [agents.NAME] table, or add this one by hand."
-        raise ConfigError([f"{path}: `agents` is an inline table, which cannot be added to. {advice}"]) from None
+            _replace(target, new if _parses(new) else _inserted(old, name, entry))
     except UnicodeEncodeError:
         raise ConfigError([f"{path}: cannot hold an address or a header that is not UTF-8."]) from None
     except OSError as error:
@@ -69,16 +66,33 @@ def _places(entry: object) -> set[tuple[object, ...]]:
 
 
 def _appended(old: bytes, name: str, entry: Json) -> bytes:
-    lines = [f"[agents.{tomlkit.key(name).as_string()}]"]
-    for key, value in entry.items():
-        if isinstance(value, dict):
-            pairs = (f"{tomlkit.key(inner).as_string()} = {tomlkit.item(value[inner]).as_string()}" for inner in value)
-            lines.append(f"{key} = {{ {', '.join(pairs)} }}")
-        else:
-            lines.append(f"{key} = {tomlkit.item(value).as_string()}")
+    lines = [f"[agents.{tomlkit.key(name).as_string()}]", *_pairs(entry)]
     newline = b"\r\n" if b"\r\n" in old else b"\n"
     gap = 0 if old.endswith(newline * 2) else 1 if old.endswith(b"\n") else 2
     return old + newline * gap + b"".join(line.encode() + newline for line in lines)
+
+
+def _inserted(old: bytes, name: str, entry: Json) -> bytes:
+    """For `agents = { ... }`, which no heading may add to."""
+    document: Any = tomlkit.parse(old.decode("utf-8-sig"))
+    document["agents"][name] = tomlkit.value(_value(entry))
+    return tomlkit.dumps(document).encode("utf-8-sig" if old.startswith(BOM_UTF8) else "utf-8")
+
+
+def _pairs(table: Json) -> list[str]:
+    return [f"{tomlkit.key(key).as_string()} = {_value(value)}" for key, value in table.items()]
+
+
+def _value(value: Any) -> str:
+    return f"{{ {', '.join(_pairs(value))} }}" if isinstance(value, dict) else tomlkit.item(value).as_string()
+
+
+def _parses(content: bytes) -> bool:
+    try:
+        tomllib.loads(content.decode("utf-8-sig"))
+    except tomllib.TOMLDecodeError:
+        return False
+    return True
 
 
 @contextmanager

@@ -37,6 +37,17 @@ def test_every_byte_stays_and_the_line_endings_match(path, old):
     assert read_toml(path) == expected
 
 
+@pytest.mark.parametrize("others", ["", ' a = { url = "http://a" } '])
+def test_an_inline_table_of_agents_gets_the_entry_last(path, others):
+    before, after = "\ufeff# mine\r\nagents = {", "}  # why\r\n[callers.me]\r\nkey = 'k'\r\n"
+    path.write_bytes(f"{before}{others}{after}".encode())
+    add_agent(path, "new one", ENTRY)
+    new = path.read_bytes().decode()
+    assert new.startswith(before + others.rstrip())
+    assert new.endswith(after)
+    assert list(read_toml(path)["agents"].items())[-1] == ("new one", ENTRY)
+
+
 def test_the_mode_and_a_symlink_stay(path, tmp_path):
     real = tmp_path / "real.toml"
     real.touch()
@@ -64,7 +75,6 @@ def test_additions_at_the_same_time_are_all_kept(path):
     [
         ('[agents.new]\nurl = "http://a"', "already an agent named 'new'"),
         ('[agents.a]\nurl = ["http://a", "http://LOCALHOST:${UNSET_PORT:-2}/"]', "already there, as the agent 'a'"),
-        ('agents = { a = { url = "http://a" } }', "inline table"),
         ("[[agents]]", "expected a table"),
         ("[agents", "not valid TOML"),
     ],
