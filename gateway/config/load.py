@@ -16,7 +16,7 @@ from gateway.config.references import broken_references
 from gateway.config.settings import AgentEntry, GatewaySettings, Settings, suggestion
 from gateway.config.variables import Expansion, Key
 from gateway.core.codec import Json
-from gateway.executors import AgentSettings, settings_for, type_names
+from gateway.executors import AgentSettings, settings_for, usable_types
 
 _WORDING = {
     "missing": "is required",
@@ -109,7 +109,7 @@ def _explain(detail: ErrorDetails, document: Json) -> str:
 def _advice(key: str, table: list[str | int], document: Json) -> str:
     """A key that is spelt right may stand under the wrong heading, or belong to another type of agent."""
     if len(table) == 2 and table[0] == "agents":
-        types = [name for name in type_names() if key in (settings_for(name) or AgentSettings).model_fields]
+        types = [name for name, model in usable_types().items() if key in model.model_fields]
         if types:
             return f"; it is for agents whose `type` is {' or '.join(map(repr, types))}"
     if near := suggestion(key, _model_at(table, document).model_fields):

@@ -5,11 +5,11 @@ from pydantic_core import core_schema
 
 from gateway.config.settings import Settings
 from gateway.core.codec import Json
-from gateway.executors import AgentSettings, RetrySettings, settings_for, type_names
+from gateway.executors import AgentSettings, RetrySettings, usable_types
 
 
 def json_schema() -> Json:
-    types = {name: model for name in sorted(type_names()) if (model := settings_for(name))}
+    types = usable_types()
     models = [(model, "validation") for model in (Settings, *types.values())]
     references, schema = models_json_schema(models, schema_generator=_AsWritten)  # type: ignore[arg-type]
     definitions = schema["$defs"]

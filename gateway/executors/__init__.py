@@ -6,6 +6,7 @@ another package lists under the entry point group `a2a_gateway.executors`.
 
 import pkgutil
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -97,12 +98,25 @@ def type_names() -> list[str]:
 
 
 def settings_for(type_name: str) -> type[AgentSettings] | None:
+    """Raises ValueError for another package's type that cannot be imported."""
     model: type[AgentSettings] | None = None
     if type_name in _built_in():
         model = import_module(f"{__name__}.{type_name}").Settings
     elif found := entry_points(group=ENTRY_POINTS, name=type_name):
-        model = found[type_name].load()
+        try:
+            model = found[type_name].load()
+        except (ImportError, AttributeError) as error:
+            raise ValueError(f"the type {type_name!r} cannot be imported: {error}") from None
     return model
+
+
+def usable_types() -> dict[str, type[AgentSettings]]:
+    types = {}
+    for name in sorted(type_names()):
+        with suppress(ValueError):
+            if model := settings_for(name):
+                types[name] = model
+    return types
 
 
 def _built_in() -> list[str]:

@@ -3,6 +3,7 @@ import copy
 import pytest
 
 from gateway.config.load import ConfigError, load_settings, parse_settings
+from gateway.config.schema import json_schema
 from gateway.executors import settings_for, type_names
 
 SECRET = "s3cret"
@@ -181,3 +182,15 @@ def test_the_settings_show_no_secret_when_printed(tmp_path):
     document["agents"]["a"]["oauth"]["client_secret"] = document["gateway"]["store"] = SECRET
     document["agents"]["a"]["url"] = f"http://me:{SECRET}@a"
     assert SECRET not in repr(parse_settings(document, "f", tmp_path, {}))
+
+
+def test_a_type_that_cannot_be_imported_is_a_mistake_only_where_it_is_used(problems, tmp_path, monkeypatch):
+    (package := tmp_path / "broken-1.dist-info").mkdir()
+    (package / "METADATA").write_text("Name: broken\nVersion: 1\n")
+    (package / "entry_points.txt").write_text("[a2a_gateway.executors]\nbroken = absent_module:Settings\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert problems('agents.a.type = "broken"\nagents.b = { url = "http://b", uri = 1 }') == [
+        "agents.a: the type 'broken' cannot be imported: No module named 'absent_module'",
+        "agents.b.uri: unknown key; did you mean 'url'?",
+    ]
+    assert json_schema()["title"] == "agents.toml"

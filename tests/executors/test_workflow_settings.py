@@ -11,6 +11,7 @@ def workflow(*steps, **keys):
     ("steps", "problem"),
     [
         ([], "cannot be empty"),
+        (["a"], 'steps[0]: expected a table, such as { skill = "name" }'),
         ([{"id": "a"}], "steps[0]: needs a `skill`, or `targets`"),
         ([{"skill": "a"}, {"skill": "b", "need": "a"}], "steps[1].need: unknown key"),
         (

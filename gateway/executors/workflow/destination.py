@@ -1,7 +1,7 @@
 """Where a workflow's step or a router's route goes, and the check that none leads back to where it began."""
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -14,6 +14,13 @@ class Destination(Model):
     """The skill to call. Required unless `targets` says where to go."""
     targets: Names = Field(default_factory=list)
     """Agents to prefer, in order."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _not_a_bare_name(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError('expected a table, such as { skill = "name" }')
+        return value
 
     @model_validator(mode="after")
     def _goes_somewhere(self) -> Self:
