@@ -24,6 +24,10 @@ class _Commands(click.Group):
             stop = Stop(Exit.INTERRUPTED, "Interrupted.")
         except Stop as raised:
             stop = raised
+        except click.UsageError as error:
+            if not ctx.meta.get(WANTS_JSON):
+                raise
+            stop = Stop(Exit.MISTAKE, error.format_message())
         if ctx.meta.get(WANTS_JSON):
             print_json({"error": stop.error})
         tell(*stop.lines)

@@ -32,7 +32,8 @@ def agents(url: str, key: str | None, as_json: bool) -> None:
 
 def _row(agent: Json) -> tuple[object, ...]:
     replicas = agent["replicas"]
-    health = "up" if all(replica["healthy"] for replica in replicas) else "degraded" if agent["healthy"] else "down"
+    flawless = all(replica["healthy"] and not replica["failures"] for replica in replicas)
+    health = "up" if flawless else "degraded" if agent["healthy"] else "down"
     latencies = [replica["latencyMs"] for replica in replicas if replica["latencyMs"]]
     return (
         agent["name"],

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gateway.cli.exits import Exit, Stop
-from gateway.cli.options import DEFAULT_URL, json_option, key_option, url_option
+from gateway.cli.options import json_option, key_option, url_option
 from gateway.cli.outcome import print_outcome
 from gateway.cli.progress import progress
 from gateway.cli.task import follow_up, read_task, task_arguments
@@ -52,8 +52,7 @@ def call(url: str, key: str | None, as_json: bool, quiet: bool, **arguments: Any
     except KeyboardInterrupt:
         raise Stop(Exit.INTERRUPTED, _cancel(client, run_id)) from None
     del event["type"]
-    place = [] if url == DEFAULT_URL else ["--url", url]
-    sys.exit(print_outcome(event, as_json, follow_up("call", task, place)))
+    sys.exit(print_outcome(event, as_json, follow_up("call", task, client.place)))
 
 
 def _cancel(client: "Client", run_id: str | None) -> str:

@@ -10,6 +10,7 @@ from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandl
 
 from gateway.a2a.sse import SseReader
 from gateway.cli.exits import Exit, Stop
+from gateway.cli.options import DEFAULT_URL
 from gateway.core.codec import MAX_BYTES, Json, dumps, loads_own
 
 SILENCE_SECONDS = 60.0
@@ -23,6 +24,8 @@ class Client:
 
     def __init__(self, url: str, key: str | None) -> None:
         self._url = _address(url.strip())
+        self.place = [] if url == DEFAULT_URL else ["--url", url]
+        """The options with which a later command reaches the same gateway."""
         parts = urlsplit(self._url)
         self._origin = f"{parts.scheme}://{parts.netloc}"
         self._headers = {"Content-Type": "application/json"}
@@ -85,7 +88,7 @@ class Client:
             case {"jsonrpc": "2.0", "result": dict(result)}:
                 return result
             case {"jsonrpc": "2.0", "error": dict(error)}:
-                raise Stop.from_error(error)
+                raise Stop.from_error(error, self.place)
         raise self._stranger(status, if_strange)
 
     def _stranger(self, status: int, code: Exit) -> Stop:

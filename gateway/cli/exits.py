@@ -1,5 +1,7 @@
 """How a command ends."""
 
+import shlex
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Self
 
@@ -27,8 +29,8 @@ class Stop(Exception):
         self.error = error or {"message": "\n".join(lines)}
 
     @classmethod
-    def from_error(cls, error: Json) -> Self:
-        """From a JSON-RPC error."""
+    def from_error(cls, error: Json, place: Sequence[str] | None = None) -> Self:
+        """From a JSON-RPC error. If a gateway sent it, `place` is the options that lead to that gateway."""
         failure = Failure.from_json(error)
         if failure is None:
             message = f"The server answered with the error {error.get('code')}: {error.get('message')}"
@@ -38,8 +40,8 @@ class Stop(Exception):
         lines = [f"{failure.reason.name}: {failure.message}"]
         if failure.reason is Reason.UNAUTHENTICATED:
             lines = ["UNAUTHENTICATED: The gateway needs a valid key. Set A2A_GATEWAY_KEY, or pass --key."]
-        if failure.metadata.get("attempts") and (run_id := failure.metadata.get("runId")):
-            lines.append(f"`a2a-gateway runs {run_id}` shows its timeline.")
+        if place is not None and failure.metadata.get("attempts") and (run_id := failure.metadata.get("runId")):
+            lines.append(f"`{shlex.join(['a2a-gateway', 'runs', run_id, *place])}` shows its timeline.")
         if failure.ran:
             return cls(Exit.MAY_HAVE_RUN, *lines, error=error)
         return cls(Exit.MISTAKE if failure.reason is Reason.INVALID_PARAMS else Exit.NOTHING_RAN, *lines, error=error)

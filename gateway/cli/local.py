@@ -37,7 +37,8 @@ def headless(work: Callable[[], Awaitable[T]]) -> T:
 
     class Log(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            tell(*plain(self.format(record)).splitlines())
+            facts = filter(None, (getattr(record, name, None) for name in ("cause", "detail")))
+            tell(*plain(": ".join([self.format(record), *map(str, facts)])).splitlines())
 
     async def main() -> T:
         task = asyncio.ensure_future(work())

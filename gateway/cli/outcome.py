@@ -25,7 +25,7 @@ def print_outcome(result: Json, as_json: bool, follow_up: str) -> Exit:
         tell(f"{agent} {need}. Answer with:", f"  {follow_up} --task {shlex.quote(result.get('taskId', ''))}")
         return Exit.QUESTION
     if state == "skipped":
-        tell(f"Skipped: in this mode, {agent} is not called.")
+        tell(f"Skipped: in this mode, {agent} gives no answer.")
     return Exit.DONE
 
 

@@ -109,9 +109,11 @@ def _timeline(run: Json) -> Iterator[tuple[object, ...]]:
     for entry in _spans(run["timeline"]):
         at, took = entry["at"], entry.get("ms")
         start = min(int(at / total * _BAR), _BAR - 1)
-        length = _BAR if entry.get("outcome") == "working" else max(round((took or 0) / total * _BAR), 1)
+        unfinished = entry.get("outcome") == "working"
+        length = _BAR if unfinished else max(round((took or 0) / total * _BAR), 1)
         bar = ("." * start + "#" * length).ljust(_BAR, ".")[:_BAR]
-        outcome = ": ".join(filter(None, (entry.get("outcome"), entry.get("message"))))
+        state = "interrupted" if unfinished and "endedAt" in run else entry.get("outcome")
+        outcome = ": ".join(filter(None, (state, entry.get("message"))))
         yield duration(at), None if took is None else duration(took), bar, entry["what"], outcome
 
 
@@ -119,10 +121,11 @@ def _spans(timeline: list[Json]) -> list[Json]:
     """A step is on the timeline twice, when it began and when it ended. Here it is once, with its duration."""
     spans: list[Json] = []
     open_steps: dict[str, Json] = {}
-    replica = None
+    tried: set[str] = set()
     for entry in timeline:
-        span = entry | _words(entry, replica)
-        replica = entry.get("replica", replica)
+        span = entry | _words(entry, tried)
+        if entry["kind"] == "attempt":
+            tried.add(entry["replica"])
         if entry["kind"] == "step" and entry["state"] == "working":
             open_steps[entry["id"]] = span
         elif entry["kind"] == "step" and (began := open_steps.pop(entry["id"], None)):
@@ -132,10 +135,10 @@ def _spans(timeline: list[Json]) -> list[Json]:
     return spans
 
 
-def _words(entry: Json, last_replica: str | None) -> Json:
+def _words(entry: Json, tried: set[str]) -> Json:
     match entry["kind"]:
         case "attempt":
-            move = "at" if last_replica is None else "retry at" if last_replica == entry["replica"] else "failover to"
+            move = "at" if not tried else "retry at" if entry["replica"] in tried else "failover to"
             what = f"attempt {entry['attempt']}: {move} {entry['agent']}"
             return {"what": what, "outcome": entry.get("outcome", "working")}
         case "step":

@@ -161,3 +161,13 @@ async def test_a_mistake_gets_one_line(cli, arguments, code, expected):
     assert (done.code, done.out, len(done.err.splitlines())) == (code, "", 1)
     assert expected in done.err
     assert "s3cret" not in done.err
+
+
+async def test_the_printed_command_shows_the_timeline_of_a_call_with_no_answer(cli, served):
+    one, gateway = await served(retry=1)
+    one.queue(fake.http(503))
+    del cli.env["A2A_GATEWAY_URL"]
+    failed = await cli("call", "echo", "--url", gateway.url)
+    command = shlex.split(failed.err.split("`")[-2])
+    assert command[-2:] == ["--url", gateway.url]
+    assert "attempt 1: at one" in (await cli(*command[1:])).out

@@ -53,3 +53,9 @@ async def test_serve_reports_a_store_that_cannot_be_opened(cli, write_config, tm
     done = await cli("serve", "--config", write_config(gateway={"store": str(tmp_path)}), "--listen", "0")
     assert (done.code, len(done.err.splitlines())) == (2, 1)
     assert done.err.startswith("Cannot use the store")
+
+
+async def test_a_mistake_in_the_options_is_json_too(cli):
+    done = await cli("run", "echo", "--mode", "fast", "--json")
+    assert done.code == 2
+    assert "--mode" in done.json["error"]["message"]

@@ -75,3 +75,24 @@ async def test_an_unknown_run_exits_with_3(cli, served):
     done = await cli("runs", "nothing")
     assert done.code == 3
     assert "not found" in done.err
+
+
+async def test_going_back_to_an_agent_is_a_retry(cli, agent, serve):
+    first, second = (await agent()).queue(fake.http(503)), (await agent()).queue(fake.http(503))
+    gateway = await serve(
+        defaults={"retry": {"initial": "10ms"}}, agents={"first": {"url": first.url}, "second": {"url": second.url}}
+    )
+    done = await cli("runs", (await gateway.execute())["runId"], "--url", gateway.url)
+    assert re.findall(r"attempt \d: (\w+)", done.out) == ["at", "failover", "retry"]
+
+
+async def test_what_a_kill_cut_short_is_not_shown_as_working(cli, agent, spawn):
+    one = (await agent()).queue(fake.hang())
+    gateway = await spawn(agents={"one": {"url": one.url}, "flow": {"type": "workflow", "steps": [{"skill": "echo"}]}})
+    run_id = (await gateway.call("skill.start", skill="flow"))["runId"]
+    await one.until(lambda: one.sends)
+    await gateway.stop()
+    await gateway.start()
+    done = await cli("runs", run_id, "--url", gateway.url)
+    assert re.search(r"attempt 1: at flow +interrupted", done.out)
+    assert "working" not in done.out

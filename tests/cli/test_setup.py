@@ -22,3 +22,10 @@ async def test_a_failing_command_and_an_unknown_agent_exit_differently(cli, writ
     assert (failed.code, unknown.code) == (1, 2)
     assert "no compiler" in failed.err
     assert "did you mean 'tool'?" in unknown.err
+
+
+async def test_a_run_shows_why_its_setup_failed_and_points_to_no_server(cli, write_config):
+    done = await cli("run", "tool", "--config", write_config(agents={"tool": tool("echo no compiler >&2; exit 7")}))
+    assert done.code == 3
+    assert "no compiler" in done.err
+    assert "a2a-gateway runs" not in done.err
