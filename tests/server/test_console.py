@@ -245,6 +245,15 @@ async def test_a_step_links_to_its_own_run_and_back(serve, echo, page):
     await expect(run.get_by_role("heading", level=2)).to_have_text("flow")
 
 
+async def test_a_step_that_is_under_way_links_to_its_own_run(serve, echo, page):
+    echo.queue(fake.ack(), fake.hang())
+    flow = {"type": "workflow", "steps": [{"id": "draft", "skill": "echo"}]}
+    gateway = await serve(agents={"echoer": {"url": echo.url}, "flow": flow})
+    await visit(page, gateway, f"runs?run={(await gateway.call('skill.start', skill='flow'))['runId']}")
+    await page.get_by_role("link", name="draft").click()
+    await expect(page.locator(".timeline li")).to_contain_text(["Attempt 1: echoer"])
+
+
 async def test_an_open_run_is_followed_and_can_be_canceled(gateway, echo, page):
     echo.queue(fake.ack(), fake.hang())
     started = await gateway.call("skill.start", skill="echo")

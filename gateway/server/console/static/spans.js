@@ -10,12 +10,12 @@ export function spansOf(run) {
   for (const entry of run.timeline) {
     // A step is on the timeline twice: when it begins and when it ends.
     const begun = entry.kind === "step" && openSteps.get(entry.id);
-    if (begun && !isUnderWay(entry.state)) {
+    if (begun && entry.state !== "working") {
       Object.assign(begun, entry, { at: begun.at, ms: entry.at - begun.at, open: false });
       openSteps.delete(entry.id);
       continue;
     }
-    const open = entry.kind === "step" ? isUnderWay(entry.state) : entry.kind === "attempt" && !entry.outcome;
+    const open = entry.kind === "step" ? entry.state === "working" : entry.kind === "attempt" && !entry.outcome;
     // A wait is recorded at its planned length, which a cancel can cut short.
     const rest = Math.max(total - entry.at, 0);
     const span = {
@@ -32,8 +32,6 @@ export function spansOf(run) {
   }
   return spans;
 }
-
-const isUnderWay = (state) => state === "working" || state === "started";
 
 /** An attempt that brought no answer has a failure's reason as its outcome, and that failure's message. */
 export const unanswered = (span) => span.kind === "attempt" && "message" in span;

@@ -35,9 +35,9 @@ function describe(span, run) {
         state: unfinished || span.outcome,
       };
     case "step": {
-      const name = span.runId
-        ? link(to("runs", { correlationId: run.correlationId, run: span.runId }), span.id)
-        : span.id;
+      // An interrupted step's own run may never have been recorded.
+      const linked = span.runId && unfinished !== "interrupted";
+      const name = linked ? link(to("runs", { correlationId: run.correlationId, run: span.runId }), span.id) : span.id;
       return {
         label: [h("span.step", "Step ", name), agent && h("span.faint", "at ", agent)],
         state: unfinished || span.state,
