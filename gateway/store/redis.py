@@ -66,23 +66,34 @@ class RedisStore:
             row(run.caller, run.skill, run.agent, run.state, run.correlation_id, run.context_id),
             *(self._retention_ms, time.time_ns() // 1000, facts, kept or b""),
         )
+        about = (run.id, run.task_id, run.context_key)
+
+        def owe() -> None:
+            self._arrears.add((run.id, claim), (*command, "late"), run.started, about)
+
         try:
-            saved = await self._link.send(*command)
+            saved = await asyncio.shield(reply := self._link.send(*command))
         except StoreUnavailable:
-            self._arrears.add((run.id, claim), (*command, "late"), run.started)
+            owe()
+            raise
+        except asyncio.CancelledError:
+            reply.add_done_callback(lambda _: owe() if reply.exception() else None)
             raise
         if not saved:
             raise TaskIdTaken
 
     async def run(self, run_id: str) -> RunRecord | None:
+        self._arrears.check(run_id)
         facts, kept = await self._link.send("HMGET", f"a2a:run:{quote(run_id)}", "facts", "kept")
         return unpack(facts, kept) if facts else None
 
     async def task(self, task_id: str) -> RunRecord | None:
+        self._arrears.check(task_id)
         facts, kept = await self._link.send(*scripts.TASK.call, quote(task_id))
         return unpack(facts, kept) if facts else None
 
     async def contexts(self, *keys: str) -> list[RunRecord]:
+        self._arrears.check(*keys)
         return [unpack(facts) for facts in await self._link.send(*scripts.CONTEXTS.call, *map(quote, set(keys)))]
 
     async def runs(self, query: RunQuery) -> Page:

@@ -7,7 +7,7 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from itertools import islice
 
@@ -28,18 +28,25 @@ class Arrears:
         self._owed: OrderedDict[Hashable, Command] = OrderedDict()
         self._any = asyncio.Event()
         self._bytes = 0
+        self._stale: set[str | None] = set()
         self._full_since: float | None = None
 
-    def add(self, name: Hashable, command: Command, begun: float = 0) -> None:
+    def add(self, name: Hashable, command: Command, begun: float = 0, about: Iterable[str | None] = ()) -> None:
         """This replaces an earlier command of that name. Once memory is short, only work begun before then is taken."""
         if self._full_since is not None and begun > self._full_since:
             return
         self._bytes += _size(command) - _size(self._owed.get(name, ()))
         self._owed[name] = command
+        self._stale.update(about)
         self._any.set()
         if self._bytes > MAX_BYTES and self._full_since is None:
             self._full_since = time.time()
             log.error("too many runs are waiting for the store: those that begin from now on will not be recorded")
+
+    def check(self, *ids: str) -> None:
+        """What Redis says of an id that an owed write is about would be taken for the truth."""
+        if not self._stale.isdisjoint(ids):
+            raise StoreUnavailable("a write is still waiting for Redis")
 
     async def keep_paying(self) -> None:
         while True:
@@ -61,6 +68,7 @@ class Arrears:
                 if all(isinstance(reply, Exception) for reply in replies):
                     return
             self._any.clear()
+            self._stale.clear()
             self._full_since = None
 
 
