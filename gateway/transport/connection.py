@@ -6,6 +6,7 @@ middleware are all unwanted here, and it costs a seventh of a call. This is why 
 
 import asyncio
 import ssl
+from collections.abc import Callable
 
 import aiohttp
 from aiohttp.connector import Connection
@@ -15,6 +16,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 _SEND_APART = 65536
+Sending = Callable[[], None]
+"""Called just before a request's first byte is written. Until then, cancelling the request leaves no trace."""
 
 
 class Response(HeadersMixin):
@@ -23,6 +26,15 @@ class Response(HeadersMixin):
         self.headers = self._headers = message.headers
         self.content = content
         self._connection: Connection | None = connection
+        self._closed = None
+        if not content.is_eof():
+            # On bad framing aiohttp closes the connection, but does not tell whoever is reading the body.
+            self._closed = None if connection.protocol is None else connection.protocol.closed
+            if self._closed:
+                self._closed.remove_done_callback(_noticed)
+                self._closed.add_done_callback(self._cut_short)
+            else:
+                self._cut_short()
         # At once, because the pool counts a connection's idle time from when it gets it back.
         content.on_eof(self.release)
 
@@ -30,9 +42,22 @@ class Response(HeadersMixin):
         """The pool keeps the connection only if the request was all sent and the response has all arrived."""
         if connection := self._connection:
             self._connection = None
+            if self._closed:
+                self._closed.remove_done_callback(self._cut_short)
+                self._closed.add_done_callback(_noticed)
             if (transport := connection.transport) and transport.get_write_buffer_size():
                 transport.abort()
             connection.release()
+
+    def _cut_short(self, _: object = None) -> None:
+        if not (self.content.is_eof() or self.content.exception()):
+            self.content.set_exception(aiohttp.ClientPayloadError())
+
+
+def _noticed(closed: asyncio.Future[None]) -> None:
+    """Keeps asyncio from logging the reset of a connection that nobody is using."""
+    if not closed.cancelled():
+        closed.exception()
 
 
 class Destination:
@@ -45,7 +70,7 @@ class Destination:
         self._connector = connector
         self._timeout = aiohttp.ClientTimeout(connect=patience)
 
-    async def request(self, headers: CIMultiDict[str], body: bytes | None) -> Response:
+    async def request(self, headers: CIMultiDict[str], body: bytes | None, sending: Sending | None) -> Response:
         """POST the body, or GET without one."""
         fields = self._template.headers.copy()
         fields.update(headers)
@@ -59,6 +84,8 @@ class Destination:
             protocol = connection.protocol
             assert protocol is not None
             protocol.set_response_params(read_until_eof=True, max_field_size=65536)
+            if sending:
+                sending()
             writer = StreamWriter(protocol, self._loop)
             await writer.write_headers(("GET" if body is None else "POST") + self._target, fields)
             if not body or len(body) > _SEND_APART:

@@ -28,7 +28,8 @@ def read_flow(headers: Mapping[str, str], arrived: float) -> SkillRequest:
     return request
 
 
-def write_flow(request: SkillRequest) -> dict[str, str]:
+def write_flow(request: SkillRequest, work: bool) -> dict[str, str]:
+    """The key and the deadline belong to the `work` itself. An agent must not apply them to a read or a cancel."""
     trace = request.trace
     headers = {
         "traceparent": trace.traceparent,
@@ -41,9 +42,9 @@ def write_flow(request: SkillRequest) -> dict[str, str]:
         headers["tracestate"] = trace.state
     if trace.baggage:
         headers["baggage"] = trace.baggage
-    if request.attempt_deadline is not None:
+    if work and request.attempt_deadline is not None:
         headers["X-Gateway-Timeout-Ms"] = str(max(int((request.attempt_deadline - time.monotonic()) * 1000), 1))
-    if request.idempotency_key:
+    if work and request.idempotency_key:
         headers["Idempotency-Key"] = request.caller.scoped("key", request.idempotency_key, *request.path)
     return headers
 

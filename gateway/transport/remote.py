@@ -11,7 +11,7 @@ from yarl import URL
 from gateway.core.codec import MAX_BYTES
 from gateway.core.request import SkillRequest
 from gateway.transport import failures
-from gateway.transport.connection import Destination, Response
+from gateway.transport.connection import Destination, Response, Sending
 from gateway.transport.headers import write_flow
 from gateway.transport.oauth import Tokens
 from gateway.transport.settings import RemoteSettings
@@ -44,14 +44,16 @@ class Remote:
         self._forward = settings.forward_headers
         self._tokens = settings.oauth and Tokens(agent, settings.oauth, settings.tls, session, self.patience)
 
-    def headers_for(self, request: SkillRequest) -> CIMultiDict[str]:
-        headers = CIMultiDict(write_flow(request))
+    def headers_for(self, request: SkillRequest, work: bool = True) -> CIMultiDict[str]:
+        headers = CIMultiDict(write_flow(request, work))
         for name in self._forward:
             if (value := request.headers.get(name)) and value.isprintable():
                 headers.setdefault(name, value)
         return headers
 
-    async def send(self, url: URL, headers: CIMultiDict[str], body: bytes | None = None) -> Response:
+    async def send(
+        self, url: URL, headers: CIMultiDict[str], body: bytes | None = None, sending: Sending | None = None
+    ) -> Response:
         """POST the body, or GET without one. The caller reads the response with `read` or `chunk`, or closes it."""
         if self._headers:
             headers.update(self._headers)
@@ -64,7 +66,7 @@ class Remote:
                 token = await self._tokens.get()
                 headers["Authorization"] = f"Bearer {token}"
             try:
-                response = await self._destination(url).request(headers, body)
+                response = await self._destination(url).request(headers, body, sending)
             except _BROKEN as error:
                 raise failures.from_exception(self.agent, error) from None
             if response.status < 300:
@@ -82,7 +84,7 @@ class Remote:
         """The next bytes to arrive, decompressed; none at the end."""
         try:
             return await response.content.readany()
-        except _BROKEN as error:
+        except (*_BROKEN, RuntimeError) as error:  # the last is aiohttp's word for a connection that has just closed
             raise failures.from_exception(self.agent, error) from None
 
     async def read(self, response: Response) -> bytearray:

@@ -61,3 +61,17 @@ async def test_one_agents_address_does_not_continue_anothers_task(gateway, worke
     worker.queue(fake.ask())
     task_id = (await gateway.execute())["taskId"]
     assert (await gateway.error("skill.execute", taskId=task_id, path="/agents/other/")).reason == "TASK_NOT_FOUND"
+
+
+async def test_a_streamed_answer_is_kept_when_the_earlier_turns_cannot_be_fetched(gateway, worker):
+    worker.queue(fake.ask()).queue(fake.no_task_event(), fake.artifact("booked"))
+    asked = await gateway.execute()
+    worker.always(fake.rpc_error(-32001, "Task not found"), on="GetTask")
+    assert (await gateway.execute(taskId=asked["taskId"]))["text"] == "booked"
+
+
+async def test_an_answer_that_ends_the_task_at_once_shows_its_earlier_artifacts(gateway, worker):
+    worker.queue(fake.artifact("one"), fake.ask()).queue(fake.no_task_event(), fake.complete())
+    answer = message(taskId=(await gateway.execute())["taskId"])
+    task = (await gateway.call("SendMessage", message=answer, configuration=NOW))["task"]
+    assert (task["status"]["state"], len(task["artifacts"])) == ("TASK_STATE_COMPLETED", 1)

@@ -82,3 +82,39 @@ async def test_a_private_authority_and_a_client_certificate_are_both_needed(serv
     else:
         error = await gateway.error("skill.execute", skill="echo")
         assert (error.reason, error.ran, worker.calls) == ("AGENT_UNAVAILABLE", "no", [])
+
+
+async def test_a_message_that_still_waits_for_its_token_is_not_sent_after_a_cancel(serve, agent, aiohttp_server):
+    asked, issue = asyncio.Event(), asyncio.Event()
+
+    async def token(request):
+        asked.set()
+        await issue.wait()
+        return web.json_response({"access_token": "t", "expires_in": 0.001})
+
+    app = web.Application()
+    app.router.add_post("/", token)
+    oauth = {"token_url": str((await aiohttp_server(app)).make_url("/")), "client_id": "c", "client_secret": "s"}
+    worker = await agent()
+    issue.set()
+    gateway = await serve(agents={"a": {"url": worker.url, "oauth": oauth}})
+    await gateway.execute(content="before")
+    await asyncio.sleep(0.01)
+    asked.clear(), issue.clear()
+    run = await gateway.call("skill.start", skill="echo", content="cancelled")
+    await asked.wait()
+    await gateway.call("run.cancel", runId=run["runId"])
+    issue.set()
+    await gateway.execute(content="after")
+    assert [call.text for call in worker.sends] == ["before", "after"]
+
+
+async def test_bad_framing_in_a_stream_counts_as_a_broken_connection(serve, agent):
+    async def error_page(turn):
+        await asyncio.sleep(0.1)
+        turn._request.transport.write(b"HTTP/1.1 500 Internal Server Error\r\n\r\n")
+        await asyncio.sleep(0.1)
+
+    worker = (await agent()).queue(fake.ack(), error_page)
+    gateway = await serve(agents={"a": {"url": worker.url, "timeout": 5}})
+    assert ((await gateway.execute())["text"], len(worker.executions)) == ("hello", 1)

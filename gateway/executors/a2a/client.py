@@ -13,7 +13,7 @@ from gateway.core.codec import MAX_BYTES, Json, dumps, loads
 from gateway.core.failure import Again, AgentError, Failure, Reason
 from gateway.core.request import SkillRequest
 from gateway.transport import failures
-from gateway.transport.connection import Response
+from gateway.transport.connection import Response, Sending
 from gateway.transport.remote import Remote
 
 STREAM = "SendStreamingMessage"
@@ -30,8 +30,10 @@ class Client:
     tenant: str | None
     streaming: bool
 
-    async def open(self, method: str, params: Json, request: SkillRequest | None = None) -> "Replies":
-        headers = self.remote.headers_for(request) if request else CIMultiDict()
+    async def open(
+        self, method: str, params: Json, request: SkillRequest | None = None, sending: Sending | None = None
+    ) -> "Replies":
+        headers = self.remote.headers_for(request, work="message" in params) if request else CIMultiDict()
         headers["A2A-Version"] = self.protocol
         headers["Accept"] = "text/event-stream" if method == STREAM else "application/json"
         if request and request.extensions:
@@ -41,7 +43,7 @@ class Client:
         else:
             params = {**params, "tenant": self.tenant} if self.tenant else params
             call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        response = await self.remote.send(self.url, headers, dumps(call))
+        response = await self.remote.send(self.url, headers, dumps(call), sending)
         if request and request.extensions:
             request.activated = response.headers.get(EXTENSIONS_HEADER[self.protocol], request.activated)
         return Replies(self, method, response)

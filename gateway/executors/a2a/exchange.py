@@ -22,6 +22,7 @@ log = logging.getLogger("gateway")
 WAIT_FOR_ID = 10.0
 WAIT_FOR_AGENT = 30.0
 WAIT_FOR_MOVEMENT = 1.0
+WAIT_FOR_EARLIER_TURNS = 5.0
 Opening = asyncio.Task[tuple[Replies, Json | None]]
 
 
@@ -36,7 +37,10 @@ class Exchange:
         self._context_id: str | None = None
         self._opening: Opening | None = None
         self._settled = False
+        self._sent = False
         self._partial = False
+        """Whether the events leave out part of the task: earlier turns, or what was `_cut` for its size."""
+        self._cut = False
         self._moved = request.question is None
         """False while a continued task has shown nothing but what it asked before."""
         self._repeat: Json | None = None
@@ -84,7 +88,7 @@ class Exchange:
         try:
             while event is not None and not await self._take(event):
                 if replies.size > MAX_BYTES:
-                    replies.size = 0
+                    replies.size, self._cut = 0, True
                     self._forget()
                 event = await replies.next()
         finally:
@@ -102,12 +106,15 @@ class Exchange:
     async def _open(self) -> tuple[Replies, Json | None]:
         client, request = self._client, self._request
         params = send_params(request, immediately=not (request.waits or client.streaming))
-        replies = await client.open(STREAM if client.streaming else "SendMessage", params, request)
+        replies = await client.open(STREAM if client.streaming else "SendMessage", params, request, self._sending)
         try:
             return replies, await replies.next()
         except BaseException:
             replies.close()
             raise
+
+    def _sending(self) -> None:
+        self._sent = True
 
     async def _take(self, event: Json) -> bool:
         """Pass an event on, and say whether it was the last that matters."""
@@ -138,9 +145,12 @@ class Exchange:
         request = self._request
         if request.send and not (request.waits or request.idempotency_key):
             return  # this caller has had the events, and asks the agent for anything more
-        task = await self._fetch()
-        if state_of(task) in SETTLED:
-            self._run.restore(task)
+        # This turn's own answer is in hand, and is not given up for the sake of earlier turns.
+        with suppress(*(() if self._cut else (Failure, TimeoutError))):
+            async with asyncio.timeout(None if self._cut else WAIT_FOR_EARLIER_TURNS):
+                task = await self._fetch()
+            if state_of(task) in SETTLED:
+                self._run.restore(task)
 
     def _asked_before(self, status: Json) -> bool:
         before = self._request.question or ""
@@ -206,6 +216,9 @@ class Exchange:
         return failure
 
     def _abandon(self) -> None:
+        if self._opening and not self._sent:
+            self._opening.cancel()
+            self._opening = None
         if self._opening or (self._task_id and not self._settled and not self._run.leave_running):
             self._background.spawn(self._cancel())
 
