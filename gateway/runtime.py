@@ -84,6 +84,7 @@ class Runtime:
             stack.push_async_callback(self.background.close)
             self.background.spawn(identity.keep_agreeing())
             self.background.spawn(self.tasks.obey_replicas())
+            self.background.spawn(self.dispatcher.recovery.keep_collecting())
             stack.push_async_callback(self.dispatcher.close, 0)
             self._exit = stack.pop_all()
 

@@ -10,6 +10,7 @@ import aiohttp
 import pytest
 import tomlkit
 
+from gateway.config.load import load_settings
 from gateway.runtime import Runtime
 from gateway.server.app import create_app
 from tests.fake_agent import FakeAgent
@@ -48,7 +49,10 @@ def write_config(tmp_path):
 
 @pytest.fixture
 def serve(aiohttp_server, stack, session, write_config):
-    """`await serve(config)` starts a gateway in this process. The client also has `runtime` and `config`."""
+    """`await serve(config)` starts a gateway in this process.
+
+    The client also has `runtime`, `config`, and `reload(old, new)`, which replaces some text of the file.
+    """
 
     async def serve(text=None, **tables):
         config = write_config(text, **tables)
@@ -57,7 +61,12 @@ def serve(aiohttp_server, stack, session, write_config):
         stack.push_async_callback(server.close)
         stack.push_async_callback(runtime.dispatcher.close, 0)
         client = Client(session, str(server.make_url("/")))
-        client.runtime, client.config = runtime, config
+
+        async def reload(old, new):
+            config.write_text(config.read_text().replace(old, new))
+            await runtime.reload(load_settings(config))
+
+        client.runtime, client.config, client.reload = runtime, config, reload
         return client
 
     return serve

@@ -25,6 +25,10 @@ class RunRecord:
     profile: str | None = None
     state: str = "working"
     ended: float | None = None
+    deadline: float | None = None
+    """When the caller's time runs out, for the process that takes the run over."""
+    away: float | None = None
+    """Since when that process has had no answer from the run's agent."""
     agent: str | None = None
     rule: str | None = None
     attempts: int = 0

@@ -21,7 +21,7 @@ class RunLink(Protocol):
         """Tell whoever is watching. Waits while they are behind."""
 
     async def step(self, step: Json) -> None:
-        """Report that a step began or ended: `id`, `skill`, `state`, and once it has ended its `runId`."""
+        """Report that a step began or ended: `id`, `skill`, `runId` and `state`."""
 
     async def call(self, request: "SkillRequest") -> SkillResult:
         """Run another skill as a step of this one. Raises Failure."""

@@ -5,7 +5,6 @@ import logging
 import time
 
 from gateway.core.codec import Json
-from gateway.core.executor import TaskHolder
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.registry import Agent, Endpoint
 from gateway.core.result import SkillResult
@@ -80,6 +79,9 @@ class Attempts:
             return result
         except Failure as failure:
             run.ran = ran_before or failure.ran
+            if failure.reason is Reason.NO_ROUTE and run.remote and run.request.caller.restricted:
+                # A chained gateway's hints are for this gateway's key, which may use more than the caller's.
+                failure.message = f"Agent {agent.name!r} has no route for this call."
             outcome, entry["message"] = failure.reason.name, failure.message
             if getattr(endpoint.executor, "delegates", False):
                 # Its steps have had their own retries, and their own agents take the blame.
@@ -102,7 +104,7 @@ class Attempts:
     def _prepare(self, agent: Agent, endpoint: Endpoint, now: float) -> None:
         run, plan = self._run, self._plan
         request, record, caller = run.request, run.record, run.request.caller
-        run.begin_attempt(remote=isinstance(endpoint.executor, TaskHolder))
+        run.begin_attempt((agent, endpoint))
         record.attempts += 1
         record.agent, record.holder, request.attempt = agent.name, endpoint.holder, record.attempts
 

@@ -22,6 +22,9 @@ class Audience:
         """Whether events are worth making."""
         return bool(self.listeners or self._parent)
 
+    def add(self, listener: Listener) -> None:
+        self.listeners = [*(other for other in self.listeners if not other.closed), listener]
+
     def put(self, events: list[Json]) -> list[Listener]:
         """Tell the listeners without waiting, and return those that are now behind."""
         return [listener for listener in self.listeners if listener.put(events)]

@@ -44,8 +44,8 @@ class Dispatcher:
         self._ledger = ledger
         self._health = health
         self._limits = limits
-        self._keys = Keys(ledger.store)
         self._background = Background()
+        self._keys = Keys(ledger.store, self._background)
         self._recall = Recall(directory, ledger.store, self.routing, self.recovery, self._background)
 
     async def execute(self, request: SkillRequest, parent: Run | None = None) -> SkillResult:
@@ -112,15 +112,20 @@ class Dispatcher:
                     await run.wait()
         await self._background.close()
 
+    def refusal(self) -> Failure | None:
+        """What a new call would be turned away with now."""
+        if not self.draining and len(self._ledger.live) < self._limits.max_calls:
+            return None
+        state = "is shutting down" if self.draining else "has as many calls as it may take"
+        return Failure(Reason.OVERLOADED, f"The gateway {state}. Try again shortly.", retry_after=1)
+
     def _admit(self, request: SkillRequest, parent: Run | None) -> Run:
-        live = self._ledger.live
         request.run_id = request.run_id or new_id()
         request.correlation_id = request.correlation_id or request.trace.trace_id
         # A step belongs to a call that was admitted already.
-        if parent is None and (self.draining or len(live) >= self._limits.max_calls):
-            state = "is shutting down" if self.draining else "has as many calls as it may take"
-            facts = {"correlationId": request.correlation_id}
-            raise Failure(Reason.OVERLOADED, f"The gateway {state}. Try again shortly.", retry_after=1, metadata=facts)
+        if parent is None and (refusal := self.refusal()):
+            refusal.metadata["correlationId"] = request.correlation_id
+            raise refusal
         record = RunRecord(
             request.run_id,
             request.caller.name,
@@ -134,11 +139,12 @@ class Dispatcher:
             request.profile,
             keeps=request.record or bool(request.idempotency_key and parent is None),
         )
+        if request.deadline is not None and parent is None:
+            record.deadline = record.started + request.deadline - time.monotonic()
         if earlier := request.resumes:
             record = replace(earlier, instance=record.instance, state="working", ended=None, error=None, kept=None)
-        request.run = live[record.id] = run = Run(
-            request, record, self._ledger, self.execute, self._recall.step, parent
-        )
+        run = Run(request, record, self._ledger, self.execute, self._recall.step, parent)
+        request.run = self._ledger.live[record.id] = run
         return run
 
     async def _enrol(self, run: Run, listener: Listener | None, announce: bool, keep: bool) -> Run | Failure:
@@ -199,9 +205,11 @@ class Dispatcher:
             outcome.ran = outcome.ran or run.ran
             if not outcome.ran and request.idempotency_key and run.parent is None:
                 await self._keys.release(request)
-        await run.finish(outcome)
-        if request.reply_topic:
-            await self._publish(run, request.reply_topic, outcome)
+        try:
+            await run.finish(outcome)
+        finally:
+            if request.reply_topic:
+                await self._publish(run, request.reply_topic, outcome)
         if cancellation:
             raise cancellation
 
@@ -227,7 +235,7 @@ class Dispatcher:
             return stand_in
 
         if plan.task and plan.task.remote_task:
-            await self.recovery.confirm(plan.task)
+            await self.recovery.confirm(plan.task, to_answer=True)
         attempts = Attempts(run, plan, self._ledger, self._health, self._limits)
         calling = with_retries(attempts.attempt, plan.choices, self._limits, request.deadline, attempts.sleep)
         if plan.task and not plan.task.remote_task:

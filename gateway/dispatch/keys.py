@@ -3,27 +3,28 @@
 import asyncio
 import json
 import logging
+from contextlib import suppress
 from hashlib import sha256
 
+from gateway.core.background import Background
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.core.request import SkillRequest
+from gateway.policy.retry import poll_delays
 from gateway.store import Store, StoreUnavailable
 
 log = logging.getLogger("gateway")
 
 
 class Keys:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, background: Background) -> None:
         self._store = store
-        self._unreleased: dict[str, str] = {}
+        self._background = background
 
     async def claim(self, request: SkillRequest, record: RunRecord) -> RunRecord | None:
         """None if this run now has the key. Otherwise the record of the run that does, as it was at its start."""
         key = _key(request)
         note = {"digest": _digest(request), "run": record.__dict__}
-        if key in self._unreleased:
-            await self._free(key, self._unreleased.pop(key))
         while not await self._store.put(key, note, only_new=True):
             if first := await self._store.get(key):
                 if first["digest"] != note["digest"]:
@@ -39,17 +40,17 @@ class Keys:
         try:
             await self._store.delete(key)
         except StoreUnavailable as error:
-            self._unreleased[key] = request.run_id
-            log.error("an idempotency key was not freed", extra={"run_id": request.run_id, "cause": error.detail})
+            log.error("an idempotency key is not free yet", extra={"run_id": request.run_id, "cause": error.detail})
+            self._background.spawn(self._release_later(key, request.run_id))
 
-    async def _free(self, key: str, run_id: str) -> None:
-        """The release that failed may have landed after all, and another replica's run may have the key by now."""
-        try:
-            if (note := await self._store.get(key)) and note["run"]["id"] == run_id:
-                await self._store.delete(key)
-        except StoreUnavailable:
-            self._unreleased[key] = run_id
-            raise
+    async def _release_later(self, key: str, run_id: str) -> None:
+        """The release that failed may have landed after all, and another run may have the key by now."""
+        for delay in poll_delays():
+            await asyncio.sleep(delay)
+            with suppress(StoreUnavailable):
+                if (note := await self._store.get(key)) and note["run"]["id"] == run_id:
+                    await self._store.delete(key)
+                return
 
 
 def _key(request: SkillRequest) -> str:

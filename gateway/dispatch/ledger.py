@@ -40,10 +40,13 @@ class Ledger:
         """Each is told of every run, steps included, once it has ended."""
         self.on_repeat: Callable[[SkillRequest, RunRecord], None] | None = None
         """Told of each call that repeats an idempotency key, and of the run that first used the key."""
+        self._unclaimed: set[str] = set()
+        """The live runs whose claim the store did not take."""
 
     async def write(self, run: "Run", claim: bool = False) -> None:
         """Never fails: an answer that an agent has given is delivered whether or not it could be recorded."""
         record = run.record
+        claim = claim or (record.id in self._unclaimed and self.by_task.get(record.task_id or "") is run)
         try:
             try:
                 await self.store.save(record, claim)
@@ -54,6 +57,8 @@ class Ledger:
                 await self._note_hidden_ids(record)
         except (StoreUnavailable, TaskIdTaken) as error:
             log.error("a run was not recorded", extra={"run_id": record.id, "cause": getattr(error, "detail", None)})
+            if claim:
+                self._unclaimed.add(record.id)
         if claim and record.task_id:
             earlier = self.by_task.get(record.task_id)
             if earlier and earlier is not run and not run.continues and earlier.record.holder == record.holder:
@@ -64,6 +69,7 @@ class Ledger:
     def ended(self, run: "Run") -> None:
         record = run.record
         self.live.pop(record.id, None)
+        self._unclaimed.discard(record.id)
         if record.task_id and self.by_task.get(record.task_id) is run:
             del self.by_task[record.task_id]
         for observer in self.observers:

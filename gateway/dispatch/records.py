@@ -16,7 +16,7 @@ Outcome: TypeAlias = SkillResult | Failure
 
 def conclude(record: RunRecord, outcome: Outcome) -> None:
     """End the record with this outcome, and give the outcome the record's ids."""
-    record.ended = time.time()
+    record.ended, record.away = time.time(), None
     if isinstance(outcome, Failure):
         record.state = "canceled" if outcome.reason is Reason.CANCELED else "failed"
         facts = outcome.metadata

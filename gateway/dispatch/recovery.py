@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from gateway.a2a.changes import SETTLED, sent_messages, state_of
+from gateway.a2a.changes import SETTLED, question_of, sent_messages, state_of
+from gateway.a2a.events import WAITING
 from gateway.a2a.results import result_of
 from gateway.core.codec import Json
 from gateway.core.executor import TaskHolder
@@ -20,9 +21,11 @@ from gateway.dispatch.routing import Directory, holder_of
 from gateway.dispatch.run import Run
 from gateway.policy.limits import Limits
 from gateway.policy.retry import poll_delays, with_retries
-from gateway.store import StoreUnavailable
+from gateway.store import RunQuery, StoreUnavailable
 
 READ_SECONDS = 30.0
+AWAY_SECONDS = 30.0
+SWEEP_SECONDS = 10.0
 
 
 class Recovery:
@@ -34,7 +37,8 @@ class Recovery:
 
     async def remote_task(self, record: RunRecord, cancel: bool = False) -> Json:
         """Ask the record's agent for its task, or to cancel it. Raises Failure or AgentError."""
-        agent, endpoint = holder_of(self._directory.registry, record)
+        live = self._ledger.live.get(record.id)
+        agent, endpoint = (live and live.choice) or holder_of(self._directory.registry, record)
         holder, task_id = endpoint.executor, record.remote_task
         if not isinstance(holder, TaskHolder) or not task_id:
             raise not_found("Task")
@@ -60,11 +64,16 @@ class Recovery:
         shown: Json = public({"task": task}, record)["task"]
         return shown
 
-    async def confirm(self, record: RunRecord) -> None:
-        """Make sure, before acting on a task, that its id has not come to mean another caller's."""
-        if record.caller:
+    async def confirm(self, record: RunRecord, to_answer: bool = False) -> None:
+        """Make sure, before acting on a task, that its id has not come to mean another caller's.
+
+        An answer also needs the task's question, which a run that was cut off has not recorded.
+        """
+        if record.caller or (to_answer and not record.question):
             try:
-                await self.remote_task(record)
+                task = await self.remote_task(record)
+                if state_of(task) in WAITING:
+                    record.question = question_of(task["status"])
             except AgentError:
                 pass  # then the agent will say the same to what follows
             except Failure as failure:
@@ -86,25 +95,70 @@ class Recovery:
 
     async def refresh(self, record: RunRecord) -> RunRecord:
         """The record, unless its gateway has died: then what can still be learned of its end."""
-        if record.ended or not await self.undriven(record):
+        if _final(record) or not await self.undriven(record):
             return record
-        # The run may have ended properly since this record was read.
-        record = await self._store.run(record.id) or record
-        if record.ended:
+        # The run may have ended properly, or been resumed, since this record was read.
+        instance, record = record.instance, await self._store.run(record.id) or record
+        if _final(record) or record.instance != instance:
             return record
-        lost = "The gateway stopped while this call was running. The work may have run, so it was not sent again."
-        if record.remote_task:
+        holder = await self._store.task(record.task_id or "") if record.remote_task else None
+        if holder and (holder.caller, holder.context_id) == (record.caller, record.context_id):
             try:
-                holder = await self._store.task(record.task_id or "")
-                if holder and (holder.caller, holder.context_id) == (record.caller, record.context_id):
-                    await self.note(record, await self.remote_task(record))
-                    return record
+                await self._catch_up(record, await self.remote_task(record), followed_up=holder.id != record.id)
+                return record
+            except StoreUnavailable:
+                raise
             except (Failure, AgentError) as error:
                 if not task_is_gone(error):
-                    raise
+                    await self._unheard(record)
+                    return record
+        lost = "The gateway stopped while this call was running. The work may have run, so it was not sent again."
         conclude(record, Failure(Reason.OUTCOME_UNKNOWN, lost, ran=True))
         await self._store.save(record)
         return record
+
+    async def keep_collecting(self) -> None:
+        """Look after the remote tasks of processes that have died, whether or not their callers ask."""
+        await self._directory.settled()
+        while True:
+            with suppress(StoreUnavailable):
+                query = RunQuery(state="working", limit=100)
+                while True:
+                    page = await self._store.runs(query)
+                    others = {run.instance for run in page.runs} - {self._store.instance}
+                    dead = {instance for instance in others if not await self._store.alive(instance)}
+                    orphans = [run for run in page.runs if run.remote_task and run.instance in dead]
+                    await asyncio.gather(*map(self.refresh, orphans), return_exceptions=True)
+                    if page.cursor is None:
+                        break
+                    query = replace(query, cursor=page.cursor)
+            await asyncio.sleep(SWEEP_SECONDS)
+
+    async def _catch_up(self, record: RunRecord, task: Json, followed_up: bool) -> None:
+        if state_of(task) in SETTLED:
+            record.error = None
+            conclude(record, result_of({"task": task}))
+        elif record.deadline and record.deadline < time.time() and not followed_up:
+            with suppress(AgentError):
+                await self.remote_task(record, cancel=True)
+            late = "The call ran out of time. Its task is being canceled. Allow a longer timeout."
+            conclude(record, Failure(Reason.DEADLINE_EXCEEDED, late, ran=True))
+        elif record.away:
+            record.state, record.ended, record.error, record.away = "working", None, None, None
+        else:
+            return
+        await self._store.save(record)
+
+    async def _unheard(self, record: RunRecord) -> None:
+        """`away` stays on the record, so that the agent is asked again whenever someone looks at the run."""
+        away = record.away or time.time()
+        if not record.ended and time.time() - away > AWAY_SECONDS:
+            why = f"The gateway stopped while this call was running, and agent {record.agent!r} has not answered since."
+            conclude(record, Failure(Reason.OUTCOME_UNKNOWN, f"{why} Ask again when it is back.", ran=True))
+        elif record.away:
+            return
+        record.away = away
+        await self._store.save(record)
 
     async def ended(self, record: RunRecord, meanwhile: Callable[[RunRecord], None] | None = None) -> RunRecord:
         delays = poll_delays()
@@ -160,3 +214,7 @@ class Recovery:
     def _own(self, record: RunRecord) -> bool:
         """This process's own run is not live, so its last write must have failed."""
         return record.instance == self._store.instance
+
+
+def _final(record: RunRecord) -> bool:
+    return bool(record.ended and not record.away)

@@ -10,6 +10,7 @@ from gateway.a2a.events import WAITING, ids_of
 from gateway.a2a.fold import TaskFold
 from gateway.a2a.results import STEP, news_of, result_of, status
 from gateway.core.codec import Json
+from gateway.core.executor import TaskHolder
 from gateway.core.failure import Failure
 from gateway.core.record import RunRecord
 from gateway.core.request import SkillRequest
@@ -20,6 +21,7 @@ from gateway.dispatch.ids import Ids
 from gateway.dispatch.ledger import Ledger
 from gateway.dispatch.listener import Listener
 from gateway.dispatch.records import Outcome, conclude, held_task, public
+from gateway.policy.failover import Choice
 
 UNWATCHED_SECONDS = 0.05
 CallStep = Callable[[SkillRequest, "Run"], Awaitable[SkillResult]]
@@ -45,6 +47,8 @@ class Run:
         self.outcome: Outcome | None = None
         self.continues: RunRecord | None = None
         """The record of the task that this run follows up."""
+        self.choice: Choice | None = None
+        """Where the current attempt went, which a reload may since have removed."""
         self.remote = False
         """Whether the current executor's agent holds tasks of its own."""
         self.ran = request.resumes is not None
@@ -69,8 +73,8 @@ class Run:
 
     # What the dispatcher does with it
 
-    def begin_attempt(self, remote: bool) -> None:
-        self.remote = remote
+    def begin_attempt(self, choice: Choice) -> None:
+        self.choice, self.remote = choice, isinstance(choice[1].executor, TaskHolder)
         if self._fold.task:
             self._fold, self.ids.claimed = TaskFold(), False
             if self._claiming:
@@ -90,10 +94,8 @@ class Run:
         record, ids = self.record, self.ids
         self.outcome = outcome
         try:
-            if isinstance(self._claiming, asyncio.Task):
-                await asyncio.shield(self._claiming)
-            elif self._claiming:
-                self._claiming.cancel()
+            if self._claiming:
+                self._claiming.cancel()  # the write below takes over
             claim = not ids.claimed and (self._fold.task or self._fold.message) is not None
             if isinstance(outcome, SkillResult):
                 if not outcome.reply or (ids.shown and not record.remote_task):
@@ -140,7 +142,7 @@ class Run:
         if self.ids.shown or self.ids.claimed:
             self.ids.shown = True
             listener.put([self.snapshot()])
-        self.audience.listeners.append(listener)
+        self.audience.add(listener)
 
     def snapshot(self) -> Json:
         if self._fold.task is not None or (self._fold.message is not None and not self.ids.shown):
@@ -210,6 +212,8 @@ class Run:
         self.ids.shown = self.ids.shown or (bool(self.audience.listeners) and fold.task is not None)
         if events:
             await self.audience.tell(events)
+        elif earlier and fold.reply().get("task") != earlier:
+            self.audience.heard()
 
     def forget(self) -> None:
         task = self._fold.task

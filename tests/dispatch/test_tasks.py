@@ -1,8 +1,9 @@
 import asyncio
 import sqlite3
+from contextlib import closing
 
 from tests import fake_agent as fake
-from tests.harness import eventually
+from tests.harness import eventually, message
 
 
 async def test_tasks_and_conversations_stay_with_their_replica_after_a_kill_and_a_change_of_priority(spawn, agent):
@@ -99,3 +100,35 @@ async def test_ids_that_could_not_be_stored_or_sent_back_get_stand_ins(serve, ag
     asked = await gateway.execute()
     answered = await gateway.execute(taskId=asked["taskId"], contextId=asked["contextId"])
     assert (answered["state"], len(worker.tasks)) == ("completed", 1)
+
+
+async def test_a_task_is_found_although_the_store_refused_its_first_write(serve, agent, tmp_path, caplog):
+    release = asyncio.Event()
+    worker = (await agent()).queue(fake.ack(), fake.wait(release), fake.ask())
+    gateway = await serve(agents={"a": {"url": worker.url}}, gateway={"store": str(tmp_path / "locked.db")})
+    await eventually(lambda: gateway.runtime.store.scan("card"))
+    with closing(sqlite3.connect(tmp_path / "locked.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        call = asyncio.create_task(gateway.execute())
+        await eventually(lambda: "a run was not recorded" in caplog.text)
+    release.set()
+    assert (await gateway.execute(taskId=(await call)["taskId"]))["state"] == "completed"
+
+
+async def test_a_running_task_can_be_cancelled_after_its_address_has_left_the_file(serve, agent):
+    old, new = (await agent()).queue(fake.ack(), fake.hang()), await agent()
+    gateway = await serve(agents={"a": {"url": old.url}})
+    task = (await gateway.call("SendMessage", message=message(), configuration={"returnImmediately": True}))["task"]
+    await gateway.reload(old.url, new.url)
+    assert (await gateway.call("CancelTask", id=task["id"]))["status"]["state"] == "TASK_STATE_CANCELED"
+    assert old.cancels == [task["id"]]
+
+
+async def test_subscribers_that_have_left_are_let_go(serve, agent):
+    gateway = await serve(agents={"a": {"url": (await agent()).queue(fake.ack(), fake.hang()).url}})
+    task = (await gateway.call("SendMessage", message=message(), configuration={"returnImmediately": True}))["task"]
+    for _ in range(20):
+        async with gateway.open("SubscribeToTask", id=task["id"]) as events:
+            await anext(events)
+    [run] = gateway.runtime.ledger.live.values()
+    assert len(run.audience.listeners) < 5

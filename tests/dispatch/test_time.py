@@ -86,3 +86,23 @@ async def test_a_trace_is_started_when_none_arrives(gateway, worker):
     result = await gateway.execute(headers={"traceparent": "junk", "tracestate": "x=1"})
     assert worker.sends[0].headers["traceparent"].startswith(f"00-{result['correlationId']}-")
     assert "tracestate" not in worker.sends[0].headers
+
+
+async def test_a_polled_task_is_not_silent_while_its_metadata_changes(serve, agent):
+    async def advance(turn):
+        for percent in range(0, 100, 10):
+            turn.task["metadata"] = {"percent": percent}
+            await asyncio.sleep(0.2)
+
+    worker = (await agent(streaming=False)).queue(fake.polled(), advance)
+    gateway = await serve(agents={"a": {"url": worker.url, "timeout": 1.5}})
+    assert (await gateway.stream("skill.stream", skill="echo"))[-1]["state"] == "completed"
+
+
+async def test_reads_and_cancels_carry_neither_the_key_nor_the_deadline_of_the_send(serve, agent):
+    worker = (await agent()).queue(fake.polled(), fake.hang())
+    gateway = await serve(agents={"a": {"url": worker.url}})
+    await gateway.error("skill.execute", skill="echo", idempotencyKey="k", timeout=0.5)
+    await worker.until(lambda: worker.cancels)
+    seen = {(c.name, "Idempotency-Key" in c.headers, "X-Gateway-Timeout-Ms" in c.headers) for c in worker.calls}
+    assert seen == {("SendStreamingMessage", True, True), ("GetTask", False, False), ("CancelTask", False, False)}

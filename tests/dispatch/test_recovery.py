@@ -1,0 +1,81 @@
+"""Background runs whose gateway has died."""
+
+import asyncio
+
+import pytest
+
+from gateway.dispatch import recovery
+from tests import fake_agent as fake
+from tests.harness import RpcError, eventually
+
+
+@pytest.fixture
+def orphan(spawn, serve, tmp_path):
+    """Starts a run in a process that is then killed. Gives the run, and a way to start the next gateway."""
+
+    async def orphan(worker, **params):
+        store = {"store": str(tmp_path / "shared.db")}
+        first = await spawn(gateway=store, agents={"a": {"url": worker.url}})
+        run_id = (await first.call("skill.start", skill="echo", content="hello", **params))["runId"]
+
+        async def recorded():
+            return (await first.call("ListTasks"))["tasks"]
+
+        [task] = await eventually(recorded)
+        await first.stop()
+        return run_id, task["id"], lambda url=worker.url: serve(gateway=store, agents={"a": {"url": url, "retry": 1}})
+
+    return orphan
+
+
+async def when(gateway, run_id, state):
+    async def check():
+        run = await gateway.call("run.get", runId=run_id)
+        return run["state"] == state and run
+
+    return await eventually(check)
+
+
+async def test_the_deadline_still_cancels_the_task_though_nobody_asks(orphan, agent, monkeypatch):
+    monkeypatch.setattr(recovery, "SWEEP_SECONDS", 0.1)
+    worker = (await agent()).queue(fake.ack(), fake.hang())
+    run_id, task_id, successor = await orphan(worker, timeout=2)
+    gateway = await successor()
+    await worker.until(lambda: worker.cancels == [task_id])
+    assert RpcError((await when(gateway, run_id, "failed"))["error"]).reason == "DEADLINE_EXCEEDED"
+
+
+async def test_the_result_is_collected_before_the_agent_forgets_it(orphan, agent):
+    release = asyncio.Event()
+    worker = (await agent()).queue(fake.ack(), fake.wait(release))
+    run_id, _, successor = await orphan(worker)
+    release.set()
+    gateway = await successor()
+
+    async def collected():
+        return (await gateway.runtime.store.run(run_id)).ended
+
+    await eventually(collected)
+    worker.tasks.clear()
+    assert (await gateway.call("run.get", runId=run_id))["result"]["text"] == "hello"
+
+
+async def test_the_outcome_is_unknown_for_only_as_long_as_the_agent_stays_away(orphan, agent, monkeypatch):
+    monkeypatch.setattr(recovery, "AWAY_SECONDS", 0.2)
+    release = asyncio.Event()
+    worker = (await agent()).queue(fake.ack(), fake.wait(release))
+    run_id, _, successor = await orphan(worker)
+    await worker.stop(keep_working=True)
+    gateway = await successor()
+    assert RpcError((await when(gateway, run_id, "failed"))["error"]).reason == "OUTCOME_UNKNOWN"
+    await worker.start()
+    assert "error" not in await when(gateway, run_id, "working")
+    release.set()
+    assert (await when(gateway, run_id, "completed"))["result"]["text"] == "hello"
+
+
+async def test_a_run_ends_when_its_agents_address_has_left_the_file(orphan, agent, monkeypatch):
+    monkeypatch.setattr(recovery, "AWAY_SECONDS", 0.2)
+    run_id, _, successor = await orphan((await agent()).queue(fake.ack(), fake.hang()))
+    gateway = await successor((await agent()).url)
+    assert RpcError((await when(gateway, run_id, "failed"))["error"]).reason == "OUTCOME_UNKNOWN"
