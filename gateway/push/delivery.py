@@ -8,11 +8,13 @@ from contextlib import suppress
 from hashlib import sha256
 
 from gateway.a2a.changes import SETTLED, state_of
-from gateway.a2a.events import TERMINAL
+from gateway.a2a.events import TERMINAL, WAITING
+from gateway.a2a.fold import answer_of
 from gateway.a2a.results import status
 from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps
-from gateway.core.failure import AgentError, Failure, not_found, task_is_gone
+from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
+from gateway.core.record import RunRecord
 from gateway.dispatch.ledger import Ledger
 from gateway.dispatch.records import held_task, outcome_of
 from gateway.dispatch.tasks import Tasks
@@ -20,6 +22,7 @@ from gateway.store import StoreUnavailable
 
 log = logging.getLogger("gateway")
 GIVE_UP_SECONDS = 24 * 3600
+AGENT_AWAY_SECONDS = 15 * 60
 LONGEST_PAUSE = 60.0
 Post = Callable[[Json, str, Json], Awaitable[str | None]]
 
@@ -55,7 +58,7 @@ class Delivery:
                 if webhook is None:
                     break
                 task = owed or await self._current()
-                if _digest(task) != self.job.get("sent"):
+                if (digest := _digest(webhook, task)) != self.job.get("sent"):
                     if owed is None and state_of(task) in SETTLED:
                         # The agent may have forgotten the task by the time that the webhook is back.
                         await self._keep(f"owed/{self._name}", owed := task)
@@ -71,8 +74,8 @@ class Delivery:
                     changed, failing = time.monotonic(), None
                 if state_of(task) in TERMINAL:
                     break
-                if _digest(task) != self.job.get("sent"):
-                    self.job["sent"] = _digest(task)
+                if digest != self.job.get("sent"):
+                    self.job["sent"] = digest
                     await self._keep(f"push/{self._name}", self.job)
                 if owed:
                     owed = None
@@ -105,7 +108,7 @@ class Delivery:
             return await self._tasks.show(record)
         except (Failure, AgentError) as error:
             # With no word from the agent, the gateway's own is the last that there will be.
-            if record and record.state in TERMINAL and (record.error or task_is_gone(error)):
+            if record and record.state in TERMINAL and (task_is_gone(error) or _given_up(record)):
                 return held_task(record, outcome_of(record))
             if not task_is_gone(error):
                 raise
@@ -113,6 +116,16 @@ class Delivery:
         return {"id": ids["taskId"], "contextId": ids["contextId"], "status": lost}
 
 
-def _digest(task: Json) -> str:
+def _given_up(record: RunRecord) -> bool:
+    """An agent that is merely away may come back with the task done, and a last state cannot be taken back."""
+    if not record.error:
+        return False
+    unknown = record.remote_task and record.error["code"] == Reason.OUTCOME_UNKNOWN
+    return not unknown or time.time() - (record.ended or 0) > AGENT_AWAY_SECONDS
+
+
+def _digest(webhook: Json, task: Json) -> str:
+    """Changes when there is something new to post, or a new address to post it to."""
     status = task["status"]
-    return sha256(dumps((status["state"], status.get("message")))).hexdigest()[:16]
+    question = answer_of({"task": task})[:2] if state_of(task) in WAITING else None
+    return sha256(dumps((webhook["config"]["url"], status["state"], status.get("message"), question))).hexdigest()[:16]

@@ -62,6 +62,7 @@ class Pushes:
                 await self._store.put(key, {"config": config, "version": version})
             # A delivery that is under way, here or on a replica, reads the webhook afresh for each request.
             if not await self._store.put(f"push/{name}", delivery.job, only_new=True):
+                self._rouse(record)
                 return config
         except StoreUnavailable as error:
             if not inline:
@@ -82,6 +83,9 @@ class Pushes:
 
     async def remove(self, record: RunRecord, config_id: str) -> None:
         await self._store.delete(_names(record, config_id)[1])
+        self._rouse(record)
+
+    def _rouse(self, record: RunRecord) -> None:
         for delivery in self._by_task.get(record.task_id or "", ()):
             delivery.tell(None)
 

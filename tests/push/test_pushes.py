@@ -125,3 +125,42 @@ async def test_a_task_has_at_most_ten_webhooks(serve, agent, hook):
     params = {"taskId": (await gateway.execute())["taskId"], "url": hook.url}
     calls = (gateway.call("CreateTaskPushNotificationConfig", **params, id=str(number)) for number in range(15))
     assert sum(isinstance(answer, dict) for answer in await asyncio.gather(*calls, return_exceptions=True)) == 10
+
+
+async def test_an_agent_that_is_away_for_a_while_does_not_make_the_last_state_a_failure(
+    serve, agent, hook, monkeypatch
+):
+    monkeypatch.setattr("gateway.executors.a2a.exchange.WAIT_FOR_AGENT", 0.1)
+    release = asyncio.Event()
+    worker = (await agent()).queue(fake.status("working"), fake.wait(release))
+    gateway = await serve(agents={"a": {"url": worker.url, "retry": 1}}, push=ALLOW)
+    await send(gateway, {"url": hook.url})
+    await eventually(lambda: "WORKING" in hook.states())
+    await worker.stop(keep_working=True)
+    await eventually(lambda: not gateway.runtime.ledger.live)
+    await asyncio.sleep(0.3)
+    await worker.start()
+    release.set()
+    await eventually(lambda: hook.states()[-1] == "COMPLETED")
+    assert "FAILED" not in hook.states()
+
+
+async def test_a_webhook_that_is_given_a_new_address_is_posted_to_there(serve, agent, hook):
+    gateway = await serve(agents={"a": {"url": (await agent()).queue(fake.ask()).url}}, push=ALLOW)
+    task_id = (await gateway.execute())["taskId"]
+    for count, ending in enumerate("ab", 1):
+        await gateway.call("CreateTaskPushNotificationConfig", taskId=task_id, id="x", url=hook.url + ending)
+        await eventually(lambda count=count: len(hook.taken) == count)
+    assert [request.path for request in hook.seen] == ["/hooka", "/hookb"]
+
+
+async def test_a_second_question_is_posted_though_it_is_asked_in_an_artifact(serve, agent, hook):
+    worker = await agent()
+    for question in ("Which day?", "Which hour?"):
+        worker.queue(fake.artifact(question), fake.status("input-required"))
+    gateway = await serve(agents={"a": {"url": worker.url}}, push=ALLOW)
+    task_id = await send(gateway, {"url": hook.url})
+    await eventually(lambda: "INPUT_REQUIRED" in hook.states())
+    await gateway.execute(taskId=task_id)
+    await eventually(lambda: hook.states().count("INPUT_REQUIRED") == 2)
+    assert "Which hour?" in str(hook.taken[-1])
