@@ -5,9 +5,10 @@ import signal
 from contextlib import suppress
 from functools import partial
 
+import aiohttp
 import pytest
 
-from gateway.store.redis_scripts import BEAT, SCAN
+from gateway.store.redis_scripts import BEAT, MERGE, SCAN
 from tests import fake_agent as fake
 from tests.harness import RpcError, eventually, message
 from tests.redis_server import RedisServer
@@ -268,7 +269,7 @@ async def test_a_plain_call_costs_at_most_three_round_trips(redis, worker, spawn
     worker.always(fake.ack(), fake.sleep(0.01))
     await gateway.execute()
     # These come by the clock, whether or not there are calls.
-    clockwork = ("PING", "CLIENT", *(b" ".join(script.call).decode() for script in (BEAT, SCAN)))
+    clockwork = ("PING", "CLIENT", *(b" ".join(script.call).decode() for script in (BEAT, MERGE, SCAN)))
     async with redis.client() as client, client.monitor() as monitor:
         for call in [
             gateway.execute,
@@ -282,3 +283,77 @@ async def test_a_plain_call_costs_at_most_three_round_trips(redis, worker, spawn
                 if entry["client_type"] != "lua" and not entry["command"].startswith(clockwork):
                     commands.append(entry["command"])
             assert 1 <= len(commands) <= 3, commands
+
+
+async def test_a_key_that_could_not_be_freed_in_an_outage_becomes_free_on_every_replica(replicas, worker, redis):
+    one, two = await replicas()
+    gate = asyncio.Event()
+    worker.queue(fake.wait(gate), fake.http(403))
+    refused = asyncio.create_task(one.error("skill.execute", skill="echo", idempotencyKey="k"))
+    await worker.until(lambda: worker.sends)
+    await redis.kill()
+    gate.set()
+    assert (await refused).ran == "no"
+    await redis.start()
+    result = await eventually(partial(attempt, two.call, "skill.execute", skill="echo", idempotencyKey="k"))
+    assert (result["state"], len(worker.executions)) == ("completed", 1)
+
+
+async def test_a_result_that_redis_has_yet_to_take_is_not_given_up_for_lost(redis, worker, serve):
+    gateway = await serve(gateway={"store": redis.url}, agents={"worker": {"url": worker.url}})
+    gate = asyncio.Event()
+    worker.queue(fake.ack(), fake.wait(gate))
+    run = await started(gateway)
+    await eventually(partial(gateway.runtime.store.task, run["taskId"]))
+    await redis.call("CONFIG", "SET", "maxmemory", "1")  # refuses writes, and serves reads
+    gate.set()
+    unclaimed = await gateway.execute()
+    await eventually(lambda: not gateway.runtime.ledger.live)
+    assert (await gateway.error("run.get", runId=run["runId"])).reason == "STORE_UNAVAILABLE"
+    assert (await gateway.error("GetTask", id=unclaimed["taskId"])).reason == "STORE_UNAVAILABLE"
+    await redis.call("CONFIG", "SET", "maxmemory", "0")
+    assert (await ended(gateway, run["runId"]))["result"]["text"] == "hello"
+
+
+async def test_a_hang_up_while_redis_is_slow_still_records_the_runs_end(redis, worker, serve):
+    gateway = await serve(gateway={"store": redis.url}, agents={"worker": {"url": worker.url}})
+    ledger = gateway.runtime.ledger
+    await gateway.execute()
+    worker.queue(fake.ack(), fake.sleep(0.15))
+    redis.freeze()
+    call = asyncio.create_task(gateway.execute())
+    await eventually(lambda: any(run.outcome for run in ledger.live.values()))
+    [run_id] = ledger.live
+    call.cancel()
+    await eventually(lambda: not ledger.live)
+    redis.thaw()
+    assert ((await gateway.runtime.store.run(run_id)).state, ledger.by_task) == ("completed", {})
+
+
+async def test_an_answer_just_after_a_replica_died_is_not_met_with_the_old_question(redis, worker, spawn):
+    config = {"gateway": {"store": redis.url}, "agents": {"worker": {"url": worker.url}}}
+    one, two = await asyncio.gather(spawn(**config), spawn(**config))
+    gate = asyncio.Event()
+    worker.queue(fake.ack(), fake.wait(gate), fake.ask())
+    worker.queue(fake.repeat_question(), fake.sleep(0.1), fake.artifact("booked"))
+    task = (await one.call("SendMessage", message=message(), configuration={"returnImmediately": True}))["task"]
+    await one.stop()
+    gate.set()
+    await worker.until(lambda: worker.state_of(task["id"]) == "input-required")
+    assert (await two.execute(taskId=task["id"]))["text"] == "booked"
+
+
+async def test_a_draining_replica_takes_no_connections_and_its_calls_go_on(replicas, worker):
+    one, two = await replicas()
+    gate = asyncio.Event()
+    worker.queue(fake.ack(), fake.wait(gate)).queue(fake.ack(), fake.hang())
+    call = asyncio.create_task(one.execute())
+    await worker.until(lambda: worker.tasks)
+    background = await started(one)
+    stopped = asyncio.create_task(one.stop(signal.SIGTERM))
+    await eventually(lambda: "draining" in one.log.read_text())
+    with pytest.raises(aiohttp.ClientConnectionError):
+        await one.execute()
+    assert (await two.call("run.cancel", runId=background["runId"]))["state"] == "canceled"
+    gate.set()
+    assert ((await call)["text"], await stopped) == ("hello", 0)

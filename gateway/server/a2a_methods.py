@@ -5,6 +5,7 @@ from contextlib import closing, nullcontext, suppress
 
 from pydantic import ValidationError
 
+from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.events import STATES, check_message, with_history
 from gateway.a2a.hints import read_hints
 from gateway.core.codec import Json
@@ -39,8 +40,13 @@ async def send(call: Call, params: SendParams, sent: Sent) -> Json:
     run = await _start(call, request, configuration, sent.version, None)
     if request.waits or run.outcome is not None:
         await call.runtime.dispatcher.wait(run, request)
-        return _trimmed(reply_of(run), configuration.history_length)
-    return _trimmed(run.snapshot(), configuration.history_length)
+        reply = reply_of(run)
+    else:
+        reply = run.snapshot()
+    if not (request.waits or run.whole) and "task" in reply and state_of(reply["task"]) in SETTLED:
+        with suppress(Failure, AgentError):
+            reply = {"task": await call.runtime.tasks.show(run.record)}
+    return _trimmed(reply, configuration.history_length)
 
 
 async def stream(call: Call, params: SendParams, sent: Sent) -> Stream:
@@ -74,7 +80,7 @@ async def cancel(call: Call, params: TaskParams, sent: Sent) -> Json:
 
 async def subscribe(call: Call, params: TaskParams, sent: Sent) -> Stream:
     """Streams a task as it stands, and then its events."""
-    return call.runtime.tasks.follow(call.caller, params.id)
+    return call.while_allowed(call.runtime.tasks.follow(call.caller, params.id))
 
 
 async def list_tasks(call: Call, params: ListParams, sent: Sent) -> Json:

@@ -1,6 +1,7 @@
 """What a JSON-RPC method is, and what it is given."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,8 +26,7 @@ class Call:
     http: web.Request
     caller: Caller
     arrived: float
-    still_allowed: Callable[[web.Request], Awaitable[Caller]]
-    """Authenticates the request again, for a stream that can outlive its key."""
+    identify: Callable[[web.Request], Awaitable[Caller]]
     method: str | None = None
     last_request: SkillRequest | None = None
 
@@ -37,6 +37,13 @@ class Call:
         if address := self.http.match_info:
             request.agent, request.skill = address.get("agent"), address.get("skill")
         return request
+
+    async def while_allowed(self, subscription: Stream) -> Stream:
+        """A subscription can outlive its key, so the request is authenticated again for each batch."""
+        async with aclosing(subscription):
+            async for batch in subscription:
+                await self.identify(self.http)
+                yield batch
 
 
 class Method(NamedTuple):

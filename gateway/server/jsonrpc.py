@@ -56,6 +56,11 @@ def id_of(member: Any) -> Any:
     return request_id if type(request_id) in (str, int, float) else None
 
 
+def only_notifies(document: Any) -> bool:
+    members = document if isinstance(document, list) else [document]
+    return all(isinstance(member, dict) and "id" not in member for member in members)
+
+
 class JsonRpc:
     """jsonrpcserver is given one request at a time, since its own batches fail whole for one bad member."""
 

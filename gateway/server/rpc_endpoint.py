@@ -14,7 +14,7 @@ from gateway.core.failure import AgentError, Failure, Reason
 from gateway.runtime import Runtime
 from gateway.server.call import Call, Method, Stream
 from gateway.server.callers import Callers
-from gateway.server.jsonrpc import MAX_BATCH, JsonRpc, error_response, id_of
+from gateway.server.jsonrpc import MAX_BATCH, JsonRpc, error_response, id_of, only_notifies
 from gateway.server.origin import check_origin
 from gateway.server.sse import EventStream
 from gateway.store import StoreUnavailable
@@ -49,6 +49,9 @@ class RpcEndpoint:
             document = await _read(http)
             if caller.rate:
                 await self._spend(caller, caller.rate, document)
+            # The status is the only way to tell the sender of a notification that it will not run.
+            if (refusal := self._runtime.dispatcher.refusal()) and only_notifies(document):
+                raise refusal
         except (Failure, _Refused) as error:
             failure, status = (error.failure, error.status) if isinstance(error, _Refused) else (error, None)
             asked = document if isinstance(document, dict) else {}
@@ -113,7 +116,10 @@ def failure_response(failure: Failure, request_id: Any = None, status: int | Non
 
 
 def _error_response(answer: Json, status: int | None = None, retry_after: float | None = None) -> web.Response:
-    status = status or _STATUS.get(answer["error"]["code"], 200)
+    if status is None:
+        # Clients and proxies take these statuses to mean that the request may be sent again.
+        failure = Failure.from_json(answer["error"])
+        status = _STATUS.get(failure.reason, 200) if failure and not failure.ran else 200
     headers = {}
     if status == 401:
         headers["WWW-Authenticate"] = "Bearer"

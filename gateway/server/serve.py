@@ -21,6 +21,7 @@ from gateway.server.origin import is_loopback
 from gateway.server.process import raise_file_limit, return_large_blocks, tune_collector
 from gateway.server.reload import stamp, watch
 from gateway.server.sse import STALL_SECONDS
+from gateway.store import is_redis
 
 log = logging.getLogger("gateway")
 BACKLOG = 4096
@@ -55,7 +56,9 @@ async def serve(path: Path, listen: str | None = None) -> None:
         runtime.background.spawn(watch(runtime, path, reload, loaded))
         await stop.wait()
 
-        # The port stays open at first, so that tasks can still be fetched and cancelled.
+        # A balancer turns to another replica when it cannot connect. A lone gateway stays open for reads and cancels.
+        if is_redis(settings.gateway.store or ""):
+            await _stop_listening(runner)
         log.info("draining", extra={"calls": len(runtime.ledger.live)})
         stop.clear()
         deadline = loop.time() + runtime.settings.gateway.grace
@@ -78,6 +81,18 @@ async def _listen(runner: web.AppRunner, host: str, port: int, tls: ssl.SSLConte
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise OSError(f"Cannot listen on {host}:{port}: {cause}. Choose another with --listen.") from None
+
+
+async def _stop_listening(runner: web.AppRunner) -> None:
+    """Each connection closes once it has answered the request that it has."""
+    for site in list(runner.sites):
+        await site.stop()
+    for connection in runner.server.connections if runner.server else ():
+        # `close` alone leaves an idle connection open but deaf, and aiohttp has no public sign of idleness.
+        if connection._waiter:
+            connection.force_close()
+        else:
+            connection.close()
 
 
 async def _unless_signalled(work: Coroutine[Any, Any, None], stop: asyncio.Event, seconds: float | None) -> None:

@@ -82,10 +82,9 @@ async def subscribe(call: Call, params: TopicParams) -> Stream:
         async with call.runtime.store.subscribe(topic_channel(call.caller, params.topic)) as messages:
             yield [{"type": "started", "topic": params.topic}]
             async for message in messages:
-                await call.still_allowed(call.http)
                 yield [{"type": "result", **message["result"]} if "result" in message else {"type": "error", **message}]
 
-    return events()
+    return call.while_allowed(events())
 
 
 METHODS = {

@@ -8,7 +8,7 @@ from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests import fake_agent as fake
-from tests.harness import message
+from tests.harness import RpcError, message
 
 CARD = "/.well-known/agent-card.json"
 CALLERS = {
@@ -198,3 +198,24 @@ async def test_other_origins_cannot_drive_a_gateway_that_has_no_callers(serve, w
     gateway = await serve(gateway={"public_url": "https://agents.example/"}, agents={"w": {"url": worker.url}})
     async with gateway.post("skill.execute", skill="echo", headers=headers) as response:
         assert (response.status, len(worker.sends)) == (status, status == 200)
+
+
+async def test_a_chained_gateways_hints_do_not_show_skills_that_the_caller_may_not_use(serve, worker):
+    inner = await serve(agents={"a": {"url": worker.url}})
+    edge = await serve(agents={"inner": {"url": inner.url, "skills": ["echoes"]}}, callers=CALLERS)
+    error = await edge.with_key("web-key").error("skill.execute", skill="echoes")
+    assert (error.reason, error.message) == ("NO_ROUTE", "Agent 'inner' has no route for this call.")
+
+
+async def test_a_removed_key_ends_its_subscription_to_a_task(serve, worker):
+    release = asyncio.Event()
+    worker.queue(fake.ack(), fake.wait(release))
+    gateway = await serve(agents={"a": {"url": worker.url}}, callers=CALLERS)
+    alice = gateway.with_key("alice-key")
+    task = (await alice.call("SendMessage", message=message(), configuration={"returnImmediately": True}))["task"]
+    async with alice.open("SubscribeToTask", id=task["id"]) as events:
+        await anext(events)
+        await gateway.reload("alice-key", "another-key")
+        release.set()
+        with pytest.raises(RpcError, match="UNAUTHENTICATED"):
+            await anext(events)

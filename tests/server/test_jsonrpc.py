@@ -6,6 +6,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from gateway.core.failure import Failure, Reason
 from gateway.server import rpc_endpoint
 from gateway.server.app import METHODS
 from tests import fake_agent as fake
@@ -158,3 +159,19 @@ async def test_no_odd_request_crashes_or_hangs(gateway, caplog):
         status, answer = await post(gateway, request)
         assert status == 200 and "-32603" not in str(answer), request
     assert not [record for record in caplog.records if record.exc_info]
+
+
+async def test_a_notification_that_cannot_run_is_refused_by_its_status(gateway, worker):
+    await gateway.runtime.drain()
+    notification = {"jsonrpc": "2.0", "method": "skill.execute", "params": {"skill": "echo"}}
+    for body in (notification, [notification]):
+        async with gateway.session.post(gateway.url, json=body) as response:
+            assert (response.status, response.headers["Retry-After"]) == (503, "1")
+
+
+@pytest.mark.parametrize(("ran", "status"), [(False, 503), (True, 200)])
+async def test_only_work_that_did_not_run_gets_a_status_that_invites_a_retry(gateway, worker, ran, status):
+    error = Failure(Reason.OVERLOADED, "A later step's agent is full.", ran=ran).to_json()
+    worker.always(fake.rpc_error(**error))
+    async with gateway.post("skill.execute", skill="echo") as response:
+        assert (response.status, (await response.json())["error"]["code"]) == (status, Reason.OVERLOADED)
