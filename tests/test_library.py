@@ -209,7 +209,7 @@ async def test_a_flow_passed_directly_runs_under_an_observer_and_is_then_forgott
 
 
 async def test_a_flow_is_resumed_after_a_restart_without_repeating_a_step(tmp_path):
-    calls, flow = [], [{"skill": "first"}, {"skill": "second"}]
+    calls, steps, flow = [], [], [{"skill": "first"}, {"skill": "second"}]
 
     def build(second):
         gateway = Gateway({"gateway": {"store": str(tmp_path / "runs.db")}})
@@ -220,8 +220,9 @@ async def test_a_flow_is_resumed_after_a_restart_without_repeating_a_step(tmp_pa
     async with build(lambda request: SkillResult.failed("Not now.")) as gateway:
         failed = await gateway.execute(flow)
     async with build(echo) as gateway:
-        resumed = await gateway.resume(failed.run_id, flow)
+        resumed = await gateway.resume(failed.run_id, flow, observer=steps.append)
     assert (failed.state, resumed.text, calls) == ("failed", "one", [1])
+    assert [(step["id"], step["state"]) for step in steps] == [("second", "working"), ("second", "completed")]
 
 
 async def test_a_router_can_be_passed_directly(gateway):

@@ -3,13 +3,15 @@
 from datetime import UTC, datetime
 
 from gateway.a2a.changes import state_of
-from gateway.a2a.events import WAITING, WIRE_STATES, text_of
+from gateway.a2a.events import WAITING, WIRE_STATES, ids_of, text_of
 from gateway.a2a.fold import answer_of
 from gateway.core.codec import Json
 from gateway.core.result import ERROR_STATES, SkillResult
 from gateway.core.trace import new_id
 
 STEP = "a2a-gateway/step"
+CHUNK = "a2a-gateway/chunk"
+"""Marks a flow's progress as a chunk of a step's answer, which is no artifact of the flow's own."""
 SKIPPED = "a2a-gateway/skipped"
 """A2A has no such state, so a skipped task is a completed one with this key in its metadata."""
 
@@ -73,8 +75,26 @@ def news_of(event: Json) -> Json | None:
         if state in ERROR_STATES or state in WAITING or state == "completed" or "message" not in update["status"]:
             return None
         parts, news = update["status"]["message"]["parts"], {}
+        match update.get("metadata", {}).get(CHUNK):
+            case {"artifactId": str(artifact_id), "append": bool(append)}:
+                news = {"artifactId": artifact_id, "append": append}
     else:
         return None
     if others := [part for part in parts if "text" not in part]:
         news["parts"] = others
     return {"type": "progress", "text": text_of(parts), **news}
+
+
+def progress_of(event: Json) -> tuple[list[Json], Json | None] | None:
+    """A step's event as its flow's progress: the parts and the metadata of a status update."""
+    news = news_of(event)
+    if news is None:
+        return None
+    if news.pop("type") == "step":
+        return [], {STEP: news}
+    parts = [{"text": news["text"]}, *news.get("parts", ())]
+    if "append" not in news:
+        return parts, None
+    # Two steps may give their artifacts the same id.
+    artifact_id = f"{ids_of(event)[0]}/{news['artifactId']}"
+    return parts, {CHUNK: {"artifactId": artifact_id, "append": news["append"]}}

@@ -5,6 +5,7 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from gateway.core.background import Background
 from gateway.core.caller import Caller
@@ -237,10 +238,10 @@ class Dispatcher:
         if plan.task and plan.task.remote_task:
             await self.recovery.confirm(plan.task, to_answer=True)
         attempts = Attempts(run, plan, self._ledger, self._health, self._limits)
-        calling = with_retries(attempts.attempt, plan.choices, self._limits, request.deadline, attempts.sleep)
+        calling = partial(with_retries, attempts.attempt, plan.choices, self._limits, request.deadline, attempts.sleep)
         if plan.task and not plan.task.remote_task:
             return await self.recovery.alone(run, plan.task, calling)
-        return await calling
+        return await calling()
 
     async def _publish(self, run: Run, topic: str, outcome: Outcome) -> None:
         message = {"error": outcome.to_json()} if isinstance(outcome, Failure) else {"result": outcome.to_json()}

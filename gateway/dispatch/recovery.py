@@ -2,10 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from gateway.a2a.changes import SETTLED, question_of, sent_messages, state_of
 from gateway.a2a.events import WAITING
@@ -191,18 +190,14 @@ class Recovery:
             facts = {"correlationId": run.record.correlation_id, "runId": run.record.id}
             run.repeat(outcome or Failure(Reason.OUTCOME_UNKNOWN, unknown, ran=True, metadata=facts))
 
-    async def alone(self, run: Run, task: RunRecord, calling: Coroutine[Any, Any, SkillResult]) -> SkillResult:
+    async def alone(self, run: Run, task: RunRecord, calling: Callable[[], Awaitable[SkillResult]]) -> SkillResult:
         """Let only one call take up a task that the gateway holds: two at once would each do the rest of its work."""
         turn = f"turn/{task.id}/{task.ended}"
-        try:
-            if not run.request.resumes and not await self._store.put(turn, {}, only_new=True):
-                raise Failure(Reason.UNSUPPORTED_OPERATION, "This task has been answered already. Fetch it to see.")
-        except BaseException:
-            calling.close()
-            raise
+        if not run.request.resumes and not await self._store.put(turn, {}, only_new=True):
+            raise Failure(Reason.UNSUPPORTED_OPERATION, "This task has been answered already. Fetch it to see.")
         try:
             await run.hold()
-            return await calling
+            return await calling()
         except Failure as failure:
             if not failure.ran and not run.request.resumes:
                 # Nothing came of the answer, so the task is left waiting for another.

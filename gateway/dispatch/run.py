@@ -8,7 +8,7 @@ from typing import Any
 from gateway.a2a.changes import SETTLED, changes, sent_messages
 from gateway.a2a.events import WAITING, ids_of
 from gateway.a2a.fold import TaskFold
-from gateway.a2a.results import STEP, news_of, result_of, status
+from gateway.a2a.results import STEP, news_of, progress_of, result_of, status
 from gateway.core.codec import Json
 from gateway.core.executor import TaskHolder
 from gateway.core.failure import Failure
@@ -24,6 +24,7 @@ from gateway.dispatch.records import Outcome, conclude, held_task, public
 from gateway.policy.failover import Choice
 
 UNWATCHED_SECONDS = 0.05
+TIMELINE_SECONDS = 0.25
 CallStep = Callable[[SkillRequest, "Run"], Awaitable[SkillResult]]
 RecallStep = Callable[[SkillRequest], Awaitable[SkillResult | None]]
 
@@ -69,6 +70,7 @@ class Run:
         self._fold = TaskFold()
         self._holding: asyncio.Lock | None = None
         self._claiming: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._saving: asyncio.Task[None] | None = None
         self._waiters: list[asyncio.Future[None]] = []
 
     # What the dispatcher does with it
@@ -94,8 +96,9 @@ class Run:
         record, ids = self.record, self.ids
         self.outcome = outcome
         try:
-            if self._claiming:
-                self._claiming.cancel()  # the write below takes over
+            for pending in (self._claiming, self._saving):
+                if pending:
+                    pending.cancel()  # the write below takes over
             claim = not ids.claimed and (self._fold.task or self._fold.message) is not None
             if isinstance(outcome, SkillResult):
                 if not outcome.reply or (ids.shown and not record.remote_task):
@@ -233,7 +236,9 @@ class Run:
 
     async def step(self, step: Json) -> None:
         self.record.timeline.append({"kind": "step", "at": self.elapsed(), **step})
-        await self._report([], step)
+        if self._saving is None and self.outcome is None:
+            self._saving = asyncio.create_task(self._save_timeline())
+        await self._report([], {STEP: step})
 
     async def call(self, request: SkillRequest) -> SkillResult:
         return await self._call(request, self)
@@ -257,12 +262,21 @@ class Run:
     def _claim_soon(self) -> None:
         self._claiming = asyncio.create_task(self._claim())
 
+    async def _save_timeline(self) -> None:
+        """So that a flow whose gateway dies shows the step that it had reached. Quick steps share one write."""
+        saved = 0
+        while saved < len(self.record.timeline):
+            await asyncio.sleep(TIMELINE_SECONDS)
+            saved = len(self.record.timeline)
+            await self._ledger.write(self)
+        self._saving = None
+
     def _conclude(self, outcome: Outcome) -> None:
         if isinstance(outcome, SkillResult) and outcome.reply and "error" not in outcome.reply:
             outcome.reply = public(outcome.reply, self.record)
         conclude(self.record, outcome)
 
-    async def _report(self, parts: list[Json], step: Json | None) -> None:
+    async def _report(self, parts: list[Json], metadata: Json | None) -> None:
         if self.outcome is not None:
             return
         self.first_event = self.first_event or self.elapsed()
@@ -273,16 +287,13 @@ class Run:
             await self.hold()
         ids = {"taskId": self.record.task_id, "contextId": self.record.context_id}
         update = {**ids, "status": status("working", parts, ids)}
-        if step:
-            update["metadata"] = {STEP: step}
+        if metadata:
+            update["metadata"] = metadata
         await self.audience.tell([{"statusUpdate": update}])
 
     async def _relay(self, events: list[Json]) -> None:
         """A step's events, as this run's progress."""
         if self.audience:
-            for news in filter(None, map(news_of, events)):
-                if news.pop("type") == "step":
-                    await self._report([], news)
-                else:
-                    await self._report([{"text": news["text"]}, *news.get("parts", ())], None)
+            for progress in filter(None, map(progress_of, events)):
+                await self._report(*progress)
         self.audience.heard()

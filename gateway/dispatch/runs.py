@@ -12,8 +12,10 @@ from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
 from gateway.dispatch.dispatcher import Dispatcher
 from gateway.dispatch.ledger import Ledger
+from gateway.dispatch.listener import Listener
 from gateway.dispatch.records import outcome_of
 from gateway.dispatch.routing import Directory, holder_of
+from gateway.dispatch.run import Run
 from gateway.dispatch.tasks import Tasks
 from gateway.store import Page, RunQuery, StoreUnavailable
 
@@ -58,12 +60,14 @@ class Runs:
             record = await self._tasks.stop(record)
         return _shown(record)
 
-    async def resume(self, request: SkillRequest, run_id: str) -> SkillResult:
-        """Go on with a workflow that failed or was interrupted, as the same run."""
+    async def resume(self, request: SkillRequest, run_id: str, listener: Listener | None = None) -> Run | SkillResult:
+        """Start a workflow that failed or was interrupted again, as the same run. A completed one gives its result."""
         record = await self._recovery.refresh(await self._ledger.run(request.caller, run_id))
         if record.state == "completed" and isinstance(result := outcome_of(record), SkillResult):
             return result
-        if not record.holder or not getattr(holder_of(self._directory.registry, record)[1].executor, "resumes", False):
+        if record.ended and not record.holder:
+            raise Failure(Reason.UNSUPPORTED_OPERATION, "This run ended before any work began. Make a new call.")
+        if record.holder and not getattr(holder_of(self._directory.registry, record)[1].executor, "resumes", False):
             raise Failure(Reason.UNSUPPORTED_OPERATION, "Only a workflow's run can be resumed. Make a new call.")
         if record.state in WAITING:
             raise Failure(Reason.UNSUPPORTED_OPERATION, "This run waits for input. Answer it, with its taskId.")
@@ -72,19 +76,14 @@ class Runs:
             raise Failure(Reason.UNSUPPORTED_OPERATION, "This run is under way. run.get shows how it is doing.")
         request.idempotency_key = None  # the turn does that job here
         request.resumes, request.run_id, request.skill = record, record.id, record.skill
-        request.correlation_id, request.parent_id, request.profile = (
-            record.correlation_id,
-            record.parent_id,
-            record.profile,
-        )
+        request.correlation_id, request.parent_id = record.correlation_id, record.parent_id
+        request.profile = record.profile
         try:
-            run = await self._dispatcher.start(request, announce=True, keep=True)
+            return await self._dispatcher.start(request, listener, announce=True, keep=True)
         except Failure:
             with suppress(StoreUnavailable):
                 await self._ledger.store.delete(turn)
             raise
-        await run.wait()
-        return run.result()
 
     async def _current(self, record: RunRecord) -> RunRecord:
         """As current as can be had: a run whose agent cannot be asked now is shown as it was last known."""

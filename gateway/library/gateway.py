@@ -19,14 +19,13 @@ from gateway.core.executor import Executor
 from gateway.core.failure import Failure, Reason
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
-from gateway.dispatch.run import Run
 from gateway.dispatch.tasks import cancel
 from gateway.executors import AgentSettings
 from gateway.executors.command import CommandExecutor
 from gateway.executors.function import FunctionExecutor
 from gateway.library.calls import Fields, read_call
 from gateway.library.flows import Flow, Flows
-from gateway.library.handle import Handle, Observer
+from gateway.library.handle import Begin, Handle, Observer
 from gateway.runtime import Runtime
 from gateway.server.app import create_app
 
@@ -129,19 +128,20 @@ class Gateway:
         """Run a skill or a flow in the background."""
         return self._follow(skill, content, fields, observer, waits=False)
 
-    async def resume(self, run_id: str, flow: Flow | None = None, *, repeat: bool = False) -> SkillResult:
+    async def resume(
+        self, run_id: str, flow: Flow | None = None, *, repeat: bool = False, observer: Observer | None = None
+    ) -> SkillResult:
         """Go on with a flow that failed or was interrupted, without running its finished steps again.
 
         Give `flow` if the run was of a flow that was passed directly. `repeat` sends again a step that may have run.
         """
         runs, request = self._opened().runs, SkillRequest(repeat=repeat)
         with nullcontext() if flow is None else self._flows.registered(flow):
+            handle = self._watch(partial(runs.resume, request, run_id), request, observer)
             try:
-                return await runs.resume(request, run_id)
+                return await handle.result()
             except asyncio.CancelledError:
-                if isinstance(run := getattr(request, "run", None), Run):
-                    cancel(run)
-                    await run.wait()
+                await handle.cancel()
                 raise
 
     async def set_up(self, *names: str, progress: Callable[[str, str], object] | None = None) -> dict[str, bool]:
@@ -178,10 +178,15 @@ class Gateway:
                 skill = agent = stack.enter_context(self._flows.registered(skill))
             request = read_call(skill, content, fields)
             request.agent, request.waits = agent, waits
-            handle = Handle(dispatcher, request, observer)
-            self._handles.add(handle)
-            stack.callback(self._handles.discard, handle)
+            handle = self._watch(
+                partial(dispatcher.start, request, announce=not waits, keep=not waits), request, observer
+            )
             handle.on_done(stack.pop_all().close)
+        return handle
+
+    def _watch(self, begin: Begin, request: SkillRequest, observer: Observer | None) -> Handle:
+        self._handles.add(handle := Handle(begin, request, observer))
+        handle.on_done(partial(self._handles.discard, handle))
         return handle
 
     def _register(self, name: str | None, stem: str, target: Any, keys: dict[str, Any], default: bool) -> str:

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 from collections import deque
-from collections.abc import AsyncIterator, Callable, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from typing import Any, TypeAlias
 
 from gateway.core.codec import Json, dumps
@@ -12,13 +12,13 @@ from gateway.core.failure import Failure, Reason
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
 from gateway.core.trace import new_id
-from gateway.dispatch.dispatcher import Dispatcher
 from gateway.dispatch.listener import Listener
 from gateway.dispatch.run import Run
 from gateway.dispatch.tasks import cancel
 
 log = logging.getLogger("gateway")
 Observer: TypeAlias = Callable[[Json], object]
+Begin: TypeAlias = Callable[[Listener], Awaitable[Run | SkillResult]]
 UNREAD_BYTES = 8 * 1024 * 1024
 _EVENT_BYTES = 256
 """About what an event occupies beside its content."""
@@ -36,7 +36,7 @@ class RunError(Exception):
 class Handle:
     """Iterate it for the run's events, and await it for the result. The run waits for neither."""
 
-    def __init__(self, dispatcher: Dispatcher, request: SkillRequest, observer: Observer | None = None) -> None:
+    def __init__(self, begin: Begin, request: SkillRequest, observer: Observer | None = None) -> None:
         request.run_id = new_id()
         self._request = request
         self._observer = observer
@@ -46,7 +46,7 @@ class Handle:
         self._unread = 0
         self._missed = 0
         self._changed = asyncio.Event()
-        self._outcome = asyncio.create_task(self._follow(dispatcher))
+        self._outcome = asyncio.create_task(self._follow(begin))
         self._outcome.add_done_callback(lambda _: self._changed.set())
 
     @property
@@ -114,12 +114,14 @@ class Handle:
             task_id=facts.get("taskId"),
         )
 
-    async def _follow(self, dispatcher: Dispatcher) -> SkillResult | Failure:
+    async def _follow(self, begin: Begin) -> SkillResult | Failure:
         if self._canceled:
             return Failure(Reason.CANCELED, "The run was canceled. Nothing ran.")
-        listener, background = Listener(), not self._request.waits
+        listener = Listener()
         try:
-            run = self._run = await dispatcher.start(self._request, listener, announce=background, keep=background)
+            if isinstance(run := await begin(listener), SkillResult):
+                return run
+            self._run = run
             if self._canceled:
                 cancel(run)
             while batch := await listener.take():

@@ -1,6 +1,7 @@
 """The methods that run skills, and those that look after the runs."""
 
 from gateway.core.codec import Json
+from gateway.core.result import SkillResult
 from gateway.dispatch.dispatcher import topic_channel
 from gateway.dispatch.listener import Listener
 from gateway.dispatch.tasks import hang_up
@@ -56,7 +57,11 @@ async def resume_run(call: Call, params: ResumeParams) -> Json:
     """Goes on with a workflow that failed or was interrupted, without running its finished steps again."""
     request = call.new_request()
     request.repeat = params.repeat
-    return (await call.runtime.runs.resume(request, params.run_id)).to_json()
+    run = await call.runtime.runs.resume(request, params.run_id)
+    if isinstance(run, SkillResult):
+        return run.to_json()
+    await run.wait()
+    return run.result().to_json()
 
 
 async def list_runs(call: Call, params: RunListParams) -> Json:

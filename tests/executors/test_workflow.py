@@ -174,3 +174,12 @@ async def test_a_thousand_steps_each_begin_and_end_on_one_stream(flow, needs, te
     gateway = await flow(*[{"skill": "up", **needs}] * 1000, up={"type": "function", "call": f"{__name__}:count_up"})
     events = await gateway.stream("skill.stream", skill="flow", content="0")
     assert (events[-1]["text"], sum(event["type"] == "step" for event in events)) == (text, 2000)
+
+
+async def test_each_steps_chunks_stream_as_an_artifact_of_their_own(serve, agent):
+    worker = (await agent()).always(fake.chunks("a", "b"))
+    flow = {"type": "workflow", "steps": [{"skill": "echo"}] * 2}
+    gateway = await serve(agents={"worker": {"url": worker.url}, "flow": flow})
+    chunks = [event for event in await gateway.stream("skill.stream", skill="flow") if event["type"] == "progress"]
+    assert [(chunk["text"], chunk["append"]) for chunk in chunks] == [("a", False), ("b", True)] * 2
+    assert chunks[0]["artifactId"] == chunks[1]["artifactId"] != chunks[2]["artifactId"]

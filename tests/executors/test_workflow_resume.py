@@ -275,3 +275,18 @@ async def test_replicas_take_up_each_others_flows(redis_server, serve, entries, 
     first, second = [await serve(agents=entries, gateway={"store": redis_server.url}) for _ in range(2)]
     failed = await second.call("skill.execute", taskId=(await first.execute("flow"))["taskId"], content="this")
     assert ((await first.call("run.resume", runId=failed["runId"]))["text"], counts(agents)) == ("this", [1, 2, 2])
+
+
+async def test_the_timeline_of_a_killed_flow_shows_the_step_that_it_had_reached(spawn, agents):
+    agents["b"].queue(fake.hang())
+    gateway = await spawn(
+        agents={name: {"url": worker.url} for name, worker in agents.items()} | {"flow": workflow(*"ab")}
+    )
+    run = await gateway.call("skill.start", skill="flow")
+    await agents["b"].until(lambda: agents["b"].sends)
+    await asyncio.sleep(1)
+    await gateway.stop()
+    await gateway.start()
+    timeline = (await gateway.call("run.get", runId=run["runId"]))["timeline"]
+    steps = {entry["id"]: entry["state"] for entry in timeline if entry["kind"] == "step"}
+    assert steps == {"a": "completed", "b": "working"}
