@@ -82,3 +82,13 @@ def spawn(stack, session, write_config):
         return await process.start()
 
     return spawn
+
+
+@pytest.fixture
+async def worker(agent):
+    return await agent()
+
+
+@pytest.fixture
+async def gateway(serve, worker):
+    return await serve(agents={"worker": {"url": worker.url}})

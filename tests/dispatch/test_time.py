@@ -6,16 +6,6 @@ from tests import fake_agent as fake
 from tests.harness import RpcError, message
 
 
-@pytest.fixture
-async def worker(agent):
-    return await agent()
-
-
-@pytest.fixture
-async def gateway(serve, worker):
-    return await serve(agents={"worker": {"url": worker.url}})
-
-
 @pytest.mark.parametrize("how", [{"timeout": 0.3}, {"headers": {"X-Gateway-Timeout-Ms": "300"}}])
 async def test_a_deadline_travels_on_and_cancels_the_task(gateway, worker, how):
     worker.queue(fake.ack(), fake.hang())

@@ -10,11 +10,6 @@ KEYS = {"ann": "a" * 32, "bob": "b" * 32}
 
 
 @pytest.fixture
-async def worker(agent):
-    return await agent()
-
-
-@pytest.fixture
 async def gateway(serve, worker):
     agents = {"worker": {"url": worker.url}, "flow": {"type": "workflow", "steps": [{"skill": "echo"}] * 2}}
     return await serve(agents=agents, callers={name: {"key": key} for name, key in KEYS.items()})

@@ -14,11 +14,6 @@ async def worker(request, agent):
     return await agent(version=request.param, newline="\r\n", final=False, timestamp="2027-01-01T00:00:00")
 
 
-@pytest.fixture
-async def gateway(serve, worker):
-    return await serve(agents={"worker": {"url": worker.url}})
-
-
 @pytest.mark.parametrize(
     ("steps", "text"),
     [

@@ -7,11 +7,6 @@ NOW = {"returnImmediately": True}
 
 
 @pytest.fixture
-async def worker(agent):
-    return await agent()
-
-
-@pytest.fixture
 async def gateway(serve, worker):
     return await serve(agents={"worker": {"url": worker.url, "retry": 2}})
 

@@ -16,11 +16,6 @@ async def worker(request, agent):
     return await agent(version=request.param)
 
 
-@pytest.fixture
-async def gateway(serve, worker):
-    return await serve(agents={"worker": {"url": worker.url}})
-
-
 def state(event):
     return (event.get("task") or event.get("statusUpdate") or event)["status"]["state"].removeprefix("TASK_STATE_")
 

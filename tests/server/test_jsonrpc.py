@@ -13,16 +13,6 @@ from tests import fake_agent as fake
 from tests.harness import message
 
 
-@pytest.fixture
-async def worker(agent):
-    return await agent()
-
-
-@pytest.fixture
-async def gateway(serve, worker):
-    return await serve(agents={"worker": {"url": worker.url}})
-
-
 async def post(gateway, body, headers=None):
     data = body if isinstance(body, bytes | str) else json.dumps(body)
     options = {"headers": headers, "skip_auto_headers": ["Content-Type"]}
