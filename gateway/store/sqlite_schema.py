@@ -19,7 +19,11 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         "CREATE INDEX runs_skill ON runs (skill)",
         "CREATE INDEX runs_correlation ON runs (correlation)",
         "CREATE INDEX runs_state ON runs (state) WHERE state <> 'completed'",
-        """CREATE TRIGGER claim BEFORE INSERT ON runs WHEN NEW.holder IS NOT NULL BEGIN
+        # Most ids are new, and two probes say so for less than the statements would.
+        """CREATE TRIGGER claim BEFORE INSERT ON runs
+        WHEN EXISTS (SELECT 1 FROM runs WHERE task = NEW.task)
+            OR EXISTS (SELECT 1 FROM runs WHERE context = NEW.context AND holder = NEW.holder)
+        BEGIN
             SELECT RAISE(ABORT, 'taken') FROM runs WHERE task = NEW.task AND holder <> NEW.holder AND id <> NEW.id;
             UPDATE runs SET task = NULL WHERE task = NEW.task AND id <> NEW.id;
             UPDATE runs SET context = NULL WHERE context = NEW.context AND holder = NEW.holder AND id <> NEW.id;
