@@ -1,6 +1,7 @@
 """What every scenario is given: the stub agent, the contenders to put in front of it, and ways to measure them."""
 
 import itertools
+import random
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from bench.wire import Json
 
 T = TypeVar("T")
 Trial = Callable[[], Awaitable[T]]
+LEAD_IN_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class Effort:
     runs: int
 
 
-FULL = Effort(rounds=5, seconds=0.8, chunks=10_000, streams=10_000, agents=1000, runs=1_000_000)
+FULL = Effort(rounds=9, seconds=0.8, chunks=10_000, streams=10_000, agents=1000, runs=1_000_000)
 QUICK = Effort(rounds=1, seconds=0.3, chunks=1000, streams=300, agents=100, runs=10_000)
 
 
@@ -62,12 +64,21 @@ class Rig:
         async def requests() -> int:
             return len(await load.drive(front.port, call, self.effort.seconds, connections))
 
-        return cpu_per_unit(requests, front, *behind)
+        async def trial() -> float:
+            # Unmeasured, for every contender alike: its connections to the agent may have closed since its last turn.
+            await load.drive(front.port, call, LEAD_IN_SECONDS, connections)
+            return await cpu_per_unit(requests, front, *behind)()
+
+        return trial
 
     async def rounds(self, *trials: Trial[T], warm_up: bool = True) -> list[list[T]]:
-        """Each trial's samples. The trials take turns, so that the machine's drift touches them all alike."""
-        table = [[await trial() for trial in trials] for _ in range(warm_up + self.effort.rounds)]
-        return [list(samples) for samples in zip(*table[warm_up:], strict=True)]
+        """Each trial's samples. The trials take turns in a changing order, so that drift touches them all alike."""
+        samples: list[list[T]] = [[] for _ in trials]
+        order = random.Random(0)
+        for _ in range(warm_up + self.effort.rounds):
+            for index in order.sample(range(len(trials)), len(trials)):
+                samples[index].append(await trials[index]())
+        return [taken[warm_up:] for taken in samples]
 
 
 def cpu_per_unit(work: Trial[int], *processes: Process) -> Trial[float]:
