@@ -14,6 +14,7 @@ from gateway.core.background import Background
 from gateway.dispatch.dispatcher import Dispatcher
 from gateway.dispatch.ledger import Ledger
 from gateway.dispatch.runs import Runs
+from gateway.dispatch.sweep import keep_sweeping
 from gateway.dispatch.tasks import Tasks
 from gateway.executors import Host
 from gateway.fleet.fleet import Fleet
@@ -35,6 +36,8 @@ class Runtime:
     def __init__(self, settings: Settings, source: Path | None = None) -> None:
         self.settings = settings
         self.source = source
+        self.closing = False
+        """Set once its server has closed the port."""
         self.health = Health()
         self.limits = Limits(settings.gateway.max_calls)
         self._exit = AsyncExitStack()
@@ -84,7 +87,7 @@ class Runtime:
             stack.push_async_callback(self.background.close)
             self.background.spawn(identity.keep_agreeing())
             self.background.spawn(self.tasks.obey_replicas())
-            self.background.spawn(self.dispatcher.recovery.keep_collecting())
+            self.background.spawn(keep_sweeping(self.fleet, self.store, self.dispatcher.recovery))
             stack.push_async_callback(self.dispatcher.close, 0)
             self._exit = stack.pop_all()
 

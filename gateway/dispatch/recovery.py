@@ -20,11 +20,13 @@ from gateway.dispatch.routing import Directory, holder_of
 from gateway.dispatch.run import Run
 from gateway.policy.limits import Limits
 from gateway.policy.retry import poll_delays, with_retries
-from gateway.store import RunQuery, StoreUnavailable
+from gateway.store import StoreUnavailable
 
 READ_SECONDS = 30.0
 AWAY_SECONDS = 30.0
-SWEEP_SECONDS = 10.0
+AWAY = "away"
+HOPE_SECONDS = 3600.0
+"""How long a run whose agent is away stays in the store's folder `AWAY`, and so in the sweep."""
 
 
 class Recovery:
@@ -73,6 +75,7 @@ class Recovery:
                 task = await self.remote_task(record)
                 if state_of(task) in WAITING:
                     record.question = question_of(task["status"])
+                await self.note(record, task)
             except AgentError:
                 pass  # then the agent will say the same to what follows
             except Failure as failure:
@@ -100,40 +103,30 @@ class Recovery:
         instance, record = record.instance, await self._store.run(record.id) or record
         if _final(record) or record.instance != instance:
             return record
-        holder = await self._store.task(record.task_id or "") if record.remote_task else None
-        if holder and (holder.caller, holder.context_id) == (record.caller, record.context_id):
-            try:
-                await self._catch_up(record, await self.remote_task(record), followed_up=holder.id != record.id)
-                return record
-            except StoreUnavailable:
-                raise
-            except (Failure, AgentError) as error:
-                if not task_is_gone(error):
-                    await self._unheard(record)
-                    return record
-        lost = "The gateway stopped while this call was running. The work may have run, so it was not sent again."
-        conclude(record, Failure(Reason.OUTCOME_UNKNOWN, lost, ran=True))
+        if not await self._catch_up(record):
+            return record
+        # The agent may have taken a while, in which another look at the run has learned more.
+        latest = await self._store.run(record.id)
+        if latest and (_final(latest) or latest.instance != instance):
+            return latest
         await self._store.save(record)
         return record
 
-    async def keep_collecting(self) -> None:
-        """Look after the remote tasks of processes that have died, whether or not their callers ask."""
-        await self._directory.settled()
-        while True:
-            with suppress(StoreUnavailable):
-                query = RunQuery(state="working", limit=100)
-                while True:
-                    page = await self._store.runs(query)
-                    others = {run.instance for run in page.runs} - {self._store.instance}
-                    dead = {instance for instance in others if not await self._store.alive(instance)}
-                    orphans = [run for run in page.runs if run.remote_task and run.instance in dead]
-                    await asyncio.gather(*map(self.refresh, orphans), return_exceptions=True)
-                    if page.cursor is None:
-                        break
-                    query = replace(query, cursor=page.cursor)
-            await asyncio.sleep(SWEEP_SECONDS)
+    async def _catch_up(self, record: RunRecord) -> bool:
+        """Change the record to what can be learned now, and say whether there was anything."""
+        holder = await self._store.task(record.task_id or "") if record.remote_task else None
+        if holder and (holder.caller, holder.context_id) == (record.caller, record.context_id):
+            try:
+                return await self._ask_agent(record, followed_up=holder.id != record.id)
+            except (Failure, AgentError) as error:
+                if not task_is_gone(error):
+                    return await self._unheard(record)
+        lost = "The gateway stopped while this call was running. The work may have run, so it was not sent again."
+        conclude(record, Failure(Reason.OUTCOME_UNKNOWN, lost, ran=True))
+        return True
 
-    async def _catch_up(self, record: RunRecord, task: Json, followed_up: bool) -> None:
+    async def _ask_agent(self, record: RunRecord, followed_up: bool) -> bool:
+        task = await self.remote_task(record)
         if state_of(task) in SETTLED:
             record.error = None
             conclude(record, result_of({"task": task}))
@@ -145,19 +138,20 @@ class Recovery:
         elif record.away:
             record.state, record.ended, record.error, record.away = "working", None, None, None
         else:
-            return
-        await self._store.save(record)
+            return False
+        return True
 
-    async def _unheard(self, record: RunRecord) -> None:
-        """`away` stays on the record, so that the agent is asked again whenever someone looks at the run."""
+    async def _unheard(self, record: RunRecord) -> bool:
+        """`away` stays on the record even when that ends, so that the agent is still asked."""
         away = record.away or time.time()
         if not record.ended and time.time() - away > AWAY_SECONDS:
             why = f"The gateway stopped while this call was running, and agent {record.agent!r} has not answered since."
             conclude(record, Failure(Reason.OUTCOME_UNKNOWN, f"{why} Ask again when it is back.", ran=True))
+            await self._store.put(f"{AWAY}/{record.id}", {}, ttl=HOPE_SECONDS)
         elif record.away:
-            return
+            return False
         record.away = away
-        await self._store.save(record)
+        return True
 
     async def ended(self, record: RunRecord, meanwhile: Callable[[RunRecord], None] | None = None) -> RunRecord:
         delays = poll_delays()

@@ -53,7 +53,7 @@ class Runs:
             # Its task may be in other hands by now: answered, or its id issued again.
             with suppress(AgentError):
                 holder = await self._ledger.task(caller, record.task_id or "")
-                if record.state not in TERMINAL and holder.context_id == record.context_id:
+                if (record.away or record.state not in TERMINAL) and holder.context_id == record.context_id:
                     await self._tasks.cancel(caller, record.task_id or "")
             record = await self._ledger.run(caller, run_id)
         elif not record.ended:

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from gateway.dispatch import recovery
+from gateway.dispatch import recovery, sweep
 from tests import fake_agent as fake
 from tests.harness import RpcError, eventually
 
@@ -37,7 +37,7 @@ async def when(gateway, run_id, state):
 
 
 async def test_the_deadline_still_cancels_the_task_though_nobody_asks(orphan, agent, monkeypatch):
-    monkeypatch.setattr(recovery, "SWEEP_SECONDS", 0.1)
+    monkeypatch.setattr(sweep, "SWEEP_SECONDS", 0.1)
     worker = (await agent()).queue(fake.ack(), fake.hang())
     run_id, task_id, successor = await orphan(worker, timeout=2)
     gateway = await successor()
@@ -79,3 +79,46 @@ async def test_a_run_ends_when_its_agents_address_has_left_the_file(orphan, agen
     run_id, _, successor = await orphan((await agent()).queue(fake.ack(), fake.hang()))
     gateway = await successor((await agent()).url)
     assert RpcError((await when(gateway, run_id, "failed"))["error"]).reason == "OUTCOME_UNKNOWN"
+
+
+async def test_a_slow_look_does_not_overwrite_what_a_quicker_one_collected(orphan, agent):
+    finish, answer = asyncio.Event(), asyncio.Event()
+    worker = (await agent()).queue(fake.ack(), fake.wait(finish))
+    run_id, _, successor = await orphan(worker)
+    finish.set()
+    worker.queue(fake.wait(answer), fake.rpc_error(-32001, "Task not found"), on="GetTask")
+    gateway = await successor()
+    await worker.until(lambda: worker.calls[-1].name == "GetTask")
+    await when(gateway, run_id, "completed")
+    answer.set()
+    await asyncio.sleep(0.3)
+    assert (await gateway.call("run.get", runId=run_id))["result"]["text"] == "hello"
+
+
+async def test_a_run_that_was_given_up_can_neither_outlive_its_deadline_nor_swallow_a_cancel(
+    orphan, agent, monkeypatch
+):
+    monkeypatch.setattr(recovery, "AWAY_SECONDS", 0.2)
+    monkeypatch.setattr(sweep, "SWEEP_SECONDS", 0.1)
+    worker = (await agent()).queue(fake.ack(), fake.hang())
+    run_id, task_id, successor = await orphan(worker, timeout=2)
+    await worker.stop(keep_working=True)
+    gateway = await successor()
+    await when(gateway, run_id, "failed")
+    assert (await gateway.error("run.cancel", runId=run_id)).reason == "AGENT_UNAVAILABLE"
+    await worker.start()
+    await worker.until(lambda: worker.cancels == [task_id])
+
+
+async def test_a_dead_runs_deadline_does_not_cancel_the_answer_to_its_question(orphan, agent, monkeypatch):
+    monkeypatch.setattr(sweep, "SWEEP_SECONDS", 2)
+    ask = asyncio.Event()
+    worker = (await agent(streaming=False)).queue(fake.ack(), fake.wait(ask), fake.ask())
+    _, task_id, successor = await orphan(worker, timeout=2)
+    before = len(worker.calls)
+    gateway = await successor()
+    await worker.until(lambda: len(worker.calls) > before)
+    await asyncio.sleep(0.1)
+    ask.set()
+    worker.queue(fake.work(), fake.sleep(2.5))
+    assert ((await gateway.execute(taskId=task_id))["state"], worker.cancels) == ("completed", [])
