@@ -20,8 +20,8 @@ from chaos.verdict import Check, Evidence
 def main(replicated: bool, short: bool, calls: int | None, seed: int, keep: Path | None) -> None:
     """Break things under steady load, and compare what the agents ran with what the callers heard.
 
-    It kills agents, resets their streams, and reloads, drains and kills the gateway. With --replicas it kills one
-    gateway and then Redis. Everything runs on loopback.
+    It kills agents, resets their streams, and reloads, drains and kills the gateway. With --replicas it drains and
+    kills one gateway of two, and kills Redis. Everything runs on loopback.
     """
     run(judge(replicated, calls or (12_000 if short else 50_000), 1 if short else 4, seed, keep))
 

@@ -1,4 +1,4 @@
-"""Two gateways on one Redis behind nginx, while one replica and then Redis are killed."""
+"""Two gateways on one Redis behind nginx, while a replica is drained, a replica is killed, and Redis is killed."""
 
 import asyncio
 from contextlib import suppress
@@ -10,7 +10,7 @@ from bench.lab import Failure, Lab, Process, program, until
 from chaos.faults import Saboteur
 from chaos.fleet import KEYS, Fleet
 from chaos.traffic import Answer, Call, Traffic
-from chaos.verdict import KILL_GATEWAY, REDIS_DOWN, Check, Evidence, invariants, struck
+from chaos.verdict import DRAIN, KILL_GATEWAY, REDIS_DOWN, Check, Evidence, invariants, struck
 
 FINAL = {f"TASK_STATE_{state}" for state in ("COMPLETED", "FAILED", "CANCELED", "REJECTED")}
 
@@ -21,7 +21,7 @@ events {{ worker_connections 1024; }}
 http {{
     access_log off;
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-    upstream gateways {{ {servers} }}
+    upstream gateways {{ {servers} keepalive 64; }}
     server {{
         listen 127.0.0.1:{port};
         location / {{
@@ -30,6 +30,8 @@ http {{
             proxy_buffering off;
             proxy_read_timeout 120s;
             proxy_set_header Host $http_host;
+            proxy_set_header Connection "";
+            proxy_set_header X-Forwarded-Proto $scheme;
         }}
     }}
 }}
@@ -111,9 +113,11 @@ async def replicas(lab: Lab, calls: int, rounds: int, seed: int) -> tuple[Eviden
     await receiver.setup()
     try:
         await web.TCPSite(receiver, "127.0.0.1", tasks.port, backlog=1024).start()
-        share = -(-calls // (2 * rounds + 1))
+        share = -(-calls // (3 * rounds + 1))
         async with traffic.flowing(tasks.place):
             for _ in range(rounds):
+                await traffic.advance(share)
+                await saboteur.strike(DRAIN, "replica", saboteur.random.choice(gateways))
                 await traffic.advance(share)
                 await saboteur.strike(KILL_GATEWAY, "replica", saboteur.random.choice(gateways))
                 await traffic.advance(share)
@@ -126,4 +130,5 @@ async def replicas(lab: Lab, calls: int, rounds: int, seed: int) -> tuple[Eviden
 
     evidence = Evidence(traffic.calls, fleet.entries("ran"), saboteur.faults)
     live = Check("every kind of fault met live calls", struck(evidence))
-    return evidence, [*invariants(evidence), *tasks.checks(evidence), live]
+    shed = [evidence.tell(call, answer) for call, answer in evidence.answers() if answer.outcome == "OVERLOADED"]
+    return evidence, [*invariants(evidence), *tasks.checks(evidence), Check("no drain turned a call away", shed), live]

@@ -343,17 +343,30 @@ async def test_an_answer_just_after_a_replica_died_is_not_met_with_the_old_quest
     assert (await two.execute(taskId=task["id"]))["text"] == "booked"
 
 
-async def test_a_draining_replica_takes_no_connections_and_its_calls_go_on(replicas, worker):
+async def test_a_replica_behind_a_proxy_serves_its_open_connections_once_more_and_takes_no_others(replicas, worker):
     one, two = await replicas()
     gate = asyncio.Event()
     worker.queue(fake.ack(), fake.wait(gate)).queue(fake.ack(), fake.hang())
-    call = asyncio.create_task(one.execute())
+    call = asyncio.create_task(one.execute(headers={"X-Forwarded-Proto": "https"}))
     await worker.until(lambda: worker.tasks)
     background = await started(one)
     stopped = asyncio.create_task(one.stop(signal.SIGTERM))
     await eventually(lambda: "draining" in one.log.read_text())
-    with pytest.raises(aiohttp.ClientConnectionError):
+    async with one.post("skill.execute", skill="echo") as last:
+        assert ((await last.json())["result"]["state"], last.headers["Connection"]) == ("completed", "close")
+    with pytest.raises(aiohttp.ClientConnectorError):
         await one.execute()
     assert (await two.call("run.cancel", runId=background["runId"]))["state"] == "canceled"
     gate.set()
     assert ((await call)["text"], await stopped) == ("hello", 0)
+
+
+async def test_a_replica_that_is_called_directly_can_be_reached_while_it_drains(replicas, worker):
+    one, _ = await replicas()
+    worker.queue(fake.ack(), fake.hang())
+    run = await started(one)
+    stopped = asyncio.create_task(one.stop(signal.SIGTERM))
+    await eventually(lambda: "draining" in one.log.read_text())
+    for _ in range(2):
+        assert (await one.error("skill.execute", skill="echo")).ran == "no"
+    assert ((await one.call("run.cancel", runId=run["runId"]))["state"], await stopped) == ("canceled", 0)

@@ -67,7 +67,9 @@ async def _alive(http: web.Request) -> web.Response:
 
 
 async def _ready(runtime: Runtime, http: web.Request) -> web.Response:
-    state = "draining" if runtime.dispatcher.draining else "starting" if runtime.fleet.settling else "ok"
+    state = (
+        "draining" if runtime.closing or runtime.dispatcher.draining else "starting" if runtime.fleet.settling else "ok"
+    )
     return json_response({"status": state}, 200 if state == "ok" else 503)
 
 

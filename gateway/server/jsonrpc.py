@@ -56,9 +56,9 @@ def id_of(member: Any) -> Any:
     return request_id if type(request_id) in (str, int, float) else None
 
 
-def only_notifies(document: Any) -> bool:
+def only_notifies(document: Any, methods: tuple[str, ...]) -> bool:
     members = document if isinstance(document, list) else [document]
-    return all(isinstance(member, dict) and "id" not in member for member in members)
+    return all(isinstance(one, dict) and "id" not in one and one.get("method") in methods for one in members)
 
 
 class JsonRpc:

@@ -21,6 +21,7 @@ from gateway.store import StoreUnavailable
 
 SEND_SECONDS = 60.0
 _STATUS = {Reason.UNAUTHENTICATED: 401, Reason.FORBIDDEN: 403, Reason.OVERLOADED: 503}
+_WORK = ("skill.execute", "skill.start", "run.resume", "SendMessage")
 Refusal = Callable[[web.Request, Caller | None, str | None, Json, object], None]
 
 
@@ -41,6 +42,12 @@ class RpcEndpoint:
         self._rpc = JsonRpc(methods, self._failed)
 
     async def post(self, http: web.Request) -> web.StreamResponse:
+        response = await self._answer(http)
+        if self._runtime.closing:
+            response.force_close()
+        return response
+
+    async def _answer(self, http: web.Request) -> web.StreamResponse:
         arrived = time.monotonic()
         caller = document = None
         try:
@@ -50,7 +57,7 @@ class RpcEndpoint:
             if caller.rate:
                 await self._spend(caller, caller.rate, document)
             # The status is the only way to tell the sender of a notification that it will not run.
-            if (refusal := self._runtime.dispatcher.refusal()) and only_notifies(document):
+            if (refusal := self._runtime.dispatcher.refusal()) and only_notifies(document, _WORK):
                 raise refusal
         except (Failure, _Refused) as error:
             failure, status = (error.failure, error.status) if isinstance(error, _Refused) else (error, None)

@@ -8,6 +8,7 @@ import socket
 import ssl
 import sys
 from collections.abc import Coroutine
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from gateway.store import is_redis
 
 log = logging.getLogger("gateway")
 BACKLOG = 4096
+LAST_CALLS_SECONDS = 1.0
 
 
 async def serve(path: Path, listen: str | None = None) -> None:
@@ -56,14 +58,16 @@ async def serve(path: Path, listen: str | None = None) -> None:
         runtime.background.spawn(watch(runtime, path, reload, loaded))
         await stop.wait()
 
-        # A balancer turns to another replica when it cannot connect. A lone gateway stays open for reads and cancels.
-        if is_redis(settings.gateway.store or ""):
-            await _stop_listening(runner)
         log.info("draining", extra={"calls": len(runtime.ledger.live)})
         stop.clear()
+        # A balancer sends a POST elsewhere only if it cannot connect. Other callers need the port to cancel tasks.
+        if _is_balanced(runtime):
+            await _close_port(runtime, runner)
         deadline = loop.time() + runtime.settings.gateway.grace
         await _unless_signalled(runtime.drain(), stop, None)
         await runtime.dispatcher.close(0)
+        if not (runtime.closing or stop.is_set()):
+            await _close_port(runtime, runner)
         left = 0 if stop.is_set() else deadline - loop.time()
         stop.clear()
         await _unless_signalled(runner.cleanup(), stop, max(left, 1))
@@ -83,16 +87,26 @@ async def _listen(runner: web.AppRunner, host: str, port: int, tls: ssl.SSLConte
         raise OSError(f"Cannot listen on {host}:{port}: {cause}. Choose another with --listen.") from None
 
 
-async def _stop_listening(runner: web.AppRunner) -> None:
-    """Each connection closes once it has answered the request that it has."""
+def _is_balanced(runtime: Runtime) -> bool:
+    """Whether this is a replica whose callers reach the others at the same address."""
+    settings = runtime.settings.gateway
+    proxied = ("X-Forwarded-Proto" in run.request.headers for run in runtime.ledger.live.values())
+    return is_redis(settings.store or "") and (bool(settings.public_url) or any(proxied))
+
+
+async def _close_port(runtime: Runtime, runner: web.AppRunner) -> None:
+    """A request that met a closing connection would have no known outcome, so a busy one is told with its answer."""
+    assert runner.server
+    runtime.closing = True
     for site in list(runner.sites):
         await site.stop()
-    for connection in runner.server.connections if runner.server else ():
-        # `close` alone leaves an idle connection open but deaf, and aiohttp has no public sign of idleness.
-        if connection._waiter:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(LAST_CALLS_SECONDS):
+            while runner.server.connections:
+                await asyncio.sleep(0.02)
+    for connection in runner.server.connections:
+        if connection._waiter:  # aiohttp has no public sign that a connection is idle
             connection.force_close()
-        else:
-            connection.close()
 
 
 async def _unless_signalled(work: Coroutine[Any, Any, None], stop: asyncio.Event, seconds: float | None) -> None:

@@ -157,6 +157,9 @@ async def test_a_notification_that_cannot_run_is_refused_by_its_status(gateway, 
     for body in (notification, [notification]):
         async with gateway.session.post(gateway.url, json=body) as response:
             assert (response.status, response.headers["Retry-After"]) == (503, "1")
+    cancel = notification | {"method": "run.cancel", "params": {"runId": "any"}}
+    async with gateway.session.post(gateway.url, json=cancel) as response:
+        assert response.status == 204
 
 
 @pytest.mark.parametrize(("ran", "status"), [(False, 503), (True, 200)])
