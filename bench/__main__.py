@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import platform
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import click
@@ -22,18 +22,22 @@ EPILOG = "\b\nScenarios:\n" + "\n".join(f"  {name:<13}{scenario.__doc__}" for na
 @click.command(epilog=EPILOG)
 @click.argument("names", nargs=-1, type=click.Choice(list(SCENARIOS)), metavar="[SCENARIO]...")
 @click.option("--quick", is_flag=True, help="One short round at small sizes: shows that it works, not how fast.")
+@click.option(
+    "--rounds", type=click.IntRange(min=1), help=f"More rounds give steadier medians.  [default: {FULL.rounds}]"
+)
 @click.option("--json", "results", type=FILE, help="Write every sample to this file.")
 @click.option("--chart", type=FILE, help="Draw the `calls` scenario in this SVG file.")
 @click.option("--litellm", type=FILE, help="LiteLLM's executable, to add it to the `calls` scenario.")
 @click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Keep logs and stores in this folder.")
-def main(names: tuple[str, ...], quick: bool, **paths: Path | None) -> None:
+def main(names: tuple[str, ...], quick: bool, rounds: int | None, **paths: Path | None) -> None:
     """Measure the gateway, with default settings and one API key, beside a bare aiohttp pipe and an SDK relay.
 
     Every reply is checked. The exit code is 1 if a scenario broke; a missed target only shows in the table.
     """
     if paths["chart"] and names and "calls" not in names:
         raise click.UsageError("--chart draws the `calls` scenario, so name that one too.")
-    run(measure(names or tuple(SCENARIOS), QUICK if quick else FULL, **paths))
+    effort = QUICK if quick else FULL
+    run(measure(names or tuple(SCENARIOS), replace(effort, rounds=rounds or effort.rounds), **paths))
 
 
 async def measure(
@@ -52,7 +56,7 @@ async def measure(
     for name in figures:
         click.secho(f"{name}: {SCENARIOS[name].__doc__}", bold=True)
         try:
-            async with open_lab(keep) as lab, asyncio.timeout(300):
+            async with open_lab(keep) as lab, asyncio.timeout(120 + 30 * effort.rounds):
                 rig = Rig(lab, await lab.module("bench.servers.agent"), effort, litellm)
                 async for figure in SCENARIOS[name](rig):
                     figures[name].append(figure)
