@@ -1,6 +1,7 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from dataclasses import replace
 
 import pytest
@@ -61,6 +62,16 @@ async def crash(store):
 
 async def dead(store, instance):
     return not await store.alive(instance)
+
+
+async def once_written(look_up, key):
+    """A look-up fails while a write about its key is owed."""
+
+    async def look():
+        with suppress(StoreUnavailable):
+            return await look_up(key)
+
+    return await eventually(look)
 
 
 async def commands_run(server):
@@ -144,7 +155,7 @@ async def test_runs_that_ended_during_an_outage_are_recorded_after_it(server, st
     await owe(store, replace(new, state="failed"))
     await server.start()
     await recovered(store)
-    assert (await eventually(lambda: store.task("t"))).state == "failed"
+    assert (await once_written(store.task, "t")).state == "failed"
     assert (await listed(store, state="completed"), await listed(store, state="working")) == (["old"], [])
     assert [run.id for run in await store.contexts("c")] == ["new"]
 
@@ -174,7 +185,7 @@ async def test_a_long_outage_costs_bounded_memory_and_still_ends_earlier_runs(se
     await owe(store, early)
     await server.start()
     await recovered(store)
-    await eventually(lambda: store.run("early"))
+    await once_written(store.run, "early")
     assert 2 < len(await listed(store)) < 15
 
 
