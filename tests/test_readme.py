@@ -30,7 +30,7 @@ async def stop(process):
 @pytest.fixture
 async def demo(stack, session, tmp_path):
     """The demo, from a copy so that its store is new, on free ports. `start` and `type` run a page's commands."""
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copytree(ROOT / "scripts/examples", tmp_path / "scripts/examples")
     config = Path(shutil.copy(ROOT / "agents.toml", tmp_path))
     ports = {name: str(free_port()) for name in re.findall(r"DEMO_\w+_PORT", config.read_text())}
     demo = Client(session, f"http://127.0.0.1:{ports['DEMO_GATEWAY_PORT']}")
@@ -53,7 +53,7 @@ async def demo(stack, session, tmp_path):
         return (await (await start(commands)).communicate())[0].decode()
 
     demo.start, demo.type, demo.ports = start, type_in, ports.values()
-    demo.process = await start(f"exec {sys.executable} {tmp_path}/examples/demo.py")
+    demo.process = await start(f"exec {sys.executable} {tmp_path}/scripts/examples/demo.py")
     demo.invitation = (await demo.process.stdout.readuntil(b"Ctrl-C")).decode()
     return demo
 

@@ -47,6 +47,20 @@ class RunRecord:
     """A digest of what the task asked, if it is waiting."""
     error: Json | None = None
     """The JSON-RPC error, if the run ended without a result."""
+    reason: str | None = None
+    """Why a run that had an answer failed, in the agent's own words."""
+    detail: str | None = None
+    """What only an admin may see of a failure, such as the message of a function's exception."""
+    user: str | None = None
+    """Whom the caller acted for, if not for itself."""
+    usage: Json | None = None
+    """`inputTokens`, `outputTokens` and `cost`, as far as they are known."""
+    answered_by: str | None = None
+    """The run that answered this one's question."""
+    retry_of: str | None = None
+    """The run whose captured request this one sent again."""
+    capture: Json | None = None
+    """What was sent and returned, for a call that `capture` covers. Listings leave it out."""
     timeline: list[Json] = field(default_factory=list)
     keeps: bool = False
     """Whether the result is to be stored."""

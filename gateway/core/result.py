@@ -25,6 +25,10 @@ class SkillResult:
     attempts: int = 0
     task_id: str | None = None
     context_id: str | None = None
+    metadata: Json | None = None
+    """The task's."""
+    message: Json | None = None
+    """The agent's last message, whole."""
     reply: Json | None = None
     """The A2A agent's own answer, as `{"task": ...}`, `{"message": ...}` or `{"error": ...}`."""
 
@@ -62,6 +66,10 @@ class SkillResult:
             result["artifacts"] = self.artifacts
         if self.error:
             result["error"] = self.error
+        if self.metadata:
+            result["metadata"] = self.metadata
+        if self.message:
+            result["message"] = self.message
         return result
 
     @classmethod
@@ -78,4 +86,6 @@ class SkillResult:
             result["attempts"],
             result.get("taskId"),
             result.get("contextId"),
+            result.get("metadata"),
+            result.get("message"),
         )

@@ -1,1 +1,1 @@
-"""The HTTP entrance: JSON-RPC, A2A, cards and the console. Start at `app`."""
+"""The aiohttp application, serving, reload and the console. Start at `app`."""

@@ -9,18 +9,18 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
+from gateway.inbound.a2a import methods as a2a_methods
+from gateway.inbound.a2a import webhooks
+from gateway.inbound.a2a.cards import card_for, card_response
+from gateway.inbound.admission.callers import Callers, has_credentials
+from gateway.inbound.admission.origin import check_origin
+from gateway.inbound.jsonrpc import fleet, skills
+from gateway.inbound.jsonrpc.endpoint import RpcEndpoint, failure_response, json_response
+from gateway.inbound.jsonrpc.openrpc import with_discovery
 from gateway.runtime import Runtime
-from gateway.server import a2a_methods, fleet_methods, push_methods, skill_methods
-from gateway.server.callers import Callers, has_credentials
-from gateway.server.cards import card_for, card_response
 from gateway.server.console import add_console
-from gateway.server.openrpc import with_discovery
-from gateway.server.origin import check_origin
-from gateway.server.rpc_endpoint import RpcEndpoint, failure_response, json_response
 
-METHODS = with_discovery(
-    {**skill_methods.METHODS, **fleet_methods.METHODS, **a2a_methods.METHODS, **push_methods.METHODS}
-)
+METHODS = with_discovery({**skills.METHODS, **fleet.METHODS, **a2a_methods.METHODS, **webhooks.METHODS})
 _ADDRESSES = ("", "/agents/{agent:[^/]+}", "/skills/{skill:[^/]+}")
 
 

@@ -16,12 +16,12 @@ from aiohttp import web
 
 from gateway.config.load import ConfigError
 from gateway.config.settings import split_address
+from gateway.inbound.admission.origin import is_loopback
+from gateway.inbound.sse import STALL_SECONDS
 from gateway.runtime import Runtime
 from gateway.server.app import create_app
-from gateway.server.origin import is_loopback
 from gateway.server.process import raise_file_limit, return_large_blocks, tune_collector
 from gateway.server.reload import stamp, watch
-from gateway.server.sse import STALL_SECONDS
 from gateway.store import is_redis
 
 log = logging.getLogger("gateway")

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from gateway.config.load import load_settings
-from gateway.server import a2a_methods
+from gateway.inbound.a2a import methods as a2a_methods
 from tests import fake_agent as fake
 from tests.harness import eventually, message
 

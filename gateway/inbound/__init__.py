@@ -1,0 +1,1 @@
+"""The doors: admission, then a folder for each protocol, which only translates."""

@@ -1,0 +1,44 @@
+"""A2A's methods for a task's webhooks."""
+
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason, not_found
+from gateway.inbound.a2a.params import WebhookParams
+from gateway.inbound.a2a.versions import Sent, in_both_versions
+from gateway.inbound.request import Invocation
+
+
+async def create(call: Invocation, params: WebhookParams, sent: Sent) -> Json:
+    """Has the gateway post each new state of a task to a webhook."""
+    record = await call.runtime.ledger.task(call.caller, params.task_id)
+    return await call.runtime.pushes.add(record, call.runtime.pushes.check(sent.params, sent.version), sent.version)
+
+
+async def get(call: Invocation, params: WebhookParams, sent: Sent) -> Json:
+    """Shows one of a task's webhooks."""
+    for config in (await list_all(call, params, sent))["configs"]:
+        if not params.id or params.id == config["id"]:
+            return dict(config)
+    raise not_found("Push configuration")
+
+
+async def list_all(call: Invocation, params: WebhookParams, sent: Sent) -> Json:
+    """Lists a task's webhooks."""
+    record = await call.runtime.ledger.task(call.caller, params.task_id)
+    return {"configs": await call.runtime.pushes.configs(record)}
+
+
+async def delete(call: Invocation, params: WebhookParams, sent: Sent) -> Json:
+    """Stops posting to a webhook, and forgets it."""
+    record = await call.runtime.ledger.task(call.caller, params.task_id)
+    if not params.id:
+        raise Failure(Reason.INVALID_PARAMS, "Invalid params. The id of the push configuration is required.")
+    await call.runtime.pushes.remove(record, params.id)
+    return {}
+
+
+METHODS = {
+    **in_both_versions("CreateTaskPushNotificationConfig", create, WebhookParams),
+    **in_both_versions("GetTaskPushNotificationConfig", get, WebhookParams),
+    **in_both_versions("ListTaskPushNotificationConfigs", list_all, WebhookParams),
+    **in_both_versions("DeleteTaskPushNotificationConfig", delete, WebhookParams),
+}

@@ -1,0 +1,30 @@
+"""The methods that tell what there is, and run nothing."""
+
+from gateway.core.codec import Json
+from gateway.fleet import listing
+from gateway.inbound.jsonrpc.params import NoParams, SkillParams
+from gateway.inbound.request import Invocation, Method
+
+
+async def resolve(call: Invocation, params: SkillParams) -> Json:
+    """Tells where a call would go, and why."""
+    return await listing.explain(call.runtime.dispatcher.routing, params.fill_call(call.new_request(), call.arrived))
+
+
+async def list_skills(call: Invocation, params: NoParams) -> Json:
+    """Lists the skills, each with its agents in the order in which they would be tried."""
+    await call.runtime.fleet.settled()
+    return listing.list_skills(call.runtime.fleet.registry, call.runtime.dispatcher.routing, call.caller)
+
+
+async def list_agents(call: Invocation, params: NoParams) -> Json:
+    """Lists the agents, with their health."""
+    await call.runtime.fleet.settled()
+    return listing.list_agents(call.runtime.fleet.registry, call.runtime.health, call.caller)
+
+
+METHODS = {
+    "skill.resolve": Method(resolve, SkillParams),
+    "skill.list": Method(list_skills, NoParams),
+    "agent.list": Method(list_agents, NoParams),
+}

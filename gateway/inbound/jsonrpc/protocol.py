@@ -1,0 +1,137 @@
+"""JSON-RPC 2.0 on jsonrpcserver, and the one place where an exception becomes an error object."""
+
+import asyncio
+import logging
+import warnings
+from collections.abc import Callable, Mapping
+from copy import copy
+from typing import Any
+
+from pydantic import ValidationError
+
+from gateway.core.codec import Json
+from gateway.core.failure import AgentError, Failure, Reason
+from gateway.inbound.request import Invocation, Method
+
+with warnings.catch_warnings():
+    warnings.simplefilter("ignore", DeprecationWarning)
+    from jsonrpcserver import Error, Result, Success
+    from jsonrpcserver.async_dispatcher import call as call_method
+    from jsonrpcserver.async_dispatcher import dispatch_request
+    from jsonrpcserver.dispatcher import to_response
+    from jsonrpcserver.request import Request
+    from jsonrpcserver.response import to_serializable_one
+    from jsonrpcserver.sentinels import NODATA
+
+log = logging.getLogger("gateway")
+MAX_BATCH = 1000
+Failed = Callable[[Invocation, Json, object], None]
+"""Told of each error object that a method answers with, and of the params."""
+
+
+def error_response(error: Json, request_id: Any = None) -> Json:
+    return {"jsonrpc": "2.0", "error": error, "id": request_id}
+
+
+def error_of(exception: Exception) -> Json:
+    if isinstance(exception, Failure):
+        return exception.to_json()
+    if isinstance(exception, AgentError):
+        return exception.error
+    log.error("a method crashed", exc_info=exception)
+    return Failure(Reason.INTERNAL_ERROR, "The gateway failed. Its log has the cause.", ran=True).to_json()
+
+
+def invalid_params(error: ValidationError) -> Failure:
+    problems = [
+        f"{'.'.join(map(str, detail['loc']))[:100] or 'params'}: {detail['msg'].removeprefix('Value error, ')}"
+        for detail in error.errors(include_url=False, include_input=False)[:5]
+    ]
+    return Failure(Reason.INVALID_PARAMS, f"Invalid params. {'; '.join(problems)}.")
+
+
+def id_of(member: Any) -> Any:
+    """The id to answer with, even if the rest of the request is no good."""
+    request_id = member.get("id") if isinstance(member, dict) else None
+    return request_id if type(request_id) in (str, int, float) else None
+
+
+def only_notifies(document: Any, methods: tuple[str, ...]) -> bool:
+    members = document if isinstance(document, list) else [document]
+    return all(isinstance(one, dict) and "id" not in one and one.get("method") in methods for one in members)
+
+
+class JsonRpc:
+    """jsonrpcserver is given one request at a time, since its own batches fail whole for one bad member."""
+
+    def __init__(self, methods: Mapping[str, Method], failed: Failed) -> None:
+        self.methods = methods
+        self._adapted = {name: _adapt(method, failed) for name, method in methods.items()}
+
+    async def answer(self, call: Invocation, document: Any) -> Json | list[Json] | None:
+        """The response, or None if there is to be none. A streaming method's result is its stream."""
+        if not isinstance(document, list):
+            return await self._answer_one(call, document, alone=True)
+        if not 0 < len(document) <= MAX_BATCH:
+            return _invalid(f"a batch has from 1 to {MAX_BATCH} members")
+        if "Idempotency-Key" in call.http.headers:
+            return _invalid("one Idempotency-Key cannot cover a batch; give each member its own idempotencyKey")
+        responses = await asyncio.gather(*(self._answer_one(copy(call), member, alone=False) for member in document))
+        return [response for response in responses if response] or None
+
+    async def _answer_one(self, call: Invocation, member: Any, alone: bool) -> Json | None:
+        if problem := _malformed(member):
+            return _invalid(problem, id_of(member))
+        name = call.method = member["method"]
+        streams = name in self.methods and self.methods[name].streams
+        request = Request(name, [member.get("params", {})], member.get("id"))
+        # A2A 0.3, whose names have a slash, has no notifications: its servers answer a request that lacks an id.
+        if "id" not in member and "/" not in name:
+            if name in self.methods and not streams:
+                call.runtime.background.spawn(call_method(request, call, self._adapted[name]))
+            return None
+        if streams and not alone:
+            return _invalid(f"{name} answers with a stream, so it cannot be part of a batch", request.id)
+        if name in self._adapted:
+            # This skips the library's check of the params against the signature, which pydantic makes needless.
+            result = await call_method(request, call, self._adapted[name])
+        else:
+            _, result = await dispatch_request(self._adapted, call, request)
+        response: Json = to_serializable_one(to_response(request, result))  # type: ignore[assignment]
+        return response
+
+
+def _malformed(member: Any) -> str | None:
+    if not isinstance(member, dict):
+        return "a request is an object"
+    if member.get("jsonrpc") != "2.0":
+        return 'jsonrpc must be "2.0"'
+    if not isinstance(member.get("method"), str):
+        return "method must be a string"
+    if not isinstance(member.get("params", ()), (dict, list, tuple)):
+        return "params must be an object"
+    if member.get("id") is not None and id_of(member) is None:
+        return "id must be a string, a number or null"
+    return None
+
+
+def _invalid(problem: str, request_id: Any = None) -> Json:
+    return error_response(Failure(Reason.INVALID_REQUEST, f"Invalid Request: {problem}.").to_json(), request_id)
+
+
+def _adapt(method: Method, failed: Failed) -> Any:
+    async def adapted(call: Invocation, params: Json | list[Any]) -> Result:
+        try:
+            if params and isinstance(params, list):
+                raise Failure(Reason.INVALID_PARAMS, "Invalid params. Give them by name, in an object.")
+            try:
+                given = method.params.model_validate(params or {}) if method.params else params or {}
+            except ValidationError as error:
+                raise invalid_params(error) from None
+            return Success(await method.handler(call, given))
+        except Exception as exception:
+            answer = error_of(exception)
+            failed(call, answer, params)
+            return Error(answer["code"], answer["message"], answer.get("data", NODATA))
+
+    return adapted

@@ -1,0 +1,104 @@
+"""The methods that run skills, and those that look after the runs."""
+
+from gateway.core.codec import Json
+from gateway.core.result import SkillResult
+from gateway.dispatch.dispatcher import topic_channel
+from gateway.dispatch.listener import Listener
+from gateway.dispatch.tasks import hang_up
+from gateway.inbound.jsonrpc.params import ResumeParams, RunListParams, RunParams, SkillParams, TopicParams
+from gateway.inbound.request import Invocation, Method, Stream
+from gateway.store import RunQuery
+
+
+async def execute(call: Invocation, params: SkillParams) -> Json:
+    """Runs a skill and answers with the finished result."""
+    return (await call.runtime.dispatcher.execute(params.fill_call(call.new_request(), call.arrived))).to_json()
+
+
+async def stream(call: Invocation, params: SkillParams) -> Stream:
+    """Runs a skill over SSE. Each event's `type` is `started`, `progress`, `step` or `result`."""
+    request = params.fill_call(call.new_request(), call.arrived)
+    request.waits = False
+
+    async def events() -> Stream:
+        listener = Listener()
+        try:
+            run = await call.runtime.dispatcher.start(request, listener, announce=True)
+            yield [{"type": "started", "runId": run.record.id, "correlationId": run.record.correlation_id}]
+            while batch := await listener.take():
+                yield run.news_in(batch)
+            yield [{"type": "result", **run.result().to_json()}]
+        finally:
+            listener.close()
+            hang_up(request)
+
+    return events()
+
+
+async def start(call: Invocation, params: SkillParams) -> Json:
+    """Runs a skill in the background, and answers with the run's id at once."""
+    request = params.fill_call(call.new_request(), call.arrived)
+    request.waits = False
+    record = (await call.runtime.dispatcher.start(request, announce=True, keep=True)).record
+    return {"runId": record.id, "correlationId": record.correlation_id}
+
+
+async def get_run(call: Invocation, params: RunParams) -> Json:
+    """Shows a run: its state, its timeline and, once it has ended, its result if that was kept."""
+    return await call.runtime.runs.get(call.caller, params.run_id)
+
+
+async def cancel_run(call: Invocation, params: RunParams) -> Json:
+    """Cancels a run, and its task at the agent."""
+    return await call.runtime.runs.cancel(call.caller, params.run_id)
+
+
+async def resume_run(call: Invocation, params: ResumeParams) -> Json:
+    """Goes on with a workflow that failed or was interrupted, without running its finished steps again."""
+    request = call.new_request()
+    request.repeat = params.repeat
+    run = await call.runtime.runs.resume(request, params.run_id)
+    if isinstance(run, SkillResult):
+        return run.to_json()
+    await run.wait()
+    return run.result().to_json()
+
+
+async def list_runs(call: Invocation, params: RunListParams) -> Json:
+    """Lists the caller's runs, newest first. An admin gets every caller's."""
+    query = RunQuery(
+        caller=None if call.caller.admin else call.caller.name,
+        skill=params.skill,
+        agent=params.agent,
+        state=params.state,
+        correlation_id=params.correlation_id,
+        limit=params.page_size,
+        cursor=params.page_token,
+    )
+    page = await call.runtime.runs.page(query)
+    runs = [{key: value for key, value in record.to_json().items() if key != "timeline"} for record in page.runs]
+    return {"runs": runs, "nextPageToken": page.cursor}
+
+
+async def subscribe(call: Invocation, params: TopicParams) -> Stream:
+    """Streams the outcome of each of the caller's calls that has this `replyTopic`, from now on."""
+
+    async def events() -> Stream:
+        async with call.runtime.store.subscribe(topic_channel(call.caller, params.topic)) as messages:
+            yield [{"type": "started", "topic": params.topic}]
+            async for message in messages:
+                yield [{"type": "result", **message["result"]} if "result" in message else {"type": "error", **message}]
+
+    return call.while_allowed(events())
+
+
+METHODS = {
+    "skill.execute": Method(execute, SkillParams),
+    "skill.stream": Method(stream, SkillParams, streams=True),
+    "skill.start": Method(start, SkillParams),
+    "run.get": Method(get_run, RunParams),
+    "run.cancel": Method(cancel_run, RunParams),
+    "run.resume": Method(resume_run, ResumeParams),
+    "run.list": Method(list_runs, RunListParams),
+    "topic.subscribe": Method(subscribe, TopicParams, streams=True),
+}

@@ -1,0 +1,55 @@
+"""What a JSON-RPC method is, and what it is given."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from aiohttp import web
+from pydantic import BaseModel
+
+from gateway.core.caller import Caller
+from gateway.core.codec import Json
+from gateway.core.request import SkillRequest
+from gateway.runtime import Runtime
+from gateway.transport.headers import read_flow
+
+Stream: TypeAlias = AsyncGenerator[list[Json], None]
+"""Results to send as SSE events, in the batches in which they became ready."""
+
+
+@dataclass(slots=True)
+class Invocation:
+    """One JSON-RPC request, and the HTTP request that it came in."""
+
+    runtime: Runtime
+    http: web.Request
+    caller: Caller
+    arrived: float
+    identify: Callable[[web.Request], Awaitable[Caller]]
+    method: str | None = None
+    last_request: SkillRequest | None = None
+
+    def new_request(self) -> SkillRequest:
+        """A request with what the headers and the address say."""
+        request = self.last_request = read_flow(self.http.headers, self.arrived)
+        request.caller, request.method = self.caller, self.method
+        if address := self.http.match_info:
+            request.agent, request.skill = address.get("agent"), address.get("skill")
+        return request
+
+    async def while_allowed(self, subscription: Stream) -> Stream:
+        """A subscription can outlive its key, so the request is authenticated again for each batch."""
+        async with aclosing(subscription):
+            async for batch in subscription:
+                await self.identify(self.http)
+                yield batch
+
+
+class Method(NamedTuple):
+    """The handler gets the call and its params, as an instance of `params` if there is one. Its docstring is public."""
+
+    handler: Callable[[Invocation, Any], Awaitable[Any]]
+    params: type[BaseModel] | None = None
+    streams: bool = False
+    early_errors_as_events: bool = True

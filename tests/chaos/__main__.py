@@ -1,0 +1,59 @@
+"""The command behind `scripts/chaos`."""
+
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from tests.bench.lab import describe, open_lab, run
+from tests.chaos.replicas import replicas
+from tests.chaos.single import single
+from tests.chaos.verdict import Check, Evidence
+
+
+@click.command()
+@click.option("--replicas", "replicated", is_flag=True, help="Two gateways on Redis behind nginx, with webhooks.")
+@click.option("--short", is_flag=True, help="12,000 calls and one round of faults, for CI.")
+@click.option("--calls", type=click.IntRange(min=1000), help="The least number of calls.  [default: 50,000]")
+@click.option("--seed", default=1, show_default=True, help="Fixes the calls, and the order and length of the faults.")
+@click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Keep logs and stores in this folder.")
+def main(replicated: bool, short: bool, calls: int | None, seed: int, keep: Path | None) -> None:
+    """Break things under steady load, and compare what the agents ran with what the callers heard.
+
+    It kills agents, resets their streams, and reloads, drains and kills the gateway. With --replicas it drains and
+    kills one gateway of two, and kills Redis. Everything runs on loopback.
+    """
+    run(judge(replicated, calls or (12_000 if short else 50_000), 1 if short else 4, seed, keep))
+
+
+async def judge(replicated: bool, calls: int, rounds: int, seed: int, keep: Path | None) -> int:
+    click.echo(f"{'Two replicas' if replicated else 'One gateway'}, at least {calls:,} calls, seed {seed}")
+    try:
+        async with open_lab(keep) as lab:
+            evidence, checks = await (replicas if replicated else single)(lab, calls, rounds, seed)
+        summarise(evidence)
+    except Exception as error:
+        checks = [Check("the run came to its end", [describe(error)])]
+    for check in checks:
+        click.echo(f"FAIL  {check.name}: {len(check.breaches):,} against" if check.breaches else f"ok    {check.name}")
+        for breach in check.breaches[:5]:
+            click.echo(f"        {breach}")
+    failed = sum(bool(check.breaches) for check in checks)
+    click.echo(f"{len(checks) - failed} passed, {failed} failed")
+    return 1 if failed else 0
+
+
+def summarise(evidence: Evidence) -> None:
+    tallies = {
+        "calls": Counter(call.answers[-1].outcome for call in evidence.calls),
+        "executions": Counter(entry.agent for entries in evidence.ran.values() for entry in entries),
+        "faults": Counter(fault.kind for fault in evidence.faults),
+    }
+    for name, tally in tallies.items():
+        click.echo(
+            f"{tally.total():,} {name}: " + ", ".join(f"{what} {count:,}" for what, count in tally.most_common())
+        )
+
+
+if __name__ == "__main__":
+    main(prog_name="scripts/chaos")
