@@ -1,94 +1,130 @@
-"""Sends a method's stream as server-sent events."""
+"""Server-sent events for any protocol: keep-alives, readers that stall, and the end of streams at shutdown."""
 
 import asyncio
-from collections.abc import Callable
+import time
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, suppress
-from typing import Any
+from typing import TypeVar
 
 from aiohttp import web
 
-from gateway.a2a.sse import KEEP_ALIVE, frame
-from gateway.core.codec import Json, dumps
-from gateway.core.failure import Failure, Reason
-from gateway.inbound.jsonrpc.protocol import error_of, error_response
-from gateway.inbound.request import Stream
+from gateway.a2a.sse import KEEP_ALIVE
+from gateway.core.failure import AgentError, Failure, Reason
+from gateway.inbound.errors import public_error
 
-KEEP_ALIVE_SECONDS = 2.0
+KEEP_ALIVE_INTERVAL = 2.0
 """The official Python clients give up after 5 s of silence."""
-STALL_SECONDS = 60.0
+STALL_TIMEOUT = 60.0
 _HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+T = TypeVar("T")
 
 
-class EventStream:
-    """The response begins only with the first event or comment, so that an early error can still be a JSON body."""
+class Streams:
+    """The open event streams of one server."""
 
-    __slots__ = ("_extra", "_http", "_id", "_response", "_scope", "_stalled", "_timer", "_turn", "_unsent", "_writing")
+    def __init__(self) -> None:
+        self._open: set[_EventStream] = set()
 
-    def __init__(self, http: web.Request, request_id: Any, extra_headers: Callable[[], dict[str, str]]) -> None:
-        self._http = http
-        self._id = request_id
-        self._extra = extra_headers
-        self._response: web.StreamResponse | None = None
-        self._turn = asyncio.Lock()
-        self._writing: asyncio.Task[None] | None = None
-        self._stalled = 0.0
-        self._unsent = 0
-        self._scope = asyncio.timeout(None)
+    def __len__(self) -> int:
+        return len(self._open)
 
-    async def send(self, stream: Stream, early_errors_as_events: bool) -> tuple[web.StreamResponse | None, Json | None]:
-        """The response, unless an error came before it began; and that error or a later one."""
-        error = None
-        self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._tick)
+    async def send(
+        self,
+        http: web.Request,
+        items: AsyncGenerator[T, None],
+        encode: Callable[[T], bytes],
+        encode_error: Callable[[Failure | AgentError], bytes],
+        *,
+        headers: Callable[[], dict[str, str]] = dict,
+        raise_early: bool = False,
+    ) -> web.StreamResponse:
+        """Write each item, and then any error, as the frames that the encoders give. An item may give none.
+
+        The response begins with its first frame or keep-alive, and `headers` is called then. With `raise_early`,
+        an error before that is raised, so that the door can still answer with a status.
+        """
+        stream = _EventStream(http, headers)
+        self._open.add(stream)
         try:
-            async with aclosing(stream), self._scope:
-                async for results in stream:
-                    envelopes = ({"jsonrpc": "2.0", "id": self._id, "result": result} for result in results)
-                    if results and not await self._write(b"".join([frame(dumps(one)) for one in envelopes])):
+            async with aclosing(items), stream.scope:
+                async for item in items:
+                    frames = encode(item)
+                    del item
+                    if frames and not await stream.write(frames):
                         break
-                    del results
+                    del frames
         except Exception as exception:
             closing = Failure(Reason.OVERLOADED, "The gateway is shutting down. Subscribe again.", ran=True)
-            error = error_of(closing if self._scope.expired() else exception)
-            if self._response is not None or early_errors_as_events:
-                await self._write(frame(dumps(error_response(error, self._id))))
+            error = public_error(closing if stream.scope.expired() else exception)
+            if raise_early and stream.response is None:
+                raise error from None
+            await stream.write(encode_error(error))
         finally:
-            self._timer.cancel()
-            if self._writing:
-                self._writing.cancel()
-        if self._response is None and error is None:
-            await self._write(KEEP_ALIVE)
-        return self._response, error
+            self._open.discard(stream)
+            stream.stop_timer()
+        if stream.response is None:
+            await stream.write(KEEP_ALIVE)
+        assert stream.response is not None
+        return stream.response
 
-    def end_if_idle(self) -> None:
-        """End, with an error, a stream that is only waiting for something to happen."""
-        if not (self._turn.locked() or self._scope.expired()):
-            with suppress(RuntimeError):  # it is ending by itself
-                self._scope.reschedule(0)
+    async def end(self, seconds: float) -> None:
+        """At shutdown, let each stream send what it has. A subscription would otherwise stay open for good."""
+        deadline = time.monotonic() + seconds
+        while self._open and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+            for stream in self._open:
+                stream.end_if_idle()
 
-    async def _write(self, data: bytes) -> bool:
+
+class _EventStream:
+    __slots__ = ("_headers", "_http", "_keeping", "_lock", "_stalled", "_timer", "_unsent", "response", "scope")
+
+    def __init__(self, http: web.Request, headers: Callable[[], dict[str, str]]) -> None:
+        self.response: web.StreamResponse | None = None
+        self.scope = asyncio.timeout(None)
+        self._http = http
+        self._headers = headers
+        self._lock = asyncio.Lock()
+        self._keeping: asyncio.Task[None] | None = None
+        self._stalled = 0.0
+        self._unsent = 0
+        self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_INTERVAL, self._tick)
+
+    async def write(self, data: bytes) -> bool:
         """Whether the reader is still there."""
         with suppress(ConnectionError):
-            async with self._turn:
-                if self._response is None:
-                    self._response = web.StreamResponse(headers=_HEADERS | self._extra())
-                    await self._response.prepare(self._http)
-                await self._response.write(data)
-                self._stalled = 0
+            async with self._lock:
+                if self.response is None:
+                    self.response = web.StreamResponse(headers=_HEADERS | self._headers())
+                    await self.response.prepare(self._http)
+                await self.response.write(data)
+                self._stalled = 0.0
                 return True
         return False
 
+    def end_if_idle(self) -> None:
+        """End, with an error, a stream that is only waiting for something to happen."""
+        if not (self._lock.locked() or self.scope.expired()):
+            with suppress(RuntimeError):  # it is ending by itself
+                self.scope.reschedule(0)
+
+    def stop_timer(self) -> None:
+        self._timer.cancel()
+        if self._keeping:
+            self._keeping.cancel()
+
     def _tick(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_SECONDS, self._tick)
-        if not self._turn.locked():
-            self._writing = asyncio.create_task(self._keep_alive())
+        self._timer = asyncio.get_running_loop().call_later(KEEP_ALIVE_INTERVAL, self._tick)
+        if not self._lock.locked():
+            self._keeping = asyncio.create_task(self._keep_alive())
             return
         # A reader that takes nothing holds back its run, and with it any other reader.
         if transport := self._http.transport:
             before, self._unsent = self._unsent, transport.get_write_buffer_size()
-            self._stalled = self._stalled + KEEP_ALIVE_SECONDS if before == self._unsent else 0
-            if self._stalled >= STALL_SECONDS:
+            self._stalled = self._stalled + KEEP_ALIVE_INTERVAL if before == self._unsent else 0.0
+            if self._stalled >= STALL_TIMEOUT:
                 transport.abort()
 
     async def _keep_alive(self) -> None:
-        await self._write(KEEP_ALIVE)
-        self._writing = None
+        await self.write(KEEP_ALIVE)
+        self._keeping = None

@@ -10,8 +10,8 @@ from gateway.core.codec import Json, dumps, loads
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import Mode
 from gateway.core.request import SkillRequest
+from gateway.inbound.errors import invalid_params
 from gateway.inbound.jsonrpc.params import SkillParams
-from gateway.inbound.jsonrpc.protocol import invalid_params
 
 
 class Fields(TypedDict, total=False):

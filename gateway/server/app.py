@@ -6,17 +6,19 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from gateway.core.caller import Caller
-from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
 from gateway.inbound.a2a import methods as a2a_methods
 from gateway.inbound.a2a import webhooks
 from gateway.inbound.a2a.cards import card_for, card_response
-from gateway.inbound.admission.callers import Callers, has_credentials
+from gateway.inbound.admission.callers import has_credentials
+from gateway.inbound.admission.gate import Admission
 from gateway.inbound.admission.origin import check_origin
+from gateway.inbound.errors import Refusal
 from gateway.inbound.jsonrpc import fleet, skills
-from gateway.inbound.jsonrpc.endpoint import RpcEndpoint, failure_response, json_response
+from gateway.inbound.jsonrpc.endpoint import RpcEndpoint, failure_response
 from gateway.inbound.jsonrpc.openrpc import with_discovery
+from gateway.inbound.replies import json_response
+from gateway.inbound.request import Invocation
 from gateway.runtime import Runtime
 from gateway.server.console import add_console
 
@@ -27,9 +29,9 @@ _ADDRESSES = ("", "/agents/{agent:[^/]+}", "/skills/{skill:[^/]+}")
 def create_app(runtime: Runtime) -> web.Application:
     """The runtime must be open for as long as this serves. Run it with `handler_cancellation`, to see hang-ups."""
     app = web.Application()
-    callers = Callers(runtime)
-    rpc = RpcEndpoint(runtime, callers, METHODS, partial(_refused, runtime))
-    card = partial(_card, runtime, callers)
+    admission = Admission(runtime)
+    rpc = RpcEndpoint(admission, METHODS)
+    card = partial(_card, admission)
 
     def route(method: str, path: str, handler: Handler) -> None:
         for spelling in dict.fromkeys((f"{path}/", path or "/")):
@@ -41,24 +43,25 @@ def create_app(runtime: Runtime) -> web.Application:
             route("GET", address + path, card)
     route("GET", "/healthz", _alive)
     route("GET", "/readyz", partial(_ready, runtime))
-    route("GET", "/metrics", partial(_metrics, runtime, callers, rpc))
+    route("GET", "/metrics", admission.guard(partial(_metrics, admission), failure_response))
     add_console(app)
-    app.on_shutdown.append(rpc.end_streams)
+    app.on_shutdown.append(lambda _: admission.streams.end(runtime.settings.gateway.grace))
     return app
 
 
-async def _card(runtime: Runtime, callers: Callers, http: web.Request) -> web.Response:
+async def _card(admission: Admission, http: web.Request) -> web.Response:
+    runtime = admission.runtime
     secured = runtime.settings.secured
     try:
         check_origin(http, runtime.settings)
-        caller = None if secured and not has_credentials(http) else await callers.identify(http)
+        caller = None if secured and not has_credentials(http) else await admission.callers.identify(http)
     except Failure as failure:
-        _refused(runtime, http, None, None, failure.to_json())
+        admission.report(http, failure)
         return failure_response(failure)
     await runtime.fleet.settled()
     card = card_for(runtime, http, caller)
     if card is None:
-        return failure_response(Failure(Reason.NO_ROUTE, "There is no such agent or skill."), status=404)
+        return failure_response(Refusal(404, Reason.NO_ROUTE, "There is no such agent or skill."))
     return card_response(card, http, secured, private=secured and caller is not None)
 
 
@@ -73,34 +76,8 @@ async def _ready(runtime: Runtime, http: web.Request) -> web.Response:
     return json_response({"status": state}, 200 if state == "ok" else 503)
 
 
-async def _metrics(runtime: Runtime, callers: Callers, rpc: RpcEndpoint, http: web.Request) -> web.Response:
-    caller = None
-    try:
-        check_origin(http, runtime.settings)
-        caller = await callers.identify(http)
-        if not (caller.admin or caller.anonymous):
-            raise Failure(Reason.FORBIDDEN, "Metrics need the key of a caller that has admin = true.")
-    except Failure as failure:
-        _refused(runtime, http, caller, None, failure.to_json())
-        return failure_response(failure)
-    body = await runtime.reporter.metrics.scrape(len(rpc.streams))
+async def _metrics(admission: Admission, call: Invocation) -> web.Response:
+    if not (call.caller.admin or call.caller.anonymous):
+        raise Failure(Reason.FORBIDDEN, "Metrics need the key of a caller that has admin = true.")
+    body = await call.runtime.reporter.metrics.scrape(len(admission.streams))
     return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4, "Cache-Control": "no-store"})
-
-
-def _refused(
-    runtime: Runtime, http: web.Request, caller: Caller | None, method: str | None, error: Json, params: object = None
-) -> None:
-    failure = Failure.from_json(error)
-    assert failure is not None
-    asked = params if isinstance(params, dict) else {}
-    facts: dict[str, object] = {
-        "correlation_id": failure.metadata.get("correlationId")
-        or asked.get("correlationId")
-        or http.headers.get("X-Correlation-Id"),
-        "caller": caller and caller.name,
-        "client": http.remote,
-        "path": http.path,
-        "method": method,
-        "skill": http.match_info.get("skill") or asked.get("skill"),
-    }
-    runtime.reporter.refused(failure.reason, facts)

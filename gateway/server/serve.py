@@ -16,8 +16,8 @@ from aiohttp import web
 
 from gateway.config.load import ConfigError
 from gateway.config.settings import split_address
-from gateway.inbound.admission.origin import is_loopback
-from gateway.inbound.sse import STALL_SECONDS
+from gateway.core.address import is_loopback
+from gateway.inbound.sse import STALL_TIMEOUT
 from gateway.runtime import Runtime
 from gateway.server.app import create_app
 from gateway.server.process import raise_file_limit, return_large_blocks, tune_collector
@@ -80,7 +80,7 @@ async def _listen(runner: web.AppRunner, host: str, port: int, tls: ssl.SSLConte
         listener = socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=host == "::")
         if sys.platform == "linux":
             # Connections inherit this, so the kernel drops a caller that takes none of its reply.
-            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(STALL_SECONDS * 1000))
+            listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(STALL_TIMEOUT * 1000))
         await web.SockSite(runner, listener, ssl_context=tls, backlog=BACKLOG).start()
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror

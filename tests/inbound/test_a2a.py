@@ -110,7 +110,7 @@ async def test_an_agents_early_error_comes_in_the_form_that_each_version_reads(g
 
 
 async def test_a_quiet_stream_gets_comments(gateway, worker, monkeypatch):
-    monkeypatch.setattr(sse, "KEEP_ALIVE_SECONDS", 0.02)
+    monkeypatch.setattr(sse, "KEEP_ALIVE_INTERVAL", 0.02)
     worker.queue(fake.hang())
     async with gateway.post("SendStreamingMessage", message=message()) as response:
         assert (await response.content.readline()).startswith(b":")

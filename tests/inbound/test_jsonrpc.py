@@ -7,7 +7,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from gateway.core.failure import Failure, Reason
-from gateway.inbound.jsonrpc import endpoint as rpc_endpoint
+from gateway.inbound.admission import body as request_body
 from gateway.server.app import METHODS
 from tests import fake_agent as fake
 from tests.harness import message
@@ -106,14 +106,14 @@ async def test_a_crash_shows_no_exception_text(gateway, monkeypatch):
 
 
 async def test_a_request_past_the_limit_is_refused_after_decompression_too(gateway, monkeypatch):
-    monkeypatch.setattr(rpc_endpoint, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(request_body, "MAX_BYTES", 1 << 20)
     body = json.dumps(call(1, skill="echo", content="x" * (2 << 20))).encode()
     assert (await post(gateway, gzip.compress(body), {"Content-Encoding": "gzip"}))[0] == 413
     assert (await post(gateway, body[: 1 << 20] + b"  "))[0] == 413
 
 
 async def test_a_request_that_stalls_is_refused(gateway, monkeypatch):
-    monkeypatch.setattr(rpc_endpoint, "SEND_SECONDS", 0.1)
+    monkeypatch.setattr(request_body, "BODY_TIMEOUT", 0.1)
     reader, writer = await asyncio.open_connection("127.0.0.1", int(gateway.url.rpartition(":")[2]))
     writer.write(b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: 10\r\n\r\n{")
     assert b" 408 " in await reader.readline()

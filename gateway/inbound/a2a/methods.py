@@ -19,8 +19,8 @@ from gateway.dispatch.tasks import relay, reply_of
 from gateway.inbound.a2a.cards import card_for
 from gateway.inbound.a2a.params import A2AParams, Configuration, ListParams, SendParams, TaskParams
 from gateway.inbound.a2a.versions import Sent, in_both_versions
+from gateway.inbound.errors import invalid_params
 from gateway.inbound.jsonrpc.params import Hints, Params
-from gateway.inbound.jsonrpc.protocol import invalid_params
 from gateway.inbound.request import Invocation, Stream
 from gateway.store import RunQuery
 

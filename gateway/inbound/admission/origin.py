@@ -1,20 +1,13 @@
 """Keeps web pages from using a gateway that asks for no credentials."""
 
 from functools import lru_cache
-from ipaddress import ip_address
 
 from aiohttp import web
 from yarl import URL
 
 from gateway.config.settings import Settings
+from gateway.core.address import is_loopback
 from gateway.core.failure import Failure, Reason
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower().rstrip(".").rpartition(".")[2] == "localhost"
 
 
 def check_origin(http: web.Request, settings: Settings) -> None:

@@ -1,7 +1,6 @@
-"""JSON-RPC 2.0 on jsonrpcserver, and the one place where an exception becomes an error object."""
+"""JSON-RPC 2.0 on jsonrpcserver, for any table of methods."""
 
 import asyncio
-import logging
 import warnings
 from collections.abc import Callable, Mapping
 from copy import copy
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
+from gateway.inbound.errors import invalid_params, public_error
 from gateway.inbound.request import Invocation, Method
 
 with warnings.catch_warnings():
@@ -23,31 +23,17 @@ with warnings.catch_warnings():
     from jsonrpcserver.response import to_serializable_one
     from jsonrpcserver.sentinels import NODATA
 
-log = logging.getLogger("gateway")
 MAX_BATCH = 1000
-Failed = Callable[[Invocation, Json, object], None]
-"""Told of each error object that a method answers with, and of the params."""
+Failed = Callable[[Invocation, Failure | AgentError, object], None]
+"""Told of each error that a method answers with, and of the params."""
 
 
 def error_response(error: Json, request_id: Any = None) -> Json:
     return {"jsonrpc": "2.0", "error": error, "id": request_id}
 
 
-def error_of(exception: Exception) -> Json:
-    if isinstance(exception, Failure):
-        return exception.to_json()
-    if isinstance(exception, AgentError):
-        return exception.error
-    log.error("a method crashed", exc_info=exception)
-    return Failure(Reason.INTERNAL_ERROR, "The gateway failed. Its log has the cause.", ran=True).to_json()
-
-
-def invalid_params(error: ValidationError) -> Failure:
-    problems = [
-        f"{'.'.join(map(str, detail['loc']))[:100] or 'params'}: {detail['msg'].removeprefix('Value error, ')}"
-        for detail in error.errors(include_url=False, include_input=False)[:5]
-    ]
-    return Failure(Reason.INVALID_PARAMS, f"Invalid params. {'; '.join(problems)}.")
+def error_object(error: Failure | AgentError) -> Json:
+    return error.to_json() if isinstance(error, Failure) else error.error
 
 
 def id_of(member: Any) -> Any:
@@ -64,8 +50,12 @@ def only_notifies(document: Any, methods: tuple[str, ...]) -> bool:
 class JsonRpc:
     """jsonrpcserver is given one request at a time, since its own batches fail whole for one bad member."""
 
-    def __init__(self, methods: Mapping[str, Method], failed: Failed) -> None:
+    def __init__(
+        self, methods: Mapping[str, Method], failed: Failed, always_answers: Callable[[str], bool] = lambda name: False
+    ) -> None:
+        """`always_answers` picks the methods for which a request without an id is not a notification."""
         self.methods = methods
+        self._always_answers = always_answers
         self._adapted = {name: _adapt(method, failed) for name, method in methods.items()}
 
     async def answer(self, call: Invocation, document: Any) -> Json | list[Json] | None:
@@ -85,8 +75,7 @@ class JsonRpc:
         name = call.method = member["method"]
         streams = name in self.methods and self.methods[name].streams
         request = Request(name, [member.get("params", {})], member.get("id"))
-        # A2A 0.3, whose names have a slash, has no notifications: its servers answer a request that lacks an id.
-        if "id" not in member and "/" not in name:
+        if "id" not in member and not self._always_answers(name):
             if name in self.methods and not streams:
                 call.runtime.background.spawn(call_method(request, call, self._adapted[name]))
             return None
@@ -126,12 +115,13 @@ def _adapt(method: Method, failed: Failed) -> Any:
                 raise Failure(Reason.INVALID_PARAMS, "Invalid params. Give them by name, in an object.")
             try:
                 given = method.params.model_validate(params or {}) if method.params else params or {}
-            except ValidationError as error:
-                raise invalid_params(error) from None
+            except ValidationError as invalid:
+                raise invalid_params(invalid) from None
             return Success(await method.handler(call, given))
         except Exception as exception:
-            answer = error_of(exception)
-            failed(call, answer, params)
+            error = public_error(exception)
+            failed(call, error, params)
+            answer = error_object(error)
             return Error(answer["code"], answer["message"], answer.get("data", NODATA))
 
     return adapted

@@ -1,0 +1,51 @@
+"""What every door does with an exception before it gives it its own protocol's shape."""
+
+import logging
+import math
+
+from pydantic import ValidationError
+
+from gateway.core.failure import AgentError, Failure, Reason
+
+log = logging.getLogger("gateway")
+_STATUS = {Reason.UNAUTHENTICATED: 401, Reason.FORBIDDEN: 403, Reason.OVERLOADED: 503}
+
+
+class Refusal(Failure):
+    """A failure of the HTTP request as a whole, with a status that its reason does not imply."""
+
+    def __init__(self, status: int, reason: Reason, message: str, retry_after: float | None = None) -> None:
+        super().__init__(reason, message, retry_after=retry_after)
+        self.status = status
+
+
+def public_error(exception: Exception) -> Failure | AgentError:
+    """What a caller may be told. The text of an unexpected exception goes only to the log."""
+    if isinstance(exception, (Failure, AgentError)):
+        return exception
+    log.error("a method crashed", exc_info=exception)
+    return Failure(Reason.INTERNAL_ERROR, "The gateway failed. Its log has the cause.", ran=True)
+
+
+def invalid_params(error: ValidationError) -> Failure:
+    problems = [
+        f"{'.'.join(map(str, detail['loc']))[:100] or 'params'}: {detail['msg'].removeprefix('Value error, ')}"
+        for detail in error.errors(include_url=False, include_input=False)[:5]
+    ]
+    return Failure(Reason.INVALID_PARAMS, f"Invalid params. {'; '.join(problems)}.")
+
+
+def refusal_status(failure: Failure) -> int | None:
+    """The HTTP status that this failure has at every door, or None where that is the protocol's choice."""
+    if isinstance(failure, Refusal):
+        return failure.status
+    # Clients and proxies take these statuses to mean that the request may be sent again.
+    return None if failure.ran else _STATUS.get(failure.reason)
+
+
+def status_headers(status: int, retry_after: float | None = None) -> dict[str, str]:
+    if status == 401:
+        return {"WWW-Authenticate": "Bearer"}
+    if status in (429, 503):
+        return {"Retry-After": str(max(math.ceil(retry_after or 1), 1))}
+    return {}

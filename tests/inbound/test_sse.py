@@ -1,0 +1,37 @@
+import asyncio
+import json
+import socket
+
+import pytest
+
+from gateway.inbound import sse
+from tests import fake_agent as fake
+
+CHUNK = "x" * (1 << 20)
+
+
+@pytest.fixture(autouse=True)
+def short_stall_timeout(monkeypatch):
+    monkeypatch.setattr(sse, "KEEP_ALIVE_INTERVAL", 0.02)
+    monkeypatch.setattr(sse, "STALL_TIMEOUT", 0.2)
+
+
+async def test_a_reader_that_takes_nothing_is_dropped_and_its_work_is_cancelled(gateway, worker):
+    worker.always(fake.ack(), *[fake.progress(CHUNK)] * 16, fake.hang())
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "skill.stream", "params": {"skill": "echo"}}).encode()
+    with socket.socket() as reader:
+        reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        reader.connect(("127.0.0.1", int(gateway.url.rpartition(":")[2])))
+        reader.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+        await worker.until(lambda: worker.cancels, 20)
+
+
+async def test_a_reader_of_a_quiet_stream_is_not_dropped(gateway, worker):
+    release, seen = asyncio.Event(), b""
+    worker.always(fake.ack(), fake.wait(release))
+    async with gateway.post("skill.stream", skill="echo", content="done") as response:
+        async for chunk in response.content.iter_any():
+            seen += chunk
+            if seen.count(b": keep-alive") > 30:
+                release.set()
+    assert b'"type":"result"' in seen and not worker.cancels
