@@ -203,7 +203,7 @@ async def test_a_flow_passed_directly_runs_under_an_observer_and_is_then_forgott
     assert (observed.text, other.text) == ("ABAB", "CC")
     assert [step for step, _ in steps] == ["upper", "upper", "twice", "twice"]
     assert steps[-1] == ("twice", "completed")
-    assert "the observer's own fault" in caplog.text
+    assert "an observer crashed" in caplog.text
     with pytest.raises(Failure, match="No agent is named"):
         await gateway.execute(targets=observed.agent)
 

@@ -11,6 +11,7 @@ from gateway.cli.options import config_option, json_option
 from gateway.cli.outcome import print_outcome
 from gateway.cli.progress import progress
 from gateway.cli.task import follow_up, read_task, task_arguments
+from gateway.cli.terminal import plain, tell
 from gateway.core.codec import Json
 
 
@@ -42,10 +43,15 @@ async def _run(config: Path, task: dict[str, Any], quiet: bool) -> Json:
     from gateway import Gateway
 
     async with Gateway.from_file(config) as gateway:
-        with progress(task["skill"], quiet) as show:
-            handle = gateway.start(**task)
-            async for event in handle:
-                show(event)
-            result = (await handle.result()).to_json()
-            show({"type": "result", **result})
-            return result
+        handle = gateway.start(**task)
+        try:
+            with progress(task["skill"], quiet) as show:
+                async for event in handle:
+                    show(event)
+                result = (await handle.result()).to_json()
+                show({"type": "result", **result})
+                return result
+        finally:
+            # Whoever can run the config file is its admin.
+            if handle.done() and (record := await gateway._runtime.store.run(handle.id)) and record.detail:
+                tell(*plain(record.detail).splitlines())

@@ -2,11 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+import time
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 log = logging.getLogger("gateway")
+MIN_RESTART_DELAY = 0.1
+MAX_RESTART_DELAY = 10.0
 
 
 class Background:
@@ -20,6 +23,10 @@ class Background:
         self._tasks.add(task)
         task.add_done_callback(self._finished)
         return task
+
+    def supervise(self, loop: Callable[..., Awaitable[object]], *arguments: object) -> asyncio.Task[None]:
+        """Run `loop(*arguments)`, and again whenever it crashes, until it returns or is cancelled."""
+        return self.spawn(_restarting(loop, arguments))
 
     async def close(self, grace: float = 0) -> None:
         try:
@@ -37,3 +44,22 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("background task crashed", exc_info=error)
+
+
+async def _restarting(loop: Callable[..., Awaitable[object]], arguments: tuple[object, ...]) -> None:
+    name = getattr(loop, "__qualname__", type(loop).__name__)
+    delay = MIN_RESTART_DELAY
+    while True:
+        began = time.monotonic()
+        try:
+            await loop(*arguments)
+            return
+        except (Exception, asyncio.CancelledError):
+            # A loop also gets CancelledError from awaiting a future that someone else cancelled. That is a crash.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            if time.monotonic() - began > MAX_RESTART_DELAY * 6:
+                delay = MIN_RESTART_DELAY
+            log.exception("a background loop crashed", extra={"loop": name, "restart_in": delay})
+        await asyncio.sleep(delay)
+        delay = min(delay * 2, MAX_RESTART_DELAY)

@@ -3,7 +3,9 @@
 import asyncio
 import contextvars
 import inspect
+import logging
 import threading
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -12,10 +14,17 @@ from pydantic_core import to_jsonable_python
 
 from gateway.a2a.events import WAITING, read_event
 from gateway.core.codec import MAX_BYTES, Json, dumps, loads
+from gateway.core.request import SkillRequest
 from gateway.core.result import ERROR_STATES, SkillResult
 
+log = logging.getLogger("gateway")
 THREADS = 32
+MAX_DETAIL = 4000
 _STATES = frozenset({"completed", "skipped", *WAITING, *ERROR_STATES})
+
+
+class ThreadsStuck(Exception):
+    """The function was not called: each of its threads is still held by a call that timed out or was canceled."""
 
 
 class UserFunction:
@@ -24,7 +33,10 @@ class UserFunction:
     def __init__(self, function: Callable[[Any], Any], threads: int | None = None) -> None:
         self.plain = not (inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__))
         self._function = function
-        self._threads = asyncio.Semaphore(threads or THREADS)
+        self._threads = threads or THREADS
+        # One for each thread. A thread cannot be stopped, so one whose call was cancelled stays until it returns.
+        self._busy: set[asyncio.Future[Any]] = set()
+        self._changed = asyncio.Event()
 
     async def __call__(self, argument: Any) -> Any:
         """Raises only an Exception, unless the call itself is cancelled."""
@@ -34,15 +46,15 @@ class UserFunction:
         except (SystemExit, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
                 raise
-            raise RuntimeError(f"the function raised {type(error).__name__}") from error
+            raise RuntimeError(f"the function raised {error!r}") from error
 
     async def _on_thread(self, argument: Any) -> Any:
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
 
         def deliver(value: Any, error: BaseException | None) -> None:
-            # A thread cannot be stopped, so one whose call was given up keeps its place until it returns.
-            self._threads.release()
+            self._busy.discard(outcome)
+            self._changed.set()
             if not outcome.done():
                 outcome.set_result((value, error))
 
@@ -55,17 +67,32 @@ class UserFunction:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(deliver, value, error)
 
-        await self._threads.acquire()
+        while len(self._busy) >= self._threads:
+            if all(other.cancelled() for other in self._busy):
+                raise ThreadsStuck
+            self._changed.clear()
+            await self._changed.wait()
+        # Not a pool's thread: the interpreter waits for those, and so one stuck call would keep it from exiting.
+        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+        self._busy.add(outcome)
         try:
-            # Not a pool's thread: the interpreter waits for those, and so one stuck call would keep it from exiting.
-            threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
-        except RuntimeError:
-            self._threads.release()
-            raise
-        value, error = await outcome
+            value, error = await outcome
+        finally:
+            self._changed.set()
         if error is not None:
             raise error
         return value
+
+
+def report_crash(event: str, agent: str, request: SkillRequest, error: Exception) -> None:
+    """Log the exception's type and frames. Its message may quote the caller's content, so only admins get that."""
+    log.error(event, exc_info=error, extra={"agent": agent, "run_id": request.run_id})
+    keep_for_admins(request, "".join(traceback.format_exception_only(error)).strip())
+
+
+def keep_for_admins(request: SkillRequest, detail: str | None) -> None:
+    if detail:
+        request.run.record.detail = detail[:MAX_DETAIL]  # type: ignore[attr-defined]
 
 
 def json_bytes(value: Any) -> bytes:

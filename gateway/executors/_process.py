@@ -4,19 +4,20 @@ import asyncio
 import codecs
 import os
 import signal
+import sys
 import threading
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from subprocess import PIPE, Popen
+from subprocess import DEVNULL, PIPE, Popen
 from typing import NamedTuple
 
 from gateway.core.background import Background
 from gateway.core.codec import MAX_BYTES
+from gateway.executors import _reaper
+from gateway.executors._reaper import GRACE_SECONDS, process_groups, signal_groups
 
 STDERR_CHARACTERS = 4000
-GRACE_SECONDS = 1.0
-"""How long a group gets between SIGTERM and SIGKILL, and how long output may trail the command's exit."""
 _CHUNK = 65536
 
 
@@ -69,19 +70,19 @@ class _Child:
 
         threading.Thread(target=wait, daemon=True).start()
 
-    async def end_group(self) -> None:
+    async def end(self) -> None:
+        # A daemon that a finished command left in a group of its own, such as a build server, is meant to stay.
+        groups = {self.process.pid}
         try:
-            self._signal(signal.SIGTERM)
+            if not self.exited.is_set():
+                groups = await asyncio.to_thread(process_groups, groups)
+            signal_groups(groups, signal.SIGTERM)
             await _briefly(self.gone)
         finally:
-            self._signal(signal.SIGKILL)
+            signal_groups(groups, signal.SIGKILL)
             for fd in list(self._pipes):
                 self._close(fd)
         await _briefly(self.exited)
-
-    def _signal(self, number: int) -> None:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, number)
 
     def _write(self) -> None:
         try:
@@ -128,22 +129,57 @@ class _Child:
         self.changed.set()
 
 
-async def run_process(
-    argv: Sequence[str],
-    cwd: Path,
-    env: Mapping[str, str],
-    stdin: bytes,
-    report: Callable[[str], Awaitable[None]],
-    background: Background,
-) -> Exit:
-    """Raises OSError if it cannot start. However this ends, nothing of the process group is left running."""
-    child = _Child(argv, cwd, env, stdin)
-    try:
-        child.watch()
-        stdout, stderr = await _output(child, report)
-        return Exit(child.process.returncode if child.size <= MAX_BYTES else None, stdout, stderr)
-    finally:
-        await asyncio.shield(background.spawn(child.end_group()))
+class Processes:
+    """Runs commands, and keeps a reaper process informed of them, which ends them if the gateway is killed."""
+
+    def __init__(self, background: Background) -> None:
+        self._background = background
+        self._running: set[int] = set()
+        self._reaper: Popen[bytes] | None = None
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        cwd: Path,
+        env: Mapping[str, str],
+        stdin: bytes,
+        report: Callable[[str], Awaitable[None]],
+    ) -> Exit:
+        """Raises OSError if it cannot start. However this ends, nothing of the process group is left running."""
+        self._start_reaper()
+        child = _Child(argv, cwd, env, stdin)
+        try:
+            self._running.add(child.process.pid)
+            self._tell_reaper(child.process.pid)
+            child.watch()
+            stdout, stderr = await _output(child, report)
+            return Exit(child.process.returncode if child.size <= MAX_BYTES else None, stdout, stderr)
+        finally:
+            await asyncio.shield(self._background.spawn(self._end(child)))
+
+    async def aclose(self) -> None:
+        reaper, self._reaper = self._reaper, None
+        if reaper:
+            await asyncio.to_thread(reaper.communicate)
+
+    async def _end(self, child: _Child) -> None:
+        try:
+            await child.end()
+        finally:
+            self._running.discard(child.process.pid)
+            self._tell_reaper(-child.process.pid)
+
+    def _start_reaper(self) -> None:
+        if self._reaper is None or self._reaper.poll() is not None:
+            argv = [sys.executable, "-I", "-S", _reaper.__file__]
+            self._reaper = Popen(argv, bufsize=0, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, start_new_session=True)
+            for pid in self._running:
+                self._tell_reaper(pid)
+
+    def _tell_reaper(self, number: int) -> None:
+        if self._reaper and self._reaper.stdin:
+            with suppress(BrokenPipeError):  # the next command starts another
+                self._reaper.stdin.write(b"%d\n" % number)
 
 
 async def _output(child: _Child, report: Callable[[str], Awaitable[None]]) -> tuple[str, str]:

@@ -13,19 +13,20 @@ from typing import NamedTuple
 
 from gateway.core.failure import Again
 from gateway.executors import Host
-from gateway.executors._process import run_process
+from gateway.executors._process import Processes
 from gateway.store import StoreUnavailable
 from gateway.store.sqlite import SqliteStore
 from gateway.transport.failures import unreachable
 
 log = logging.getLogger("gateway")
-_FOR_GOOD = 100 * 365 * 86400.0
+_FOREVER_TTL = 100 * 365 * 86400.0
 
 
 class _Outcome(NamedTuple):
     ran: bool = False
     problem: str | None = None
     detail: str | None = None
+    stderr: str | None = None
 
 
 class Setup:
@@ -33,6 +34,9 @@ class Setup:
         self, agent: str, commands: Sequence[Sequence[str]], cwd: Path, env: Mapping[str, str], limit: float, host: Host
     ) -> None:
         self.done = False
+        self.stderr: str | None = None
+        """The end of the last failed command's stderr. It may hold a secret, so it is for admins and not the log."""
+        self._processes = Processes(host.background)
         self._agent = agent
         self._commands = commands
         self._cwd = cwd
@@ -53,6 +57,7 @@ class Setup:
         # It outlives the call that began it, or a setup that takes longer than callers wait would never finish.
         outcome = await asyncio.shield(self._running)
         if outcome.problem:
+            self.stderr = outcome.stderr
             raise unreachable(self._agent, f"is not set up: {outcome.problem}.", outcome.detail, Again.OTHER_AGENT)
         return outcome.ran
 
@@ -60,22 +65,24 @@ class Setup:
         if self._running:
             self._running.cancel()
             await asyncio.wait([self._running])
+        await self._processes.aclose()
 
     async def _once(self, output: Callable[[str], object] | None) -> _Outcome:
         store, outcome = self._host.store, _Outcome()
         try:
-            async with asyncio.timeout(self._limit), _alone_in(self._cwd):
+            async with asyncio.timeout(self._limit), _folder_lock(self._cwd):
                 if await store.get(self._key) is None:
                     outcome = await self._run(output)
                 self.done = outcome.problem is None
                 if outcome.ran:
-                    await store.put(self._key, {"agent": self._agent}, ttl=_FOR_GOOD)
+                    await store.put(self._key, {"agent": self._agent}, ttl=_FOREVER_TTL)
         except TimeoutError:
             outcome = _Outcome(problem=f"its setup took longer than its setup_timeout of {self._limit:g} s")
         except StoreUnavailable as error:
             outcome = _Outcome(problem="the store, which remembers setups, cannot be reached", detail=error.detail)
         except OSError as error:
             outcome = _Outcome(problem=f"its setup could not be started ({error.strerror})", detail=str(error))
+        await self._processes.aclose()
         if outcome.problem:
             log.error(
                 "a setup failed", extra={"agent": self._agent, "cause": outcome.problem, "detail": outcome.detail}
@@ -89,14 +96,14 @@ class Setup:
 
         log.info("setting up", extra={"agent": self._agent})
         for number, argv in enumerate(self._commands, 1):
-            ended = await run_process(argv, self._cwd, self._env, b"", report, self._host.background)
+            ended = await self._processes.run(argv, self._cwd, self._env, b"", report)
             if ended.code != 0:
-                return _Outcome(problem=f"setup command {number} {ended}", detail=ended.stderr)
+                return _Outcome(problem=f"setup command {number} {ended}", stderr=ended.stderr)
         return _Outcome(ran=True)
 
 
 @asynccontextmanager
-async def _alone_in(folder: Path) -> AsyncIterator[None]:
+async def _folder_lock(folder: Path) -> AsyncIterator[None]:
     """Keeps out other agents' and processes' setups. The system lifts the lock if this process dies."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:

@@ -16,7 +16,8 @@ from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
 from gateway.core.settings import Duration, LocalPath
 from gateway.executors import AgentSettings, Host
-from gateway.executors._process import run_process
+from gateway.executors._calling import keep_for_admins
+from gateway.executors._process import Processes
 from gateway.executors._setup import Setup
 from gateway.transport.failures import unreachable
 
@@ -86,11 +87,12 @@ class Settings(AgentSettings):
 
 class CommandExecutor:
     type = "command"
+    default_concurrency = 16
 
     def __init__(self, name: str, settings: Settings, host: Host) -> None:
         self._name = name
         self._settings = settings
-        self._background = host.background
+        self._processes = Processes(host.background)
         self._env = {key: os.environ[key] for key in _INHERITED if key in os.environ}
         self._env |= {key: value.get_secret_value() for key, value in settings.env.items()}
         program, *arguments = settings.command
@@ -102,7 +104,11 @@ class CommandExecutor:
 
     async def execute(self, request: SkillRequest) -> SkillResult:
         if self.setup:
-            await self.setup.ensure()
+            try:
+                await self.setup.ensure()
+            except Failure:
+                keep_for_admins(request, self.setup.stderr)
+                raise
         folder, task = self._folder(request.payload.get(_FOLDER)), self._task(request)
         env = {
             "TRACEPARENT": request.trace.traceparent,
@@ -111,7 +117,7 @@ class CommandExecutor:
             **self._env,
         }
         try:
-            ended = await run_process(self._argv, folder, env, task, request.progress, self._background)
+            ended = await self._processes.run(self._argv, folder, env, task, request.progress)
         except OSError as error:
             why = f"could not be started ({error.strerror}). Check `command` in its entry."
             raise unreachable(self._name, why, str(error), Again.OTHER_AGENT) from None
@@ -133,6 +139,7 @@ class CommandExecutor:
     async def aclose(self) -> None:
         if self.setup:
             await self.setup.aclose()
+        await self._processes.aclose()
 
     def _folder(self, chosen: Any) -> Path:
         root = self._settings.cwd

@@ -1,21 +1,19 @@
 """Agents that are Python functions in the gateway's own process."""
 
 import asyncio
-import logging
+import inspect
 import threading
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
 from gateway.core.executor import Executor
-from gateway.core.failure import Failure, Reason
+from gateway.core.failure import Again, Failure, Reason
 from gateway.core.importing import Function, check_function
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
 from gateway.executors import AgentSettings, Host
-from gateway.executors._calling import UserFunction, checked_result
-
-log = logging.getLogger("gateway")
+from gateway.executors._calling import THREADS, ThreadsStuck, UserFunction, checked_result, report_crash
 
 
 class Settings(AgentSettings):
@@ -35,6 +33,9 @@ class FunctionExecutor:
         check_function(function)
         self._name = name
         self._function = UserFunction(function, threads)
+        # Calls beyond the threads wait in the dispatcher's queue, which knows that they have not begun.
+        blocks = self._function.plain and not inspect.iscoroutinefunction(inspect.unwrap(function))
+        self.default_concurrency = THREADS if blocks else None
 
     async def execute(self, request: SkillRequest) -> SkillResult:
         threaded = _ThreadRequest(request) if self._function.plain else None
@@ -49,9 +50,14 @@ class FunctionExecutor:
             raise Failure(
                 reason, message, ran=True, healthy=True, detail=failure.detail, metadata={"ran": "perhaps"}
             ) from None
-        except Exception:
-            log.exception("a function failed", extra={"agent": self._name, "run_id": request.run_id})
-            return SkillResult.failed(f"The function of {self._name!r} failed. The gateway's log has the cause.")
+        except ThreadsStuck:
+            message = f"Agent {self._name!r} has no free thread: earlier calls were given up, and have not returned."
+            raise Failure(
+                Reason.AGENT_UNAVAILABLE, message, again=Again.ANYWHERE, reached=False, healthy=True
+            ) from None
+        except Exception as error:
+            report_crash("a function failed", self._name, request, error)
+            return SkillResult.failed(f"The function of {self._name!r} failed. An admin sees the cause in run.get.")
         finally:
             if threaded:
                 threaded.end()

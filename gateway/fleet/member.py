@@ -71,7 +71,8 @@ class Member:
             timeout=settings.timeout,
             retry=Backoff(settings.retry.attempts, settings.retry.initial, settings.retry.max),
             idempotent=settings.idempotent,
-            max_concurrency=settings.max_concurrency,
+            max_concurrency=settings.max_concurrency
+            or getattr(self.endpoints[0].executor, "default_concurrency", None),
             tier=settings.tier,
             mock=None if settings.mock is None else SkillResult.of(settings.mock),
             read_only=settings.read_only,

@@ -14,8 +14,11 @@ from structlog.typing import EventDict, Processor
 
 from gateway.core.codec import Json
 from gateway.telemetry.lines import LineWriter
+from gateway.telemetry.tracebacks import drop_exception_messages
 
 log = logging.getLogger("gateway")
+# On the logger, so that it also holds for the handlers of a program that embeds the gateway.
+log.addFilter(drop_exception_messages)
 _STDERR = 2
 _encode = partial(ujson.dumps, escape_forward_slashes=False, default=str)
 render_json = structlog.processors.JSONRenderer(lambda event, **_: _encode(event))
@@ -34,9 +37,10 @@ class StderrHandler(logging.Handler):
         super().__init__()
         self.lines = LineWriter(partial(os.write, _STDERR), self._report_loss)
         self._render: Processor = _for_terminal() if os.isatty(_STDERR) else render_json
-        chain: list[Processor] = [structlog.stdlib.ExtraAdder(), structlog.processors.format_exc_info, _from_record]
+        chain: list[Processor] = [structlog.stdlib.ExtraAdder(), _from_record]
         self.setFormatter(structlog.stdlib.ProcessorFormatter(self._render, foreign_pre_chain=chain))
         self.addFilter(_shorten_bad_http)
+        self.addFilter(drop_exception_messages)
 
     def emit(self, record: logging.LogRecord) -> None:
         try:

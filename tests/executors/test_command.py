@@ -11,6 +11,9 @@ import uvloop
 from gateway import ConfigError, Failure, Gateway, Reason
 from tests.harness import eventually
 
+# On Linux even a child in a session of its own is found.
+STRAY = "setsid sleep 60" if sys.platform == "linux" else "sleep 60"
+
 
 def shell(script, **keys):
     return {"type": "command", "command": ["sh", "-c", script], **keys}
@@ -110,8 +113,8 @@ async def test_a_working_directory_stays_inside_cwd_and_does_not_choose_the_prog
 
 
 @pytest.mark.parametrize("how", ["cancel", "timeout", "close"])
-async def test_stopping_a_call_ends_the_whole_process_group(open_with, tmp_path, how):
-    script = "trap '' TERM; sleep 60 & echo $! > child; wait"
+async def test_stopping_a_call_ends_every_process_that_it_started(open_with, tmp_path, how):
+    script = f"trap '' TERM; {STRAY} & echo $! > child; wait"
     gateway = await open_with(c=shell(script, timeout=1 if how == "timeout" else 60))
     handle = gateway.start("c")
     child = await pid_in(tmp_path / "child")
@@ -121,6 +124,30 @@ async def test_stopping_a_call_ends_the_whole_process_group(open_with, tmp_path,
         await handle.result()
     assert caught.value.reason is (Reason.DEADLINE_EXCEEDED if how == "timeout" else Reason.CANCELED)
     await eventually(lambda: not running(child))
+
+
+async def test_a_command_ends_when_its_gateway_is_killed(spawn, tmp_path):
+    gateway = await spawn(agents={"c": shell(f"trap '' TERM; cat; echo $$ > shell; {STRAY} & echo $! > child; wait")})
+    await gateway.call("skill.start", skill="c")
+    pids = [await pid_in(tmp_path / name) for name in ("shell", "child")]
+    assert all(map(running, pids))
+    await gateway.stop()
+    await eventually(lambda: not any(map(running, pids)), 30)
+
+
+async def test_by_default_only_sixteen_commands_run_at_once_and_the_rest_wait(open_with, tmp_path):
+    gateway = await open_with(c=shell("echo >> began; cat gate"))
+    os.mkfifo(tmp_path / "gate")
+    gate, began = os.open(tmp_path / "gate", os.O_RDWR), tmp_path / "began"
+    handles = [gateway.start("c") for _ in range(40)]
+    await eventually(lambda: began.exists() and len(began.read_text()) >= 16)
+    with pytest.raises(Failure) as caught:
+        await gateway.execute("c", timeout=0.3)
+    assert (len(began.read_text()), caught.value.ran) == (16, False)
+    (tmp_path / "open").touch()
+    (tmp_path / "open").replace(tmp_path / "gate")
+    os.close(gate)
+    assert {result.state for result in await asyncio.gather(*handles)} == {"completed"}
 
 
 async def test_a_canceled_command_may_clean_up(open_with, tmp_path):
@@ -196,12 +223,14 @@ async def test_setup_done_ahead_outlasts_restarts_and_retention_until_its_comman
         assert (await gateway.execute("c")).text == "ab"
 
 
-async def test_a_failed_setup_is_tried_again_and_its_output_is_kept_from_callers(open_with, tmp_path):
+async def test_a_failed_setup_is_tried_again_and_its_output_is_kept_from_callers_and_the_log(
+    open_with, tmp_path, caplog
+):
     gateway = await open_with(c=with_setup("true", "echo hunter2 >&2; test -e log"))
     with pytest.raises(Failure, match="setup command 2 exited with code 1") as caught:
         await gateway.execute("c")
-    assert (caught.value.ran, caught.value.detail) == (False, "hunter2\n")
-    assert "hunter2" not in str(caught.value.to_json())
+    assert not caught.value.ran
+    assert "hunter2" not in str((caught.value.to_json(), caught.value.detail, [vars(one) for one in caplog.records]))
     (tmp_path / "log").write_text("ready")
     assert (await gateway.execute("c")).text == "ready"
 

@@ -77,7 +77,9 @@ async def test_any_kind_of_function_reports_progress(gateway, function):
 
 @pytest.mark.parametrize("kind", [ValueError, SystemExit, StopIteration, TimeoutError, asyncio.CancelledError])
 @pytest.mark.parametrize("plain", [True, False])
-async def test_an_exception_fails_the_call_once_and_only_the_log_has_its_text(gateway, caplog, kind, plain):
+async def test_an_exception_fails_the_call_once_and_neither_caller_nor_log_gets_its_message(
+    gateway, caplog, kind, plain
+):
     calls = []
 
     def fails(request):
@@ -91,7 +93,8 @@ async def test_an_exception_fails_the_call_once_and_only_the_log_has_its_text(ga
     result = await gateway.execute("f")
     assert (result.state, len(calls)) == ("failed", 1)
     assert "hunter2" not in str(result.to_json())
-    assert "hunter2" in caplog.text
+    assert "hunter2" not in caplog.text
+    assert kind.__name__ in caplog.text and "in fails" in caplog.text
 
 
 async def test_stuck_plain_functions_hold_up_no_other_agent_and_no_name_lookup(gateway):
@@ -118,14 +121,33 @@ async def test_a_thread_that_timed_out_keeps_its_place_and_stops_at_its_next_pro
         request.progress("still here")
         steps.append(f"{request.content} went on")
 
-    gateway.register("f", slow, max_concurrency=1)
-    for content in ("first", "second"):
+    gateway.register("f", slow, max_concurrency=1, retry={"attempts": 100, "initial": "10ms", "max": "50ms"})
+    for content, ran in (("first", True), ("second", False)):
         with pytest.raises(Failure) as caught:
-            await gateway.execute("f", content, timeout=0.2)
-        assert caught.value.reason is Reason.DEADLINE_EXCEEDED
+            await gateway.execute("f", content, timeout=0.3)
+        assert caught.value.ran is ran
     release.set()
     await gateway.execute("f", "third")
     assert steps == ["first", "third", "third went on"]
+
+
+async def test_a_call_that_gets_no_thread_did_not_run_and_goes_to_a_spare(gateway):
+    release, entered = threading.Event(), []
+    gateway.register("hung", lambda request: entered.append(1) or release.wait(60), skills=["s"], priority=1, retry=1)
+    handles = [gateway.start("s") for _ in range(THREADS)]
+    try:
+        await eventually(lambda: len(entered) == THREADS)
+        with pytest.raises(Failure) as waited:
+            await gateway.execute("s", timeout=0.05)
+        gateway.register("spare", lambda request: "here", skills=["s"])
+        assert (await gateway.execute("s", timeout=20)).agent == "spare"
+        await asyncio.gather(*(handle.cancel() for handle in handles))
+        assert (await gateway.execute("s", timeout=20)).agent == "spare"
+        with pytest.raises(Failure, match="no free thread") as refused:
+            await gateway.execute(targets=["hung"], timeout=20)
+        assert (waited.value.ran, refused.value.ran, len(entered)) == (False, False, THREADS)
+    finally:
+        release.set()
 
 
 async def test_a_function_beside_the_file_is_an_a2a_agent_that_can_ask(serve, tmp_path):

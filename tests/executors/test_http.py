@@ -138,7 +138,7 @@ async def test_the_timeout_is_30_seconds_unless_set(serve, service):
     release.set()
 
 
-async def test_functions_replace_both_mappings_and_their_exceptions_stay_in_the_log(serve, service, tmp_path, caplog):
+async def test_functions_replace_both_mappings_and_only_exception_types_are_logged(serve, service, tmp_path, caplog):
     (tmp_path / "mapping.py").write_text(
         "def ask(request):\n    return [int(word) for word in request.content.split()]\n"
         "async def read(reply):\n    return str(12 // reply['sum'])\n"
@@ -151,8 +151,8 @@ async def test_functions_replace_both_mappings_and_their_exceptions_stay_in_the_
     assert (before.reason, before.ran) == ("INTERNAL_ERROR", "no")
     assert (after.reason, after.ran) == ("INVALID_AGENT_RESPONSE", "perhaps")
     for words in ("invalid literal", "by zero"):
-        assert words in caplog.text
-        assert words not in before.message + after.message
+        assert words not in before.message + after.message + caplog.text
+    assert "ValueError" in caplog.text and "ZeroDivisionError" in caplog.text
 
 
 @pytest.mark.parametrize("key", ["to_request", "from_response"])

@@ -148,7 +148,7 @@ async def test_no_odd_request_crashes_or_hangs(gateway, caplog):
     for request in odd_params():
         status, answer = await post(gateway, request)
         assert status == 200 and "-32603" not in str(answer), request
-    assert not [record for record in caplog.records if record.exc_info]
+    assert not [record for record in caplog.records if record.exc_text]
 
 
 async def test_a_notification_that_cannot_run_is_refused_by_its_status(gateway, worker):

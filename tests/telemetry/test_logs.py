@@ -117,7 +117,7 @@ logging.getLogger("gateway").error(text, exc_info=ValueError(text))
     os.close(terminal)
     assert "skill=echo" in lines[0]
     assert all(line.isprintable() and not line.startswith("forged") for line in lines)
-    assert sum("forged" in line for line in lines) == 3
+    assert sum("forged" in line for line in lines) == 2
 
 
 async def test_an_embedded_gateway_logs_calls_only_once_its_program_asks(agent, serve, capfd, caplog):
@@ -130,3 +130,26 @@ async def test_an_embedded_gateway_logs_calls_only_once_its_program_asks(agent, 
     [record] = caplog.records
     assert record.correlation_id == "flow-2"
     assert record.getMessage().startswith('call {"correlation_id":"flow-2"')
+
+
+async def test_an_exception_is_logged_as_its_type_and_frames_without_any_message(spawn, tmp_path):
+    (tmp_path / "parser.py").write_text(
+        "def parse(request):\n"
+        "    try:\n"
+        "        open(request.content)\n"
+        "    except OSError as error:\n"
+        "        error.add_note(request.content)\n"
+        "        raise ExceptionGroup(request.content, [KeyError(request.content)]) from error\n"
+    )
+    gateway = await spawn(agents={"parse": {"type": "function", "call": "parser:parse"}})
+    assert (await gateway.execute("parse", "PRIVATE"))["isError"]
+    await gateway.stop(signal.SIGTERM)
+    [line] = lines_of(gateway, "a function failed")
+    for expected in (
+        "ExceptionGroup",
+        "containing KeyError",
+        "caused by FileNotFoundError (ENOENT)",
+        "line 3, in parse",
+    ):
+        assert expected in line["exception"]
+    assert "PRIVATE" not in gateway.log.read_text()

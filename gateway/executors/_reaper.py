@@ -1,0 +1,68 @@
+"""Ends the processes of commands whose gateway was killed.
+
+The gateway runs this file as a program and holds its stdin open, so the end of that input means that the gateway is
+gone. It imports only the standard library, to start quickly and stay small.
+"""
+
+import os
+import signal
+import sys
+import time
+
+GRACE_SECONDS = 1.0
+"""How long processes get between SIGTERM and SIGKILL."""
+
+
+def process_groups(leaders: set[int]) -> set[int]:
+    """The groups of these session leaders and, where /proc shows them, of all that the leaders started."""
+    children: dict[int, list[int]] = {}
+    group_of: dict[int, int] = {}
+    pending = []
+    try:
+        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+    except OSError:
+        pids = []
+    for pid in pids:
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as stat:
+                parent, group_of[pid], session = map(int, stat.read().rpartition(b")")[2].split()[1:4])
+        except (OSError, ValueError):
+            continue
+        children.setdefault(parent, []).append(pid)
+        if session in leaders:
+            pending.append(pid)
+    groups = set(leaders)
+    while pending:
+        pid = pending.pop()
+        groups.add(group_of[pid])
+        pending += children.pop(pid, [])
+    return groups
+
+
+def signal_groups(groups: set[int], number: int) -> None:
+    for group in groups:
+        try:
+            os.killpg(group, number)
+        except (ProcessLookupError, PermissionError):
+            continue
+
+
+def main() -> None:
+    """Each line of input is a command's process id when it starts, or the negative of that when it has ended."""
+    # A service manager signals every process of the service. This one must last as long as the gateway does.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    running: set[int] = set()
+    for pid in map(int, sys.stdin.buffer):
+        if pid > 0:
+            running.add(pid)
+        else:
+            running.discard(-pid)
+    if running:
+        groups = process_groups(running)
+        signal_groups(groups, signal.SIGTERM)
+        time.sleep(GRACE_SECONDS)
+        signal_groups(groups | process_groups(running), signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()
