@@ -32,8 +32,8 @@ async def survey(settings: Settings) -> list[tuple[Agent, list[Json]]]:
             entry = settings.effective(settings.agents[name])
             member = Member(name, entry, entry.build(name, host), gateway_id=lambda: "")
             for endpoint in member.endpoints:
-                if close := getattr(endpoint.executor, "aclose", None):
-                    stack.push_async_callback(close)
+                if endpoint.close:
+                    stack.push_async_callback(endpoint.close)
             async with turns:
                 replicas = await asyncio.gather(*map(_probe, member.endpoints))
             member.update()
@@ -44,11 +44,10 @@ async def survey(settings: Settings) -> list[tuple[Agent, list[Json]]]:
 
 async def _probe(endpoint: Endpoint) -> Json:
     replica = {"address": endpoint.address, "state": "up", "problem": None}
-    probe = getattr(endpoint.executor, "probe", None)
-    if probe is None:
+    if endpoint.probe is None:
         return replica | {"state": "local"}
     try:
-        await probe()
+        await endpoint.probe()
     except Failure as failure:
         cause = f" ({failure.detail})" if failure.detail else ""
         return replica | {"state": "down", "problem": f"{failure.message}{cause}"}

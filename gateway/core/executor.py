@@ -1,6 +1,8 @@
 """The interface between the dispatcher and whatever does the work."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from gateway.core.codec import Json
@@ -14,13 +16,15 @@ class Executor(Protocol):
     `execute` returns a result when the agent answered, even with a failure, and raises Failure when no answer could be
     had. A time-out or a cancel reaches it as an ordinary asyncio cancellation.
 
-    An executor may also have:
+    An executor declares what else it can do by having any of these. `Endpoint` reads them, once.
 
     - `delegates = True`, if it does nothing but call other skills, so that it is safe to run in every mode;
     - `resumes = True`, if it can take up an interrupted run without repeating work;
+    - `holds_tasks = True`, with the methods of `TaskHolder`;
+    - `discovers = True`, with the members of `Discovery`;
     - `plan() -> dict`, what `skill.resolve` shows of it;
     - `async probe() -> None`, which raises Failure while it is down;
-    - `async aclose() -> None`, called when the gateway closes.
+    - `async aclose() -> None`, called when the gateway closes, or once the agent is removed and its calls have ended.
     """
 
     @property
@@ -35,8 +39,36 @@ class TaskHolder(ABC):
     Each method takes the agent's id for the task, and raises Failure or AgentError.
     """
 
+    holds_tasks = True
+
     @abstractmethod
     async def get(self, task_id: str) -> Json: ...
 
     @abstractmethod
     async def cancel(self, task_id: str) -> Json: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """What an agent says of itself, on its card or in its list of tools."""
+
+    skills: Mapping[str, Json]
+    """By id: `id`, `name`, `description` and `tags`, and perhaps `examples`, `inputSchema` and the media types."""
+    description: str = ""
+    about: Json = field(default_factory=dict)
+    """Any of `protocol`, `version`, `extensions`, `inputModes` and `outputModes`."""
+    via: Mapping[str, Sequence[str]] | None = None
+    """For a chained gateway, the ids of the gateways that each skill is reached through."""
+
+
+class Discovery(Protocol):
+    """An executor whose `probe` also learns its agent's skills. It is probed at the start and on every refresh."""
+
+    @property
+    def offer(self) -> Offer | None:
+        """The last good one, or None while there has been none."""
+
+    def remembered(self) -> Json | None:
+        """What `recall` needs in order to have the same offer after a restart."""
+
+    def recall(self, memory: Json) -> None: ...

@@ -1,13 +1,13 @@
-"""An immutable snapshot of the agents, and the order in which they are offered a call."""
+"""An immutable snapshot of the agents, and which of them may take a call. `policy.ordering` puts those in order."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from gateway.core.caller import ANONYMOUS, Caller
 from gateway.core.codec import Json
-from gateway.core.executor import Executor
+from gateway.core.executor import Discovery, Executor, TaskHolder
 from gateway.core.failure import Failure, Reason
 from gateway.core.result import SkillResult
 
@@ -18,15 +18,25 @@ class Backoff(NamedTuple):
     max: float = 10.0
 
 
-class Endpoint(NamedTuple):
-    """One replica of an agent."""
+class Endpoint:
+    """One replica of an agent, and what its executor has declared that it can do."""
 
-    holder: str
-    """A name for it that survives reloads and restarts. It has a digest of the address, so it is not shown."""
-    executor: Executor
-    label: str = ""
-    """The name to show: the agent's and, among replicas, a number."""
-    address: str | None = None
+    def __init__(self, holder: str, executor: Executor, label: str = "", address: str | None = None) -> None:
+        self.holder = holder
+        """A name for it that survives reloads and restarts. It has a digest of the address, so it is not shown."""
+        self.executor = executor
+        self.label = label
+        """The name to show: the agent's and, among replicas, a number."""
+        self.address = address
+        self.delegates = bool(getattr(executor, "delegates", False))
+        self.resumes = bool(getattr(executor, "resumes", False))
+        self.holds_tasks = bool(getattr(executor, "holds_tasks", False))
+        self.tasks = cast(TaskHolder, executor) if self.holds_tasks else None
+        self.discovery = cast(Discovery, executor) if getattr(executor, "discovers", False) else None
+        self.default_concurrency: int | None = getattr(executor, "default_concurrency", None)
+        self.plan: Callable[[], Json] | None = getattr(executor, "plan", None)
+        self.probe: Callable[[], Awaitable[None]] | None = getattr(executor, "probe", None)
+        self.close: Callable[[], Awaitable[None]] | None = getattr(executor, "aclose", None)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -34,10 +44,17 @@ class Agent:
     name: str
     endpoints: tuple[Endpoint, ...]
     skills: Mapping[str, Json]
-    """Each skill's entry on a card, by id."""
+    """Each skill's entry, by id, as in `Offer`. A card must leave out `inputSchema`."""
     priority: int = 0
+    weight: float | None = None
+    drain: bool = False
+    registered: bool = False
+    """Whether it came by `agent.register`."""
     description: str = ""
     timeout: float = 300.0
+    timeout_is_default: bool = False
+    """Whether neither its entry nor `[defaults]` sets `timeout`."""
+    idle_timeout: float | None = None
     retry: Backoff = field(default_factory=Backoff)
     idempotent: bool = False
     max_concurrency: int | None = None
@@ -47,6 +64,8 @@ class Agent:
     pinned: bool = False
     """Whether every replica's card shows the version that the file pins."""
     card_missing: bool = False
+    skills_unknown: bool = False
+    """Whether its card is missing, and its entry lists no skills either."""
     about: Json = field(default_factory=dict)
     """From its card: `protocol`, `version`, `extensions`, `inputModes` and `outputModes`."""
     via: Mapping[str, Sequence[str]] | None = None
@@ -69,6 +88,9 @@ class Agent:
         return self.visible_to(caller) and (caller.skills is None or skill is None or skill in self.skills)
 
 
+Choice = tuple[Agent, Endpoint]
+
+
 class Profile(NamedTuple):
     default: str | None
     skills: Mapping[str, str]
@@ -87,8 +109,10 @@ class Registry:
         self.agents = {agent.name: agent for agent in agents}
         self.default = self.agents.get(default) if default else None
         self.profiles = profiles or {}
+        self._unknown = [agent for agent in self.agents.values() if agent.skills_unknown and agent is not self.default]
         self.skills: dict[str, list[Agent]] = {}
-        for agent in sorted(self.agents.values(), key=lambda agent: -agent.priority):
+        """Each skill's agents. The first is the one whose entry describes the skill."""
+        for agent in sorted(self.agents.values(), key=lambda agent: (agent.registered, -agent.priority)):
             for skill in agent.skills:
                 self.skills.setdefault(skill, []).append(agent)
 
@@ -104,8 +128,8 @@ class Registry:
             if named := [agent for agent in known if agent.takes(skill, caller)]:
                 return Route("target", named)
         if skill is not None and (claimants := self.claimants(skill, caller)):
-            return Route("skill", sorted(claimants, key=lambda agent: agent.tier != tier) if tier else claimants, tier)
-        if self.default and self.default.takes(skill, caller):
+            return Route("skill", claimants, tier)
+        if self.default and self.default.takes(skill, caller) and not self._may_have(skill, caller):
             return Route("default", [self.default])
         return None
 
@@ -134,6 +158,12 @@ class Registry:
 
     def no_route(self, skill: str | None, targets: Sequence[str], caller: Caller) -> Failure:
         """Say why nothing resolved, from only what this caller may see."""
+        if self.default and self.default.takes(skill, caller) and (unread := self._may_have(skill, caller)):
+            return Failure(
+                Reason.AGENT_UNAVAILABLE,
+                f"No agent is known to have the skill {skill!r}, but these agents' cards are missing, so it was not "
+                f"given to the default agent: {', '.join(unread[:10])}. Listing `skills` in their entries settles it.",
+            )
         agents = self.agents_for(caller)
         sentences = []
         if skill is not None:
@@ -153,10 +183,14 @@ class Registry:
             sentences.append("The message names no skill, and there is no default agent.")
             if addresses:
                 sentences.append(f"Send it to one of these addresses: {', '.join(addresses)}.")
-        if unknown := [agent.name for agent in agents if agent.card_missing]:
+        if unknown := [agent.name for agent in agents if agent.skills_unknown]:
             sentences.append(f"These agents' cards are still unknown, so they may be down: {', '.join(unknown[:10])}.")
         sentences.append("skill.list shows every skill.")
         return Failure(Reason.NO_ROUTE, " ".join(sentences))
+
+    def _may_have(self, skill: str | None, caller: Caller) -> list[str]:
+        """The agents that could turn out to have a named skill, once their cards are read."""
+        return [] if skill is None else [agent.name for agent in self._unknown if caller.may_use_agent(agent.name)]
 
     def _tier(self, name: str, skill: str | None) -> str | None:
         profile = self.profiles.get(name)

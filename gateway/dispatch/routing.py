@@ -7,12 +7,12 @@ from typing import Protocol
 from gateway.a2a.events import WAITING
 from gateway.core.failure import Failure, Reason, not_found
 from gateway.core.record import RunRecord
-from gateway.core.registry import Agent, Registry, Route
+from gateway.core.registry import Choice, Registry, Route
 from gateway.core.request import SkillRequest
 from gateway.dispatch.ledger import Ledger
-from gateway.policy.failover import Choice
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
+from gateway.policy.ordering import Ordering
 
 
 class Directory(Protocol):
@@ -41,8 +41,7 @@ class Routing:
     def __init__(self, directory: Directory, ledger: Ledger, health: Health, limits: Limits) -> None:
         self._directory = directory
         self._ledger = ledger
-        self._health = health
-        self._limits = limits
+        self.ordering = Ordering(health, limits)
 
     async def plan(self, request: SkillRequest) -> Plan:
         if self._directory.settling:
@@ -55,7 +54,7 @@ class Routing:
             if request.context_id and (held := await self._conversation(registry, request, route)):
                 plan = held
             elif route:
-                plan = Plan(route, self.order(route.candidates))
+                plan = Plan(*self.ordering.order(route))
             elif request.caller.restricted and request.method is None and request.parent_id:
                 raise Failure(Reason.NO_ROUTE, "This caller may not use the step's skill or agents.")
             else:
@@ -64,13 +63,6 @@ class Routing:
         if request.references:
             plan.references = [(task_id, await self._reference(request, task_id)) for task_id in request.references]
         return plan
-
-    def order(self, candidates: Sequence[Agent]) -> list[Choice]:
-        """The route's order, except that full agents come later, and endpoints that are down last."""
-        choices = [(agent, endpoint) for agent in candidates for endpoint in self._health.balanced(agent)]
-        if len(choices) > 1:
-            choices.sort(key=lambda choice: (self._health[choice[1].holder].down, self._limits.full(choice[0])))
-        return choices
 
     async def _follow_up(self, registry: Registry, request: SkillRequest) -> Plan:
         record = request.resumes or await self._ledger.task(request.caller, request.task_id or "")
@@ -122,27 +114,6 @@ def holder_of(registry: Registry, record: RunRecord) -> Choice:
         gone = f"Agent {record.agent!r}, or the replica of it that holds this task, is no longer registered."
         raise Failure(Reason.AGENT_UNAVAILABLE, gone)
     return choice
-
-
-def rationale(route: Route, request: SkillRequest, first: Agent) -> str:
-    """Why the call would go to `first`, in a sentence."""
-    best, skill = route.candidates[0], repr(request.skill)
-    reason = {
-        "target": "it is the first registered agent that the call names",
-        "default": f"it is the default agent, and no agent has the skill {skill}",
-        "task": "it holds the task",
-        "context": "it holds the conversation",
-        "skill": f"it is the only agent with the skill {skill}",
-    }[route.rule]
-    if first is not best:
-        reason = f"{best.name}, which would come first, is down or full"
-    elif route.tier and best.tier == route.tier:
-        reason = f"it has the skill {skill} in the tier {route.tier!r}, which the profile {request.profile!r} prefers"
-    elif route.rule == "skill" and len(route.candidates) > 1:
-        tied = ", and comes first in the file" if route.candidates[1].priority == best.priority else ""
-        reason = f"it has the highest priority ({best.priority}) of the agents with the skill {skill}{tied}"
-    others = [agent.name for agent in route.candidates if agent is not first]
-    return f"The call goes to {first.name} because {reason}{'; next: ' + ', '.join(others) if others else ''}."
 
 
 def _resolve(registry: Registry, request: SkillRequest) -> Route | None:

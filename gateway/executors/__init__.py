@@ -19,7 +19,7 @@ from pydantic_core import to_jsonable_python
 from gateway.core.background import Background
 from gateway.core.codec import dumps, loads
 from gateway.core.executor import Executor
-from gateway.core.settings import Duration, Model, Name, Names
+from gateway.core.settings import Duration, Model, Name, Names, OneOrMany
 from gateway.store import Store
 
 ENTRY_POINTS = "a2a_gateway.executors"
@@ -54,7 +54,9 @@ class SharedSettings(Model):
     priority: int = 0
     """Among the agents that have a skill, the highest goes first."""
     timeout: Duration = 300.0
-    """The time for one attempt or, on a stream or a background run, between two events."""
+    """The time for one attempt whose caller waits. It also bounds silence, until the agent has named a task."""
+    idle_timeout: Duration | None = None
+    """The longest silence of a task on a stream or a background run. By default it lives while its agent reports it."""
     retry: RetrySettings = Field(default_factory=RetrySettings)
     """How often, and how soon, a call is tried again."""
     idempotent: bool = False
@@ -79,6 +81,14 @@ class AgentSettings(SharedSettings):
     """By default the skills on the agent's card or, for a type with no card, the agent's own name."""
     description: str = ""
     """Shown in listings and on cards."""
+    examples: Annotated[list[str], OneOrMany] | None = None
+    """Requests that its skills are meant for, shown by search, tools and the console. By default the card's."""
+    input_schema: Annotated[dict[str, Any], AfterValidator(_as_json)] | None = None
+    """The JSON Schema of the payload that its skills take."""
+    weight: Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)] | None = None
+    """Its share of new work among agents of equal priority. Beside one that has a weight, one without counts 100."""
+    drain: bool = False
+    """Takes no new work, and finishes its tasks and conversations."""
     mock: Annotated[Any, AfterValidator(_as_json)] = None
     """The answer in the `simulate` mode: a string is its text, and anything else its data."""
     version: str | None = None

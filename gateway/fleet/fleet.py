@@ -9,11 +9,10 @@ from contextlib import suppress
 
 from gateway.config.settings import Settings
 from gateway.core.background import Background
-from gateway.core.executor import Executor
+from gateway.core.executor import Discovery, Executor
 from gateway.core.failure import Failure
 from gateway.core.registry import Endpoint, Profile, Registry
 from gateway.executors import AgentSettings, Host
-from gateway.executors.a2a.executor import A2AExecutor
 from gateway.fleet.member import Member
 from gateway.policy.health import Health
 from gateway.store import StoreUnavailable
@@ -39,7 +38,7 @@ class Fleet:
         self._probed: dict[Endpoint, float] = {}
         """When each endpoint's last probe ended; infinity during one."""
         self._remembered: dict[Endpoint, float] = {}
-        self._closable: list[Executor] = []
+        self._closable: list[Endpoint] = []
         self._settled = asyncio.Event()
         self._background = Background()
 
@@ -81,18 +80,19 @@ class Fleet:
 
     def unregister(self, name: str) -> None:
         del self._registered[name]
-        self._health.pop(name, None)
         self._registry = None
+        self._health.keep_only({at.holder for agent in self.registry.agents.values() for at in agent.endpoints})
 
     async def close(self) -> None:
         self._settled.set()
         await self._background.close()
-        for executor in self._closable:
-            await executor.aclose()  # type: ignore[attr-defined]
+        for endpoint in self._closable:
+            if endpoint.close:
+                await endpoint.close()
 
     def _member(self, name: str, settings: AgentSettings, executor: Executor | None = None) -> Member:
         member = Member(name, settings, executor or settings.build(name, self._host), self._gateway_id)
-        self._closable += [endpoint.executor for endpoint in member.endpoints if hasattr(endpoint.executor, "aclose")]
+        self._closable += [endpoint for endpoint in member.endpoints if endpoint.close]
         return member
 
     async def _enlist(self, settings: Settings) -> tuple[dict[str, Member], list[asyncio.Task[None]]]:
@@ -108,9 +108,9 @@ class Fleet:
         first_cards = []
         for member in new:
             for endpoint in member.endpoints:
-                if isinstance(endpoint.executor, A2AExecutor):
+                if endpoint.discovery:
                     if memory := memories.get(endpoint.holder):
-                        endpoint.executor.recall(memory)
+                        endpoint.discovery.recall(memory)
                     probe = self._probe_soon(member, endpoint)
                     # A remembered card is good enough for an agent that hangs, but a live one may have changed.
                     if member.settings.skills is None:
@@ -136,9 +136,9 @@ class Fleet:
             for member in (*self._members.values(), *self._registered.values()):
                 agent = member.agent
                 for endpoint in member.endpoints:
-                    if not self._health[endpoint.holder].healthy:
+                    if self._health[endpoint.holder].failures:
                         interval = min(refresh, DOWN_PROBE_SECONDS)
-                    elif agent.about or agent.card_missing:
+                    elif endpoint.probe:
                         interval = refresh if agent.via is None else min(refresh, CHAIN_REFRESH_SECONDS)
                     else:
                         continue
@@ -150,32 +150,32 @@ class Fleet:
         return self._background.spawn(self._probe(member, endpoint))
 
     async def _probe(self, member: Member, endpoint: Endpoint) -> None:
-        executor, vitals = endpoint.executor, self._health[endpoint.holder]
+        vitals = self._health[endpoint.holder]
         try:
             # An executor with no probe is simply given another chance.
-            if probe := getattr(executor, "probe", None):
-                await probe()
-            if vitals.failing_probes:
+            if endpoint.probe:
+                await endpoint.probe()
+            if not vitals.healthy:
                 log.info("an agent is back", extra={"agent": member.name, "address": endpoint.address})
             vitals.probe_passed()
         except Failure as failure:
-            if not vitals.failing_probes:
+            if not vitals.failures:
                 facts = {"agent": member.name, "address": endpoint.address, "cause": failure.detail}
                 log.warning("%s", failure.message, extra=facts)
             vitals.probe_failed(failure.message)
         finally:
             # The jitter spreads out the refreshes of agents that were all first read at once.
             self._probed[endpoint] = time.monotonic() - random.random() * self._settings.gateway.refresh / 30
-        if isinstance(executor, A2AExecutor) and executor.card:
+        if endpoint.discovery and endpoint.discovery.offer:
             if changed := member.update():
                 self._registry = None
             stale = time.monotonic() - self._remembered.get(endpoint, -1e9) > self._settings.gateway.retention / 4
             if changed or stale:
-                self._background.spawn(self._remember(endpoint, executor))
+                self._background.spawn(self._remember(endpoint, endpoint.discovery))
 
-    async def _remember(self, endpoint: Endpoint, executor: A2AExecutor) -> None:
+    async def _remember(self, endpoint: Endpoint, discovery: Discovery) -> None:
         with suppress(StoreUnavailable):
-            await self._host.store.put(f"card/{endpoint.holder}", executor.remembered() or {})
+            await self._host.store.put(f"card/{endpoint.holder}", discovery.remembered() or {})
             self._remembered[endpoint] = time.monotonic()
 
 

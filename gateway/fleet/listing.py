@@ -2,15 +2,18 @@
 
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
-from gateway.core.registry import Agent, Registry
+from gateway.core.registry import Agent, Registry, Route
 from gateway.core.request import SkillRequest
-from gateway.dispatch.routing import Routing, rationale
+from gateway.dispatch.routing import Routing
 from gateway.policy.health import Health
 
 
 def list_skills(registry: Registry, routing: Routing, caller: Caller) -> Json:
     skills = [
-        {**agents[0].skills[skill], "agents": list(dict.fromkeys(agent.name for agent, _ in routing.order(agents)))}
+        {
+            **agents[0].skills[skill],
+            "agents": [agent.name for agent in routing.ordering.forecast(Route("skill", agents))],
+        }
         for skill, agents in sorted(registry.skills_for(caller).items())
     ]
     default = registry.default
@@ -24,18 +27,21 @@ def list_agents(registry: Registry, health: Health, caller: Caller) -> Json:
 
 async def explain(routing: Routing, request: SkillRequest) -> Json:
     plan = await routing.plan(request)
-    agent, endpoint = plan.choices[0]
+    # The plan's own order has had its weights drawn, so it may differ from one call to the next.
+    shares = routing.ordering.forecast(plan.route) or {plan.choices[0][0]: 1.0}
+    agent = next(iter(shares))
     route = {
         "agent": agent.name,
         "rule": plan.route.rule,
-        "candidates": list(dict.fromkeys(candidate.name for candidate, _ in plan.choices)),
-        "rationale": rationale(plan.route, request, agent),
+        "candidates": [candidate.name for candidate in shares],
+        "shares": {candidate.name: round(share, 4) for candidate, share in shares.items() if share},
+        "rationale": routing.ordering.explain(plan.route, request.skill, request.profile),
         "type": agent.type,
         "tier": agent.tier,
         "skills": agent.skills_for(request.caller),
     }
     # A plan shows the file's own words, such as a command line or other agents' skills.
-    if (describe := getattr(endpoint.executor, "plan", None)) and (request.caller.admin or request.caller.anonymous):
+    if (describe := agent.endpoints[0].plan) and (request.caller.admin or request.caller.anonymous):
         route["plan"] = describe()
     return route
 

@@ -5,15 +5,12 @@ from hashlib import sha256
 
 from yarl import URL
 
-from gateway.a2a.card import Card
-from gateway.a2a.hints import CHAIN, read_via
 from gateway.core.codec import Json
-from gateway.core.executor import Executor
+from gateway.core.executor import Executor, Offer
 from gateway.core.registry import Agent, Backoff, Endpoint
 from gateway.core.result import SkillResult
 from gateway.core.trace import is_name
 from gateway.executors import AgentSettings
-from gateway.executors.a2a.executor import A2AExecutor
 
 
 class Member:
@@ -28,57 +25,61 @@ class Member:
         self.settings = settings
         self.endpoints = _endpoints(name, built)
         self._gateway_id = gateway_id
-        self._cards, self._described_for = self._read_cards(), gateway_id()
+        self._offers, self._described_for = self._read_offers(), gateway_id()
         self.agent = self._describe()
 
     def update(self) -> bool:
-        """Bring the registration up to date with the cards, and say whether any had changed."""
-        cards, gateway_id = self._read_cards(), self._gateway_id()
-        if gateway_id == self._described_for and all(new is old for new, old in zip(cards, self._cards, strict=True)):
+        """Bring `agent` up to date with what the replicas offer, and say whether that had changed."""
+        offers, gateway_id = self._read_offers(), self._gateway_id()
+        if (offers, gateway_id) == (self._offers, self._described_for):
             return False
-        self._cards, self._described_for = cards, gateway_id
+        self._offers, self._described_for = offers, gateway_id
         self.agent = self._describe()
         return True
 
-    def _read_cards(self) -> list[Card | None]:
-        return [endpoint.executor.card for endpoint in self.endpoints if isinstance(endpoint.executor, A2AExecutor)]
+    def _read_offers(self) -> list[Offer | None]:
+        return [endpoint.discovery.offer for endpoint in self.endpoints if endpoint.discovery]
 
     def _describe(self) -> Agent:
-        settings, cards = self.settings, self._cards
-        card = next(filter(None, cards), None)
-        offered = card.skills if card else {}
-        via = read_via(card.extensions) if card else None
+        settings, offers = self.settings, self._offers
+        missing = bool(offers) and not any(offers)
+        offer = next(filter(None, offers), Offer({}))
+        offered, via = offer.skills, offer.via
         if via is not None:
             # A skill that has come round from this gateway would only lead back here.
             via = {skill: path for skill, path in via.items() if self._described_for not in path}
             offered = {skill: entry for skill, entry in offered.items() if skill in via}
-        if settings.skills is None and cards:
+        description = settings.description or offer.description
+        if settings.skills is None and offers:
             skills = {skill: entry for skill, entry in offered.items() if is_name(skill)}
         else:
             listed = [self.name] if settings.skills is None else settings.skills
-            skills = {skill: offered.get(skill) or _entry(skill, settings.description) for skill in listed}
-        about: Json = {}
-        if card:
-            about = {"protocol": card.protocol, "version": card.version}
-            about |= {"inputModes": card.input_modes, "outputModes": card.output_modes}
-            about["extensions"] = [extension for extension in card.extensions if extension["uri"] != CHAIN]
+            skills = {skill: offered.get(skill) or _entry(skill, description) for skill in listed}
+        written = {"examples": settings.examples, "inputSchema": settings.input_schema}
+        if written := {key: value for key, value in written.items() if value is not None}:
+            skills = {skill: entry | written for skill, entry in skills.items()}
+        versions = {offer.about.get("version") if offer else None for offer in offers}
         return Agent(
             name=self.name,
             endpoints=self.endpoints,
             skills=skills,
             priority=settings.priority,
-            description=settings.description or (card.description if card else ""),
+            weight=settings.weight,
+            drain=settings.drain,
+            description=description,
             timeout=settings.timeout,
+            timeout_is_default="timeout" not in settings.model_fields_set,
+            idle_timeout=settings.idle_timeout,
             retry=Backoff(settings.retry.attempts, settings.retry.initial, settings.retry.max),
             idempotent=settings.idempotent,
-            max_concurrency=settings.max_concurrency
-            or getattr(self.endpoints[0].executor, "default_concurrency", None),
+            max_concurrency=settings.max_concurrency or self.endpoints[0].default_concurrency,
             tier=settings.tier,
             mock=None if settings.mock is None else SkillResult.of(settings.mock),
             read_only=settings.read_only,
-            pinned=settings.version is not None and all(c and c.version == settings.version for c in cards),
-            card_missing=bool(cards) and card is None,
-            about=about,
+            pinned=settings.version is not None and versions <= {settings.version},
+            card_missing=missing,
+            skills_unknown=missing and settings.skills is None,
+            about=offer.about,
             via=via,
         )
 

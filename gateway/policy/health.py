@@ -1,57 +1,71 @@
-"""What is known of each endpoint from the calls that it took. This outlives every reload."""
+"""Whether each replica is up, from the calls that it took and the probes that it answered. This outlives reloads."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+import time
+from collections.abc import Container
 from dataclasses import dataclass
-
-from gateway.core.registry import Agent, Endpoint
 
 FAILURES_UNTIL_DOWN = 5
 
 
 @dataclass(slots=True)
 class Vitals:
+    healthy: bool = True
+    """The one verdict: routing, listings and metrics all read this."""
     in_flight: int = 0
     calls: int = 0
+    turn: int = 0
+    """When it was last put first, on the ordering's own clock."""
     failures: int = 0
-    failing_probes: bool = False
+    """Calls and probes that have failed since either last passed."""
     latency: float | None = None
     last_error: str | None = None
-
-    @property
-    def down(self) -> bool:
-        return self.failures >= FAILURES_UNTIL_DOWN
-
-    @property
-    def healthy(self) -> bool:
-        return not (self.down or self.failing_probes)
+    last_error_at: float | None = None
+    _failed_calls: int = 0
+    _answered_since_probe: bool = False
 
     def answered(self, seconds: float) -> None:
-        self.failures, self.failing_probes = 0, False
+        self.healthy = self._answered_since_probe = True
+        self.failures = self._failed_calls = 0
         self.latency = seconds if self.latency is None else 0.8 * self.latency + 0.2 * seconds
 
     def failed(self, message: str) -> None:
-        self.failures += 1
-        self.last_error = message
+        self._record(message)
+        self._failed_calls += 1
+        if self._failed_calls >= FAILURES_UNTIL_DOWN:
+            self.healthy = False
 
     def probe_passed(self) -> None:
-        """A probe proves less than a call does, so the next failure puts the endpoint straight back."""
-        self.failures = min(self.failures, FAILURES_UNTIL_DOWN - 1)
-        self.failing_probes = False
+        """A probe proves less than a call, so failed calls still count, and one more can put the replica back down."""
+        self.healthy, self.failures, self._answered_since_probe = True, 0, False
 
     def probe_failed(self, message: str) -> None:
-        """Only calls change the order of candidates: an agent that cannot serve its card may still do its work."""
-        self.failing_probes, self.last_error = True, message
+        """A replica that cannot serve its card stays up for as long as it answers calls."""
+        self.healthy = self.healthy and self._answered_since_probe
+        self._record(message)
+
+    def _record(self, message: str) -> None:
+        self.failures += 1
+        self._answered_since_probe = False
+        self.last_error, self.last_error_at = message, time.time()
 
 
-class Health(defaultdict[str, Vitals]):
+class Health:
     """Vitals by holder."""
 
     def __init__(self) -> None:
-        super().__init__(Vitals)
+        self._vitals: dict[str, Vitals] = {}
 
-    def balanced(self, agent: Agent) -> Sequence[Endpoint]:
-        """The agent's replicas, least busy first. Idle ones take turns."""
-        if len(agent.endpoints) == 1:
-            return agent.endpoints
-        return sorted(agent.endpoints, key=lambda endpoint: ((v := self[endpoint.holder]).in_flight, v.calls))
+    def __getitem__(self, holder: str) -> Vitals:
+        vitals = self._vitals.get(holder)
+        if vitals is None:
+            vitals = self._vitals[holder] = Vitals()
+        return vitals
+
+    def __len__(self) -> int:
+        return len(self._vitals)
+
+    def get(self, holder: str) -> Vitals | None:
+        return self._vitals.get(holder)
+
+    def keep_only(self, holders: Container[str]) -> None:
+        self._vitals = {holder: vitals for holder, vitals in self._vitals.items() if holder in holders}

@@ -13,9 +13,8 @@ REGISTRY = Registry(
         entry("second", "refund"),
         entry("high", "refund", priority=5),
         entry("general", "chat"),
-        entry("silent", card_missing=True),
+        entry("silent", skills_unknown=True),
     ],
-    default="general",
 )
 
 
@@ -37,8 +36,20 @@ def test_unknown_targets_fall_through_to_the_skill():
 
 
 def test_the_default_takes_only_unclaimed_skills():
-    assert resolved("poetry") == ("default", ["general"])
+    registry = Registry([entry("a", "x"), entry("general")], default="general")
+    assert [registry.resolve(skill).candidates[0].name for skill in ("x", "poetry")] == ["a", "general"]
     assert Registry([entry("a", "x")]).resolve("poetry") is None
+
+
+def test_the_default_takes_a_named_skill_only_when_no_other_agent_could_have_it():
+    registry = Registry(
+        [entry("billing", skills_unknown=True), entry("hr", "leave", skills_unknown=True)], default="hr"
+    )
+    assert registry.resolve("refund") is None
+    failure = registry.no_route("refund", (), ANONYMOUS)
+    assert failure.reason.name == "AGENT_UNAVAILABLE" and ": billing. Listing `skills`" in failure.message
+    assert registry.resolve(None).rule == "default"
+    assert registry.resolve("refund", caller=Caller("web", agents=("hr",))).rule == "default"
 
 
 def test_a_restricted_caller_reaches_only_agents_that_have_its_skills():

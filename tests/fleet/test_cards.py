@@ -117,3 +117,29 @@ async def test_a_restart_during_an_outage_does_not_change_routing(spawn, agent):
     await gateway.start()
     assert (await gateway.error("skill.execute", skill="refund")).reason == "AGENT_UNAVAILABLE"
     assert general.sends == []
+
+
+async def test_the_default_agent_does_not_get_the_work_of_one_whose_card_was_never_read(serve, agent):
+    billing, hr = await agent(skills=["refund"]), await agent(skills=["leave"])
+    await billing.stop()
+    gateway = await serve(
+        gateway=FAST | {"default": "hr"}, agents={"billing": {"url": billing.url}, "hr": {"url": hr.url}}
+    )
+    error = await gateway.error("skill.execute", skill="refund")
+    assert (error.reason, error.ran, hr.sends) == ("AGENT_UNAVAILABLE", "no", [])
+    await billing.start()
+    await has_skills(gateway, ["leave", "refund"])
+    assert [(await gateway.execute(skill))["agent"] for skill in ("refund", "poetry")] == ["billing", "hr"]
+
+
+async def test_an_entry_adds_examples_and_a_schema_to_the_skills_of_its_card(serve, agent):
+    worker = await agent(skills=[fake.skill("refund") | {"description": "Pays back.", "examples": ["old"]}])
+    entry = {"url": worker.url, "skills": ["refund"], "examples": "Refund 17", "input_schema": {"required": ["order"]}}
+    gateway = await serve(agents={"a": entry})
+
+    async def described():
+        (skill,) = (await gateway.call("skill.list"))["skills"]
+        return skill["description"] == "Pays back." and skill
+
+    skill = await eventually(described)
+    assert (skill["examples"], skill["inputSchema"]) == (["Refund 17"], {"required": ["order"]})

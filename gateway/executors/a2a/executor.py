@@ -7,11 +7,11 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway.a2a.card import Card, read_card
-from gateway.a2a.hints import read_via
+from gateway.a2a.hints import CHAIN, read_via
 from gateway.a2a.translate import V1
 from gateway.core.background import Background
 from gateway.core.codec import Json, loads
-from gateway.core.executor import TaskHolder
+from gateway.core.executor import Offer, TaskHolder
 from gateway.core.failure import Again, AgentError, Failure
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
@@ -34,6 +34,7 @@ class Overrides(NamedTuple):
 
 class A2AExecutor(TaskHolder):
     type = "a2a"
+    discovers = True
 
     def __init__(self, url: URL, remote: Remote, overrides: Overrides, background: Background) -> None:
         self.card: Card | None = None
@@ -71,6 +72,19 @@ class A2AExecutor(TaskHolder):
             if failure.ran:
                 raise failures.unreachable(self._remote.agent, "broke off its card.", failure.detail) from None
             raise
+
+    @property
+    def offer(self) -> Offer | None:
+        if (card := self.card) is None:
+            return None
+        about = {
+            "protocol": card.protocol,
+            "version": card.version,
+            "inputModes": card.input_modes,
+            "outputModes": card.output_modes,
+            "extensions": [extension for extension in card.extensions if extension["uri"] != CHAIN],
+        }
+        return Offer(card.skills, card.description, about, read_via(card.extensions))
 
     def remembered(self) -> Json | None:
         """What `recall` needs in order to route as now, after a restart."""

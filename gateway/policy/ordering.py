@@ -1,0 +1,125 @@
+"""The order in which a route's agents and their replicas are tried, and the explanation of it.
+
+From the strongest rule to the weakest: replicas that are up, agents that have room, agents of the file, the profile's
+tier, priority, weight or else file order, and the least busy replica. Targets keep the order that the call gave them.
+An agent that drains is left out.
+"""
+
+import random
+from collections.abc import Sequence
+from itertools import groupby
+
+from gateway.core.failure import Failure, Reason
+from gateway.core.registry import Agent, Choice, Route
+from gateway.policy.health import Health
+from gateway.policy.limits import Limits
+
+DEFAULT_WEIGHT = 100.0
+"""Of an agent that has none, where one of its peers has."""
+
+
+class Ordering:
+    def __init__(self, health: Health, limits: Limits) -> None:
+        self._health = health
+        self._limits = limits
+        self._turn = 0
+
+    def order(self, route: Route) -> tuple[Route, list[Choice]]:
+        """For new work: the route with its candidates by preference, and what to try. Raises Failure if all drain."""
+        candidates = route.candidates
+        if len(candidates) == 1 and len(candidates[0].endpoints) == 1 and not candidates[0].drain:
+            return route, [(candidates[0], candidates[0].endpoints[0])]
+        preferred = [agent for peers in _ranks(route) for agent in _drawn(peers)]
+        if not preferred:
+            names = ", ".join(agent.name for agent in candidates)
+            raise Failure(
+                Reason.AGENT_UNAVAILABLE, f"Every agent for this call is draining, and takes no new work: {names}."
+            )
+        choices = self.choices(preferred)
+        self._turn += 1
+        self._health[choices[0][1].holder].turn = self._turn
+        return Route(route.rule, preferred, route.tier), choices
+
+    def choices(self, agents: Sequence[Agent]) -> list[Choice]:
+        """Their replicas, in the agents' order but for those that are down or full. Idle replicas take turns."""
+        keyed = []
+        for place, agent in enumerate(agents):
+            full = self._limits.full(agent)
+            for endpoint in agent.endpoints:
+                vitals = self._health[endpoint.holder]
+                keyed.append(((not vitals.healthy, full, place, vitals.in_flight, vitals.turn), (agent, endpoint)))
+        keyed.sort(key=lambda pair: pair[0])
+        return [choice for _, choice in keyed]
+
+    def forecast(self, route: Route) -> dict[Agent, float]:
+        """Each agent's present share of new work, in the likeliest order. It draws nothing, and takes no turn."""
+        ranks = _ranks(route)
+        heaviest_first = [agent for peers in ranks for agent in sorted(peers, key=lambda agent: -_weight(agent))]
+        agents = sorted(heaviest_first, key=self._handicap)
+        if not agents:
+            return {}
+        peers = next(peers for peers in ranks if agents[0] in peers)
+        rivals = [agent for agent in peers if self._handicap(agent) == self._handicap(agents[0])]
+        total = sum(map(_weight, rivals))
+        shares = {agent: _weight(agent) / total for agent in rivals} if _weighted(peers) and total else {agents[0]: 1.0}
+        return {agent: shares.get(agent, 0.0) for agent in agents}
+
+    def explain(self, route: Route, skill: str | None, profile: str | None) -> str:
+        """Why a call goes where it does, in a sentence."""
+        if route.rule in ("task", "context"):
+            held = "task" if route.rule == "task" else "conversation"
+            return f"The call goes to {route.candidates[0].name} because it holds the {held}."
+        shares, peers = self.forecast(route), _ranks(route)[0]
+        first, best = next(iter(shares)), max(peers, key=_weight)
+        split = [f"{agent.name} {share * 100:.3g}%" for agent, share in shares.items() if share]
+        if len(split) > 1:
+            reason = f"it has the largest share of the skill {skill!r}, which is split by weight: {', '.join(split)}"
+        elif first is not best:
+            reason = f"{best.name}, which would come first, is {'down' if self._handicap(best)[0] else 'full'}"
+        elif route.rule == "target":
+            reason = "it is the first registered agent that the call names"
+        elif route.rule == "default":
+            reason = f"it is the default agent, and no agent has the skill {skill!r}"
+        elif route.tier and first.tier == route.tier:
+            reason = f"it has the skill {skill!r} in the tier {route.tier!r}, which the profile {profile!r} prefers"
+        elif len(shares) == 1:
+            reason = f"it is the only agent that takes the skill {skill!r}"
+        elif all(agent.registered for agent in shares if agent is not first) and not first.registered:
+            reason = f"the other agents with the skill {skill!r} are not in the file"
+        else:
+            tied = ", and has all the weight" if _weighted(peers) else ", and comes first in the file"
+            reason = f"it has the highest priority ({first.priority}) of the agents with the skill {skill!r}"
+            reason += tied if len(peers) > 1 else ""
+        others = ", ".join(agent.name for agent, share in shares.items() if not share)
+        verb = "most likely goes" if len(split) > 1 else "goes"
+        return f"The call {verb} to {first.name} because {reason}{'; next: ' + others if others else ''}."
+
+    def _handicap(self, agent: Agent) -> tuple[bool, bool]:
+        return not any(self._health[endpoint.holder].healthy for endpoint in agent.endpoints), self._limits.full(agent)
+
+
+def _ranks(route: Route) -> list[list[Agent]]:
+    """The agents that take new work, best first, with peers together."""
+    agents = [agent for agent in route.candidates if not agent.drain]
+    if route.rule != "skill":
+        return [[agent] for agent in agents]
+
+    def rank(agent: Agent) -> tuple[bool, bool, int]:
+        return agent.registered, route.tier is not None and agent.tier != route.tier, -agent.priority
+
+    return [list(peers) for _, peers in groupby(sorted(agents, key=rank), rank)]
+
+
+def _drawn(peers: list[Agent]) -> list[Agent]:
+    """A weighted shuffle. Each agent draws a waiting time, so the shares still hold among those that are up."""
+    if not _weighted(peers):
+        return peers
+    return sorted(peers, key=lambda agent: random.expovariate(_weight(agent)) if _weight(agent) else float("inf"))
+
+
+def _weighted(peers: list[Agent]) -> bool:
+    return any(agent.weight is not None for agent in peers)
+
+
+def _weight(agent: Agent) -> float:
+    return DEFAULT_WEIGHT if agent.weight is None else agent.weight
