@@ -23,19 +23,24 @@ find_python() {
 }
 
 # install_into FOLDER NAME SPEC PIP_ARGUMENTS...
-# Does nothing when NAME was last installed from the file SPEC as it is now.
+# Does nothing when NAME was last installed from the file SPEC as it is now. Uses uv if there is one, as it is faster.
 install_into() {
     local folder=$1 stamp=$1/.installed-$2 spec=$3 python
     shift 3
-    if ! "$folder/bin/python" -c '' 2>/dev/null || ! compgen -G "$folder/lib/*/site-packages/pip" >/dev/null; then
+    if ! "$folder/bin/python" -c '' 2>/dev/null; then
         python=$(find_python) || exit
         rm -f "$folder"/.installed-*
-        "$python" -m venv "$folder" || exit
+        "$python" -m venv --without-pip "$folder" || exit
     fi
     # The root is part of the stamp because an editable install points at it.
     [[ $(cat "$stamp" 2>/dev/null) == "$ROOT $(cksum <"$spec")" ]] && return
     echo "Installing into $folder ..." >&2
-    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" || exit
+    if command -v uv >/dev/null; then
+        uv pip install --quiet --python "$folder/bin/python" "$@" || exit
+    else
+        "$folder/bin/python" -m ensurepip --default-pip >/dev/null || exit
+        "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@" || exit
+    fi
     echo "$ROOT $(cksum <"$spec")" >"$stamp"
 }
 

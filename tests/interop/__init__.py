@@ -1,9 +1,18 @@
-"""Checks the gateway against the official A2A SDKs. `scripts/interop` runs it.
+"""Checks stock clients against real agents, through the gateway. `scripts/interop` runs it.
 
-An agent (agent_*) takes a port, and serves a card that streams under /streaming/ and one that does not under /plain/.
-The first word of a task's first message picks what it does: echo, chunks, message, ask, fail or slow.
+A client or an agent is one file and one row of matrix.py. A Python file runs in the environment that its row names,
+which is made from requirements/NAME.txt. A JavaScript file has the packages in package.json.
+
+An agent's last argument is its port on 127.0.0.1. The first word of a task's first message picks what it does:
+
+    echo    answers with the message
+    chunks  does the same in pieces, a word at a time or smaller
+    ask     asks "Which colour?", and then answers "FIRST MESSAGE: SECOND MESSAGE"
+    fail    fails with "Out of paint."
+    slow    works until it is canceled
+
 It prints "ran TEXT" for each message that it works on, and "canceled TEXT" for each task that it cancels.
 
-A client (client_*) reads one command a line, {url, streaming, method, params, firstOnly}, and answers each with a line,
-{events} or {error}. Params and events are JSON in the client's own version of A2A.
+A client passes one function to `serve`, in clients/lines.py or clients/lines.mjs. The function gets a command, and its
+result goes back to the driver. `TextCaller` and `SdkCaller`, in callers.py, say what those hold.
 """

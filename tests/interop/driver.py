@@ -1,164 +1,125 @@
-"""Starts the agents, the clients and the gateway, and runs every scenario for every pair."""
+"""Starts the agents, the clients and the gateway, and runs the scenarios of every pair."""
 
 import argparse
 import asyncio
-import socket
+import re
 import sys
 import tempfile
 from collections import Counter
-from contextlib import AsyncExitStack, suppress
-from itertools import count, product
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
-from subprocess import PIPE
 
 import aiohttp
 
 from tests.interop import scenarios
-from tests.interop.callers import SdkCaller, SkillCaller
-from tests.interop.scenarios import Agent
+from tests.interop.callers import DirectCaller
+from tests.interop.matrix import AGENTS, CLIENTS, Agent, Client
+from tests.interop.programs import Processes, free_port
 
-HERE = Path(__file__).parent
-MODES = {"blocking": False, "streaming": True}
-VERSIONS = {"py1": "1.0", "py03": "0.3", "js1": "1.0", "js03": "0.3"}
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+CHECK_TIMEOUT = 60
+CHECKS_AT_ONCE = 8
 
 
-class Stage:
-    """The processes of one run. Their logs go to one folder."""
+@dataclass
+class Check:
+    client: Client
+    mode: str
+    agent: Agent
+    path: str
+    scenario: Callable
 
-    def __init__(self, stack: AsyncExitStack, session: aiohttp.ClientSession, folder: Path) -> None:
-        self.stack, self.session, self.folder = stack, session, folder
-        self.printed: Counter[str] = Counter()
-
-    async def spawn(self, name: str, *command) -> asyncio.subprocess.Process:
-        with (self.folder / f"{name}.log").open("w") as log:
-            process = await asyncio.create_subprocess_exec(*command, stdin=PIPE, stdout=PIPE, stderr=log, limit=2**20)
-        self.stack.push_async_callback(self._stop, process)
-        return process
-
-    async def serve(self, name: str, ready: str, *command) -> None:
-        process = await self.spawn(name, *command)
-        self.stack.callback(asyncio.create_task(self._read(process)).cancel)
-        for _ in range(600):
-            with suppress(aiohttp.ClientError):
-                async with self.session.get(ready, raise_for_status=True):
-                    return
-            if process.returncode is not None:
-                break
-            await asyncio.sleep(0.1)
-        raise ChildProcessError(f"{name} did not start:\n{(self.folder / f'{name}.log').read_text()}")
-
-    async def agents(self, sdk: str, command: list) -> list[Agent]:
-        port = free_port()
-        url = f"http://127.0.0.1:{port}"
-        await self.serve(f"agent-{sdk}", f"{url}/plain/.well-known/agent-card.json", *command, str(port))
-        kinds = {"streaming": True, "plain": False}
-        return [Agent(f"{sdk}-{kind}", f"{url}/{kind}/", streams, self.printed) for kind, streams in kinds.items()]
-
-    async def gateway(self, agents: list[Agent]) -> str:
-        config = self.folder / "agents.toml"
-        config.write_text("".join(f'[agents.{agent.name}]\nurl = "{agent.url}"\n' for agent in agents))
-        address = f"127.0.0.1:{free_port()}"
-        command = [sys.executable, "-m", "gateway", "serve", "--config", config, "--listen", address]
-        await self.serve("gateway", f"http://{address}/readyz", *command)
-        return f"http://{address}/"
-
-    async def _read(self, process) -> None:
-        async for line in process.stdout:
-            self.printed[line.decode().removesuffix("\n")] += 1
-
-    async def _stop(self, process) -> None:
-        with suppress(ProcessLookupError):
-            process.kill()
-        await process.wait()
+    def __str__(self) -> str:
+        return f"{self.client.name} {self.mode} {self.agent.name} {self.scenario.__name__} {self.path}"
 
 
-def client_checks(client: str, process, agents: list[Agent], gateway: str | None):
-    for agent, (mode, streaming) in product(agents, MODES.items()):
-        if gateway:
-            doors = {
-                f"{gateway}agents/{agent.name}/": scenarios.FOR_AGENT_ADDRESS,
-                f"{gateway}skills/try.{agent.name}/": scenarios.FOR_SKILL_ADDRESS,
-            }
-        elif VERSIONS[client] == VERSIONS[agent.name.split("-")[0]]:
-            doors = {agent.url: scenarios.FOR_AGENT_ADDRESS}
-        else:
-            continue
-        for url, chosen in doors.items():
-            caller = SdkCaller(process, VERSIONS[client], url, streaming)
-            door = url.removeprefix(gateway[:-1]) if gateway else agent.name
-            yield from ((f"{client} {mode} {door}", caller, agent, scenario) for scenario in chosen)
+def plan(direct: bool) -> Iterator[Check]:
+    for client, agent in product(CLIENTS, AGENTS):
+        paths = [path.format(agent=agent.name, skill=f"try.{agent.name}") for path in client.paths]
+        if direct:
+            paths = [agent.path] if client.speaks and client.speaks == agent.speaks else []
+        for path, mode, scenario in product(paths, client.modes, agent.scenarios):
+            able = not hasattr(scenario, "needs") or scenario.needs in client.caller.can
+            if able and (path == paths[0] or scenario in (scenarios.question, scenarios.cancel)):
+                yield Check(client, mode, agent, path, scenario)
 
 
-def skill_checks(session: aiohttp.ClientSession, agent: Agent, gateway: str):
-    for method, streaming in {"skill.execute": False, "skill.stream": True}.items():
-        caller = SkillCaller(session, gateway, f"try.{agent.name}", streaming)
-        yield from ((f"{method} {agent.name}", caller, agent, each) for each in scenarios.for_skill_methods(agent))
+async def start_agents(processes: Processes, agents: set[Agent]) -> dict[Agent, str]:
+    """Returns the origin of each."""
+    ports = {}
+    for program in {agent.program for agent in agents}:
+        # One at a time, so that no port is chosen twice.
+        port = ports[program] = free_port()
+        name = "-".join(filter(None, (Path(program.file).stem, program.environment, *program.arguments)))
+        await processes.server(name, [*program.command, str(port)], port)
+    return {agent: f"http://127.0.0.1:{ports[agent.program]}" for agent in agents}
 
 
-async def run(stage: Stage, options: argparse.Namespace) -> Counter[str]:
-    servers = {
-        "py1": [sys.executable, HERE / "agent_py1.py"],
-        "py03": [options.py03, HERE / "agent_py03.py"],
-        "js1": ["node", HERE / "agent_js1.mjs"],
-    }
-    clients = {
-        "py1": [sys.executable, HERE / "client_py.py"],
-        "py03": [options.py03, HERE / "client_py.py"],
-        "js1": ["node", HERE / "client_js.mjs", "1.0"],
-        "js03": ["node", HERE / "client_js.mjs", "0.3"],
-    }
-    processes = {name: await stage.spawn(f"client-{name}", *command) for name, command in clients.items()}
-    agents = [agent for sdk, command in servers.items() for agent in await stage.agents(sdk, command)]
-    gateway = None if options.direct else await stage.gateway(agents)
+async def start_gateway(processes: Processes, origins: dict[Agent, str], clients: set[Client]) -> str:
+    lines = ["[gateway]", *(text.format(port=free_port()) for text in {client.gateway for client in clients})]
+    for agent, origin in origins.items():
+        lines += [f"[agents.{agent.name}]", f'url = "{origin}{agent.path}"', agent.entry]
+    (processes.folder / "agents.toml").write_text("\n".join(lines))
+    port = free_port()
+    await processes.server("gateway", [sys.executable, "-m", "gateway", "serve", "--listen", f"127.0.0.1:{port}"], port)
+    return f"http://127.0.0.1:{port}"
+
+
+async def run(checks: list[Check], processes: Processes, session: aiohttp.ClientSession, direct: bool) -> Counter[str]:
+    clients = {check.client for check in checks}
+    pipes = {client: await processes.client(client.name, client.program) for client in clients if client.program}
+    origins = await start_agents(processes, {check.agent for check in checks})
+    gateway = None if direct else await start_gateway(processes, origins, clients)
     tally: Counter[str] = Counter()
-    tags = count()
 
-    def record(name: str, problem: str | None) -> None:
+    def record(name: object, problem: str | None) -> None:
         tally["failed" if problem else "passed"] += 1
         if problem:
             print(f"FAIL {name}: {problem}", flush=True)
 
-    async def lane(checks) -> None:
-        for route, caller, agent, scenario in checks:
-            name = f"{route} {scenario.__name__}"
-            if options.only not in name:
-                continue
+    async def work(numbered: Iterator[tuple[int, Check]]) -> None:
+        for number, check in numbered:
+            agent, origin = check.agent, origins[check.agent]
+            url, streaming = (gateway or origin) + check.path, check.mode == "streaming"
+            caller = check.client.caller(url, f"try.{agent.name}", streaming, session, pipes.get(check.client))
+            itself = DirectCaller(origin + agent.path, "", True, session)
+            running = scenarios.RunningAgent(agent.streams, agent.fails_with, itself, processes.printed)
             try:
-                await asyncio.wait_for(scenario(caller, agent, f"#{next(tags)}"), 30)
+                await asyncio.wait_for(check.scenario(caller, running, f"#{number}"), CHECK_TIMEOUT)
             except Exception as error:
-                record(name, ascii(error))
+                record(check, ascii(error))
             else:
-                record(name, None)
+                record(check, None)
 
-    if gateway:
-        await asyncio.gather(*(lane(skill_checks(stage.session, agent, gateway)) for agent in agents))
-    await asyncio.gather(*(lane(client_checks(name, process, agents, gateway)) for name, process in processes.items()))
-    if not tally:
-        record("--only", "no check has that in its name")
-        return tally
-    twice = [line for line, times in stage.printed.items() if line.startswith("ran ") and times > 1]
+    numbered = enumerate(checks)
+    await asyncio.gather(*(work(numbered) for _ in range(CHECKS_AT_ONCE)))
+    twice = [line for line, times in processes.printed.items() if line.startswith("ran ") and times > 1]
     record("every message ran once", ascii(twice) if twice else None)
     return tally
 
 
 async def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/interop", description=__doc__)
-    parser.add_argument("--py03", required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--only", default="", metavar="TEXT", help="run the checks that have TEXT in their name")
+    parser.add_argument(
+        "--only", default="", metavar="REGEX", help="run the checks whose name matches: CLIENT MODE AGENT SCENARIO PATH"
+    )
     parser.add_argument("--direct", action="store_true", help="leave the gateway out, to see if a fault is an SDK's")
     parser.add_argument("--logs", type=Path, metavar="FOLDER", help="keep each process's log in FOLDER")
     options = parser.parse_args()
+    checks = [check for check in plan(options.direct) if re.search(options.only, str(check))]
+    if not checks:
+        parser.error("no check's name matches --only")
     async with AsyncExitStack() as stack:
         folder = options.logs or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         folder.mkdir(parents=True, exist_ok=True)
-        session = await stack.enter_async_context(aiohttp.ClientSession())
+        # The agents close an idle connection after 5 s, which a kept one would race.
+        session = await stack.enter_async_context(
+            aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True))
+        )
         try:
-            tally = await run(Stage(stack, session, folder), options)
+            tally = await run(checks, Processes(stack, folder), session, options.direct)
         except ChildProcessError as error:
             print(f"FAIL {error}")
             tally = Counter(failed=1)

@@ -3,10 +3,13 @@
 import asyncio
 import base64
 import json
+import re
 from collections import Counter
 from dataclasses import dataclass
+from functools import wraps
 
-from tests.interop.callers import CallError
+from tests.interop.callers import DirectCaller
+from tests.interop.programs import HERE, CallError
 
 AWKWARD = 'é 🙂 "q" \\ \u2028 <b>'
 DATA = {"count": 3, "ratio": 0.1, "large": 2**53 - 1, "nested": [{"none": None, "yes": True, "digits": "7"}]}
@@ -15,68 +18,88 @@ DEADLINE_EXCEEDED = -31003
 
 
 @dataclass
-class Agent:
-    name: str
-    url: str
+class RunningAgent:
     streams: bool
+    fails_with: str
+    direct: DirectCaller
     printed: Counter[str]
 
     async def did(self, line: str) -> None:
         """Waits for the agent to print the line."""
-        for _ in range(250):
+        for _ in range(1000):
             if self.printed[line]:
                 return
             await asyncio.sleep(0.02)
         raise AssertionError(f"the agent never printed {line!r}")
 
 
+def needs(ability):
+    """Leaves out the callers that lack this in their `can`."""
+
+    def mark(scenario):
+        scenario.needs = ability
+        return scenario
+
+    return mark
+
+
+def compared(scenario):
+    """Also runs the scenario straight at the agent, and requires that both end in the same state, text and data."""
+
+    def essence(outcome, tag):
+        text = re.sub(r"error_id: \w+", "error_id", outcome.text)
+        return outcome.state, text.replace(tag, "#"), outcome.data
+
+    @wraps(scenario)
+    async def both(caller, agent, tag):
+        through, direct = await asyncio.gather(scenario(caller, agent, tag), scenario(agent.direct, agent, f"{tag}d"))
+        through, direct = essence(through, tag), essence(direct, f"{tag}d")
+        # Other protocols put words of their own around a failure.
+        if direct[0] == "failed" and direct[1] in through[1]:
+            return
+        assert through == direct, f"the agent gives {direct}, and the gateway {through}"
+
+    return both
+
+
 def expect(outcome, **wanted):
     found = {name: getattr(outcome, name) for name in wanted}
     assert found == wanted, f"wanted {wanted}, got {outcome}"
+    return outcome
 
 
-async def echo(caller, agent, tag):
+async def answer(caller, agent, tag):
     text = f"echo {tag} {AWKWARD}"
-    expect(await caller.send(text, data=DATA, file=FILE), state="completed", text=text, data=DATA, files=[FILE])
+    outcome = expect(await caller.send(text), state="completed", text=text)
     await agent.did(f"ran {text}")
+    return outcome
 
 
-async def integers(caller, agent, tag):
-    """3 equals 3.0 in Python, so this compares the JSON."""
-    data = (await caller.send(f"echo {tag}", data=DATA)).data
-    assert json.dumps(data, sort_keys=True) == json.dumps(DATA, sort_keys=True), f"got {data}"
-
-
-async def chunks(caller, agent, tag):
-    text = f"chunks {tag} {AWKWARD}"
-    outcome = await caller.send(text)
-    expect(outcome, state="completed", text=text)
+async def stream(caller, agent, tag):
+    text = f"chunks {tag} {AWKWARD} and a few more words"
+    outcome = expect(await caller.send(text), state="completed", text=text)
     if caller.streaming and agent.streams:
-        assert outcome.events > len(text), f"{len(text)} chunks came as {outcome.events} events"
-
-
-async def bare_message(caller, agent, tag):
-    expect(await caller.send(f"message {tag}"), state="completed", text=f"message {tag}")
+        words = len(text.split())
+        assert outcome.events >= words, f"{words} words came as {outcome.events} events"
+    return outcome
 
 
 async def question(caller, agent, tag):
-    asked = await caller.send(f"ask {tag}")
-    expect(asked, state="input-required", text="Which colour?")
-    answered = await caller.send(f"teal {tag}", ids=asked.ids)
-    expect(answered, state="completed", text=f"ask {tag}: teal {tag}", ids=asked.ids)
+    asked = expect(await caller.send(f"ask {tag}"), state="input-required")
+    assert "Which colour?" in asked.text, f"got {asked}"
+    answered = expect(await caller.send(f"teal {tag}", ids=asked.ids), state="completed", text=f"ask {tag}: teal {tag}")
+    if "parts" in caller.can:
+        expect(asked, text="Which colour?")
+        expect(answered, ids=asked.ids)
 
 
 async def failure(caller, agent, tag):
-    outcome = await caller.send(f"fail {tag}")
-    expect(outcome, state="failed")
-    assert "Out of paint." in outcome.text, f"got {outcome}"
+    outcome = expect(await caller.send(f"fail {tag}"), state="failed")
+    assert agent.fails_with in outcome.text, f"got {outcome}"
+    return outcome
 
 
-async def get(caller, agent, tag):
-    sent = await caller.send(f"chunks {tag}")
-    expect(await caller.get(sent), state="completed", text=f"chunks {tag}", ids=sent.ids)
-
-
+@needs("tasks")
 async def cancel(caller, agent, tag):
     """A streaming caller drops its connection after the first event, which must leave the task running."""
     task = await caller.send(f"slow {tag}", wait=False)
@@ -88,17 +111,7 @@ async def cancel(caller, agent, tag):
     expect(await caller.get(task), state="canceled")
 
 
-async def deadline(caller, agent, tag):
-    try:
-        outcome = await caller.send(f"slow {tag}", timeout=1.5)
-    except CallError as error:
-        assert error.args[0]["code"] == DEADLINE_EXCEEDED, f"got {error}"
-    else:
-        raise AssertionError(f"got {outcome}")
-    # An agent that cannot stream has not told the gateway an id to cancel.
-    await agent.did(f"{'canceled' if agent.streams else 'ran'} slow {tag}")
-
-
+@needs("abort")
 async def hang_up(caller, agent, tag):
     call = asyncio.create_task(caller.send(f"slow {tag}"))
     try:
@@ -108,15 +121,67 @@ async def hang_up(caller, agent, tag):
     await agent.did(f"canceled slow {tag}")
 
 
-def for_skill_methods(agent: Agent) -> list:
-    scenarios = [echo, chunks, bare_message, question, failure, deadline]
-    if agent.streams:
-        scenarios.append(hang_up)
-    # a2a-sdk 1.x holds every number as a float, so it has no integers for the gateway to keep.
-    if not agent.name.startswith("py1"):
-        scenarios.append(integers)
-    return scenarios
+@needs("skills")
+async def deadline(caller, agent, tag):
+    try:
+        outcome = await caller.send(f"slow {tag}", timeout=3)
+    except CallError as error:
+        assert error.args[0]["code"] == DEADLINE_EXCEEDED, f"got {error}"
+    else:
+        raise AssertionError(f"got {outcome}")
+    # An agent that cannot stream has not told the gateway an id to cancel.
+    await agent.did(f"{'canceled' if agent.streams else 'ran'} slow {tag}")
 
 
-FOR_AGENT_ADDRESS = [echo, chunks, bare_message, question, failure, get, cancel]
-FOR_SKILL_ADDRESS = [echo, question, cancel]
+@needs("parts")
+async def data_and_file(caller, agent, tag):
+    text = f"echo {tag}"
+    expect(await caller.send(text, data=DATA, parts=[FILE]), state="completed", text=text, data=DATA, files=[FILE])
+
+
+@needs("skills")
+async def integers(caller, agent, tag):
+    """3 equals 3.0 in Python, so this compares the JSON."""
+    data = (await caller.send(f"echo {tag}", data=DATA)).data
+    assert json.dumps(data, sort_keys=True) == json.dumps(DATA, sort_keys=True), f"got {data}"
+
+
+async def bare_message(caller, agent, tag):
+    expect(await caller.send(f"message {tag}"), state="completed", text=f"message {tag}")
+
+
+@needs("tasks")
+async def get(caller, agent, tag):
+    sent = await caller.send(f"chunks {tag}")
+    expect(await caller.get(sent), state="completed", text=f"chunks {tag}", ids=sent.ids)
+
+
+async def question_by_interrupt(caller, agent, tag):
+    """LangGraph asks in a data part of an artifact, which is no part of the answer that follows."""
+    asked = expect(await caller.send(f"ask {tag}"), state="input-required")
+    assert "Which colour?" in asked.text + json.dumps(asked.data), f"got {asked}"
+    return expect(await caller.send(f"teal {tag}", ids=asked.ids), state="completed", text=f"teal {tag} it is")
+
+
+@needs("parts")
+async def question_by_confirmation(caller, agent, tag):
+    """ADK asks before it runs a tool. The answer is built by the manual's own recipe."""
+    (recipe,) = re.findall(
+        r"^def confirm\(.*?(?=^\S)", (HERE.parents[1] / "docs/compatibility.md").read_text(), re.M | re.S
+    )
+    exec(recipe, defined := {})
+    asked = expect(await caller.send(f"ask {tag}"), state="input-required")
+    assert not agent.printed[f"ran ask {tag}"], "the tool ran before it was confirmed"
+    answered = await caller.send("", parts=defined["confirm"](asked.message), ids=asked.ids)
+    await agent.did(f"ran ask {tag}")
+    return expect(answered, state="completed", text=f"Painted: ask {tag}")
+
+
+@needs("parts")
+async def question_in_answer(caller, agent, tag):
+    """Agent Framework completes the task with its question, and the reply is a new task in the same conversation."""
+    asked = expect(await caller.send(f"ask {tag}"), state="completed", text="Which colour?")
+    conversation = {"contextId": asked.ids["contextId"]}
+    answered = expect(await caller.send(f"teal {tag}", ids=conversation), state="completed", text=f"teal {tag}")
+    assert answered.ids["contextId"] == conversation["contextId"], f"got {answered}"
+    return answered

@@ -3,13 +3,15 @@
 import asyncio
 import sys
 
+import grpc
 import uvicorn
 from a2a.helpers import new_task_from_user_message, new_text_message
 from a2a.server.agent_execution import AgentExecutor
-from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+from a2a.server.request_handlers import DefaultRequestHandler, GrpcHandler
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill, Part
+from a2a.types.a2a_pb2_grpc import add_A2AServiceServicer_to_server
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
@@ -50,23 +52,35 @@ class Executor(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
-def mount(kind, port):
-    url = f"http://127.0.0.1:{port}/{kind}/"
+def agent(kind, url, binding):
     card = AgentCard(
         name=f"py1-{kind}",
         description="An interop agent",
         version="1.0.0",
-        supported_interfaces=[AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version="1.0")],
-        capabilities=AgentCapabilities(streaming=kind == "streaming"),
+        supported_interfaces=[AgentInterface(url=url, protocol_binding=binding, protocol_version="1.0")],
+        capabilities=AgentCapabilities(streaming=kind != "plain"),
         default_input_modes=["*/*"],
         default_output_modes=["*/*"],
         skills=[AgentSkill(id=f"try.py1-{kind}", name="Try", description="Does as it is told", tags=["test"])],
     )
-    handler = DefaultRequestHandler(Executor(), InMemoryTaskStore(), card)
-    return Mount(f"/{kind}", routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
+    return create_agent_card_routes(card), DefaultRequestHandler(Executor(), InMemoryTaskStore(), card)
+
+
+async def main(port):
+    mounts = []
+    for kind, binding in {"streaming": "JSONRPC", "plain": "JSONRPC", "rest": "HTTP+JSON"}.items():
+        routes, handler = agent(kind, f"http://127.0.0.1:{port}/{kind}/", binding)
+        routes += create_rest_routes(handler) if kind == "rest" else create_jsonrpc_routes(handler, "/")
+        mounts.append(Mount(f"/{kind}", routes=routes))
+
+    server = grpc.aio.server()
+    routes, handler = agent("grpc", f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}", "GRPC")
+    mounts.append(Mount("/grpc", routes=routes))
+    add_A2AServiceServicer_to_server(GrpcHandler(handler), server)
+    await server.start()
+
+    await uvicorn.Server(uvicorn.Config(Starlette(routes=mounts), "127.0.0.1", port, log_level="warning")).serve()
 
 
 if __name__ == "__main__":
-    port = int(sys.argv[1])
-    app = Starlette(routes=[mount("streaming", port), mount("plain", port)])
-    uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning")
+    asyncio.run(main(int(sys.argv[1])))

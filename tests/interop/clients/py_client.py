@@ -1,7 +1,6 @@
-"""The interop client on a2a-sdk, in whichever version is installed."""
+"""The interop client on a2a-sdk, in whichever version is installed. Its argument, if any, is the binding."""
 
 import asyncio
-import json
 import sys
 from contextlib import aclosing
 from importlib.metadata import version
@@ -9,6 +8,11 @@ from importlib.metadata import version
 from a2a import client as sdk
 from a2a import types
 from google.protobuf.json_format import MessageToDict, ParseDict
+from lines import serve
+
+BINDINGS = sys.argv[1:]
+OLD = version("a2a-sdk").startswith("0.3")
+clients = {}
 
 
 async def call_1(client, method, params):
@@ -37,26 +41,31 @@ async def call_03(client, method, params):
         yield dump(await client.cancel_task(types.TaskIdParams(**params)))
 
 
-async def main():
-    old = version("a2a-sdk").startswith("0.3")
-    connect, call = (sdk.ClientFactory.connect, call_03) if old else (sdk.create_client, call_1)
-    clients = {}
-    while line := await asyncio.to_thread(sys.stdin.readline):
-        command = json.loads(line)
-        key = url, streaming = command["url"], command["streaming"]
-        reply = {"events": []}
-        try:
-            if key not in clients:
-                clients[key] = await connect(url, sdk.ClientConfig(streaming=streaming))
-            async with aclosing(call(clients[key], command["method"], command["params"])) as events:
-                async for event in events:
-                    reply["events"].append(event)
-                    if command["firstOnly"]:
-                        break
-        except Exception as error:
-            reply = {"error": f"{type(error).__name__}: {error}"}
-        print(json.dumps(reply), flush=True)
+async def connect_1(url, streaming):
+    config = sdk.ClientConfig(streaming=streaming, supported_protocol_bindings=BINDINGS)
+    if "GRPC" in BINDINGS:
+        import grpc
+
+        config.grpc_channel_factory = grpc.aio.insecure_channel
+    return await sdk.create_client(url, config)
+
+
+async def connect_03(url, streaming):
+    return await sdk.ClientFactory.connect(url, sdk.ClientConfig(streaming=streaming, supported_transports=BINDINGS))
+
+
+async def call(url, streaming, method, params, first_only):
+    connect, send = (connect_03, call_03) if OLD else (connect_1, call_1)
+    if (url, streaming) not in clients:
+        clients[url, streaming] = asyncio.create_task(connect(url, streaming))
+    seen = []
+    async with aclosing(send(await clients[url, streaming], method, params)) as events:
+        async for event in events:
+            seen.append(event)
+            if first_only:
+                break
+    return seen
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    serve(call)

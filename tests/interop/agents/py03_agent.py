@@ -5,7 +5,7 @@ import sys
 
 import uvicorn
 from a2a.server.agent_execution import AgentExecutor
-from a2a.server.apps import A2AStarletteApplication
+from a2a.server.apps import A2ARESTFastAPIApplication, A2AStarletteApplication
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from a2a.types import AgentCapabilities, AgentCard, AgentSkill, TextPart
@@ -57,16 +57,18 @@ def mount(kind, port):
         description="An interop agent",
         version="1.0.0",
         url=f"http://127.0.0.1:{port}/{kind}/",
-        capabilities=AgentCapabilities(streaming=kind == "streaming"),
+        capabilities=AgentCapabilities(streaming=kind != "plain"),
+        preferred_transport="HTTP+JSON" if kind == "rest" else "JSONRPC",
         default_input_modes=["*/*"],
         default_output_modes=["*/*"],
         skills=[AgentSkill(id=f"try.py03-{kind}", name="Try", description="Does as it is told", tags=["test"])],
     )
     handler = DefaultRequestHandler(Executor(), InMemoryTaskStore())
-    return Mount(f"/{kind}", A2AStarletteApplication(card, handler).build())
+    application = A2ARESTFastAPIApplication if kind == "rest" else A2AStarletteApplication
+    return Mount(f"/{kind}", application(card, handler).build())
 
 
 if __name__ == "__main__":
     port = int(sys.argv[1])
-    app = Starlette(routes=[mount("streaming", port), mount("plain", port)])
+    app = Starlette(routes=[mount(kind, port) for kind in ("streaming", "plain", "rest")])
     uvicorn.run(app, host="127.0.0.1", port=port, log_level="warning")

@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { AgentCard, Message, Task, TaskArtifactUpdateEvent, TaskStatusUpdateEvent } from "@a2a-js/sdk";
 import { AgentEvent, DefaultRequestHandler, InMemoryTaskStore } from "@a2a-js/sdk/server";
-import { UserBuilder, agentCardHandler, jsonRpcHandler } from "@a2a-js/sdk/server/express";
+import { UserBuilder, agentCardHandler, jsonRpcHandler, restHandler } from "@a2a-js/sdk/server/express";
 import express from "express";
 
 const say = (text, ids) => ({ ...ids, messageId: randomUUID(), role: "ROLE_AGENT", parts: [{ text }] });
@@ -62,20 +62,21 @@ class Executor {
 
 const port = Number(process.argv[2]);
 const app = express();
-for (const kind of ["streaming", "plain"]) {
+for (const kind of ["streaming", "plain", "rest"]) {
   const url = `http://127.0.0.1:${port}/${kind}/`;
   const card = AgentCard.fromJSON({
     name: `js1-${kind}`,
     description: "An interop agent",
     version: "1.0.0",
-    supportedInterfaces: [{ url, protocolBinding: "JSONRPC", protocolVersion: "1.0" }],
-    capabilities: { streaming: kind === "streaming" },
+    supportedInterfaces: [{ url, protocolBinding: kind === "rest" ? "HTTP+JSON" : "JSONRPC", protocolVersion: "1.0" }],
+    capabilities: { streaming: kind !== "plain" },
     defaultInputModes: ["*/*"],
     defaultOutputModes: ["*/*"],
     skills: [{ id: `try.js1-${kind}`, name: "Try", description: "Does as it is told", tags: ["test"] }],
   });
   const requestHandler = new DefaultRequestHandler(card, new InMemoryTaskStore(), new Executor());
   app.use(`/${kind}/.well-known/agent-card.json`, agentCardHandler({ agentCardProvider: requestHandler }));
-  app.use(`/${kind}`, jsonRpcHandler({ requestHandler, userBuilder: UserBuilder.noAuthentication }));
+  const handler = kind === "rest" ? restHandler : jsonRpcHandler;
+  app.use(`/${kind}`, handler({ requestHandler, userBuilder: UserBuilder.noAuthentication }));
 }
 app.listen(port, "127.0.0.1");

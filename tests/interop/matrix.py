@@ -1,0 +1,102 @@
+"""The clients and the agents. Each client calls each agent, in those of its scenarios that the client can run."""
+
+from dataclasses import dataclass
+
+from tests.interop import scenarios as s
+from tests.interop.callers import Route, Sdk03Caller, SdkCaller, SkillCaller, TextCaller
+from tests.interop.programs import Program
+
+BASIC = (s.answer, s.stream, s.question, s.failure, s.cancel, s.hang_up)
+FULL = (*BASIC, s.data_and_file, s.bare_message, s.get, s.deadline)
+# Without a stream, the gateway has no task id to cancel when its caller hangs up.
+UNSTREAMED = tuple(scenario for scenario in FULL if scenario is not s.hang_up)
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: str
+    """It must offer the skill "try.NAME"."""
+    program: Program
+    """Rows with equal programs share one process."""
+    path: str
+    scenarios: tuple = BASIC
+    speaks: str = ""
+    """With --direct, the clients that speak the same call it."""
+    streams: bool = True
+    entry: str = ""
+    """More lines for its entry in agents.toml."""
+    fails_with: str = "Out of paint."
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    program: Program | None
+    caller: type[Route] = TextCaller
+    paths: tuple[str, ...] = ("/agents/{agent}/", "/skills/{skill}/")
+    """Where it calls the gateway. After the first, only a question and a cancel are checked."""
+    speaks: str = ""
+    modes: tuple[str, ...] = ("blocking", "streaming")
+    gateway: str = ""
+    """Lines that it needs under [gateway], in which {port} is a free port."""
+
+
+def framework(name, program, path, question, **more):
+    """A framework names its skills itself. Each outcome is compared with what the agent gives directly."""
+    scenarios = (*map(s.compared, (s.answer, s.stream, question, s.failure)), s.cancel, s.hang_up)
+    return Agent(name, program, path, scenarios, entry=f'skills = ["try.{name}"]', **more)
+
+
+PY1 = Program("agents/py1_agent.py", "py1")
+PY03 = Program("agents/py03_agent.py", "py03")
+JS1 = Program("agents/js1_agent.mjs")
+LANGGRAPH = Program("agents/langgraph_agent.py", "langgraph")
+ADK = Program("agents/adk_agent.py", "adk")
+MAF = Program("agents/maf_agent.py", "maf")
+ADK_FAILURE = "Agent execution failed."
+
+REST_AGENTS = [
+    Agent("py1-rest", PY1, "/rest/", FULL, "rest 1.0"),
+    Agent("js1-rest", JS1, "/rest/", FULL, "rest 1.0"),
+    Agent("py03-rest", PY03, "/rest/", FULL, "rest 0.3"),
+]
+GRPC_AGENTS = [Agent("py1-grpc", PY1, "/grpc/", FULL, "grpc 1.0")]
+
+AGENTS = [
+    # a2a-sdk 1.x holds every number as a float, so it has no integers for the gateway to keep.
+    Agent("py1-streaming", PY1, "/streaming/", FULL, "jsonrpc 1.0"),
+    Agent("py1-plain", PY1, "/plain/", UNSTREAMED, "jsonrpc 1.0", streams=False),
+    Agent("py03-streaming", PY03, "/streaming/", (*FULL, s.integers), "jsonrpc 0.3"),
+    Agent("py03-plain", PY03, "/plain/", (*UNSTREAMED, s.integers), "jsonrpc 0.3", streams=False),
+    Agent("js1-streaming", JS1, "/streaming/", (*FULL, s.integers), "jsonrpc 1.0"),
+    Agent("js1-plain", JS1, "/plain/", (*UNSTREAMED, s.integers), "jsonrpc 1.0", streams=False),
+    # The server derives this assistant id from the graph's name.
+    framework("langgraph", LANGGRAPH, "/a2a/c4aeadf8-c737-54aa-9d1b-1c0683331e37", s.question_by_interrupt),
+    framework("adk-plain", ADK, "/plain", s.question_by_confirmation, streams=False, fails_with=ADK_FAILURE),
+    framework("adk-streaming", ADK, "/streaming", s.question_by_confirmation, fails_with=ADK_FAILURE),
+    framework("maf-plain", MAF, "/plain/", s.question_in_answer, streams=False),
+    framework("maf-streaming", MAF, "/streaming/", s.question_in_answer),
+]
+
+REST_CLIENTS = [
+    Client("py1-rest", Program("clients/py_client.py", "py1", ("HTTP+JSON",)), SdkCaller, speaks="rest 1.0"),
+    Client("js1-rest", Program("clients/js_client.mjs", "", ("1.0", "HTTP+JSON")), SdkCaller, speaks="rest 1.0"),
+    Client("py03-rest", Program("clients/py_client.py", "py03", ("HTTP+JSON",)), Sdk03Caller, speaks="rest 0.3"),
+]
+GRPC_CLIENTS = [
+    Client(
+        "py1-grpc",
+        Program("clients/py_client.py", "py1", ("GRPC",)),
+        SdkCaller,
+        speaks="grpc 1.0",
+        gateway='grpc = "127.0.0.1:{port}"',
+    )
+]
+
+CLIENTS = [
+    Client("skills", None, SkillCaller, ("/",)),
+    Client("py1", Program("clients/py_client.py", "py1"), SdkCaller, speaks="jsonrpc 1.0"),
+    Client("py03", Program("clients/py_client.py", "py03"), Sdk03Caller, speaks="jsonrpc 0.3"),
+    Client("js1", Program("clients/js_client.mjs", "", ("1.0",)), SdkCaller, speaks="jsonrpc 1.0"),
+    Client("js03", Program("clients/js_client.mjs", "", ("0.3",)), Sdk03Caller, speaks="jsonrpc 0.3"),
+]
