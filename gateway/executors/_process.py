@@ -6,8 +6,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 from typing import NamedTuple
@@ -34,14 +34,14 @@ class Exit(NamedTuple):
         return f"was ended by signal {-self.code}" if self.code < 0 else f"exited with code {self.code}"
 
 
-class _Child:
+class Child:
     """Not the event loop's kind of subprocess.
 
     asyncio's reports no exit while a descendant holds a pipe open. uvloop's passes on stray descriptors, and gives
     the program sockets, on which `/dev/stdin` and `/dev/stderr` cannot be opened.
     """
 
-    def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: bytes) -> None:
+    def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
         self.process = process = Popen(
             argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd=cwd, env=env, start_new_session=True
         )
@@ -53,14 +53,21 @@ class _Child:
         self.gone = asyncio.Event()
         """Set when it has exited and nothing holds its output open."""
         self._loop = asyncio.get_running_loop()
-        self._input = memoryview(stdin)
+        self.unsent = bytearray()
+        self._last_input = False
         self._pipes = {pipe.fileno(): pipe for pipe in (process.stdin, process.stdout, process.stderr) if pipe}
         self._stdin, *outputs = self._pipes
         for fd in self._pipes:
             os.set_blocking(fd, False)
-        self._loop.add_writer(self._stdin, self._write)
         for fd, unread in zip(outputs, self.unread, strict=True):
             self._loop.add_reader(fd, self._read, fd, unread)
+
+    def send(self, data: bytes, last: bool = False) -> None:
+        """Write to its stdin as it reads, and after the `last` data close that."""
+        if self._stdin in self._pipes:
+            self.unsent += data
+            self._last_input = last
+            self._loop.add_writer(self._stdin, self._write)
 
     def watch(self) -> None:
         def wait() -> None:
@@ -86,13 +93,13 @@ class _Child:
 
     def _write(self) -> None:
         try:
-            self._input = self._input[os.write(self._stdin, self._input[:_CHUNK]) :]
+            del self.unsent[: os.write(self._stdin, self.unsent[:_CHUNK])]
         except BlockingIOError:
             return
         except BrokenPipeError:
-            self._input = self._input[:0]
-        if not self._input:
-            self._close(self._stdin)
+            self.unsent.clear()
+        if not self.unsent:
+            (self._close if self._last_input else self._loop.remove_writer)(self._stdin)
 
     def _read(self, fd: int, unread: bytearray) -> None:
         try:
@@ -146,14 +153,21 @@ class Processes:
         report: Callable[[str], Awaitable[None]],
     ) -> Exit:
         """Raises OSError if it cannot start. However this ends, nothing of the process group is left running."""
+        async with self.started(argv, cwd, env) as child:
+            child.send(stdin, last=True)
+            stdout, stderr = await _output(child, report)
+            return Exit(child.process.returncode if child.size <= MAX_BYTES else None, stdout, stderr)
+
+    @asynccontextmanager
+    async def started(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> AsyncIterator[Child]:
+        """A process that lives no longer than the block."""
         self._start_reaper()
-        child = _Child(argv, cwd, env, stdin)
+        child = Child(argv, cwd, env)
         try:
             self._running.add(child.process.pid)
             self._tell_reaper(child.process.pid)
             child.watch()
-            stdout, stderr = await _output(child, report)
-            return Exit(child.process.returncode if child.size <= MAX_BYTES else None, stdout, stderr)
+            yield child
         finally:
             await asyncio.shield(self._background.spawn(self._end(child)))
 
@@ -162,7 +176,7 @@ class Processes:
         if reaper:
             await asyncio.to_thread(reaper.communicate)
 
-    async def _end(self, child: _Child) -> None:
+    async def _end(self, child: Child) -> None:
         try:
             await child.end()
         finally:
@@ -182,7 +196,7 @@ class Processes:
                 self._reaper.stdin.write(b"%d\n" % number)
 
 
-async def _output(child: _Child, report: Callable[[str], Awaitable[None]]) -> tuple[str, str]:
+async def _output(child: Child, report: Callable[[str], Awaitable[None]]) -> tuple[str, str]:
     decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in child.unread]
     stdout, stderr, last = [], "", False
     while not last:

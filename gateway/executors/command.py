@@ -1,55 +1,27 @@
 """Agents that are command-line programs."""
 
-import os
 import shlex
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr, ValidationInfo, model_validator
+from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 
 from gateway.core.codec import Json, dumps
 from gateway.core.executor import Executor
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
-from gateway.core.settings import Duration, LocalPath
+from gateway.core.settings import Duration
 from gateway.executors import AgentSettings, Host
 from gateway.executors._calling import keep_for_admins
 from gateway.executors._process import Processes
+from gateway.executors._program import Argv, Environment, Folder, environment_of
 from gateway.executors._setup import Setup
 from gateway.transport.failures import unreachable
 
-_INHERITED = ("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR")
 _FOLDER = "workingDirectory"
-
-
-def _not_a_line(value: Any) -> Any:
-    if isinstance(value, str):
-        raise ValueError('expected a list, such as ["program", "--flag"], since no shell splits it')
-    return value
-
-
-def _argv(argv: list[str]) -> list[str]:
-    if not (argv and argv[0]) or any("\0" in word for word in argv):
-        raise ValueError("expected a program and its arguments, with no NUL character")
-    return argv
-
-
-def _environment(env: dict[str, SecretStr]) -> dict[str, SecretStr]:
-    if any(not name or "=" in name or "\0" in name + value.get_secret_value() for name, value in env.items()):
-        raise ValueError("a variable has a name with no `=`, and holds no NUL character")
-    return env
-
-
-def _folder(path: Path) -> Path:
-    if not os.path.isdir(path):
-        raise ValueError("no such folder")
-    return path.resolve()
-
-
-Argv = Annotated[list[str], BeforeValidator(_not_a_line), AfterValidator(_argv)]
 
 
 class Settings(AgentSettings):
@@ -57,9 +29,9 @@ class Settings(AgentSettings):
     """The kind of executor."""
     command: Annotated[Argv, Field(repr=False)]
     """The program and its arguments. No shell reads them."""
-    cwd: Annotated[LocalPath, AfterValidator(_folder), Field(validate_default=True)] = Path()
+    cwd: Folder = Path()
     """The folder to run in. By default that of this file."""
-    env: Annotated[dict[str, SecretStr], AfterValidator(_environment)] = Field(default_factory=dict)
+    env: Environment = Field(default_factory=dict)
     """Variables to add to its minimal environment."""
     stdin: Literal["text", "json"] = "text"
     """What it reads: the task's text, or the whole task as a JSON object."""
@@ -93,8 +65,7 @@ class CommandExecutor:
         self._name = name
         self._settings = settings
         self._processes = Processes(host.background)
-        self._env = {key: os.environ[key] for key in _INHERITED if key in os.environ}
-        self._env |= {key: value.get_secret_value() for key, value in settings.env.items()}
+        self._env = environment_of(settings.env)
         program, *arguments = settings.command
         # Otherwise a caller's choice of folder would also choose the program.
         self._argv = [str(settings.cwd / program) if "/" in program else program, *arguments]
