@@ -58,7 +58,8 @@ class Client:
 
     async def call(self, method, /, **params):
         async with self.post(method, **params) as response:
-            return _result(await response.json())
+            # A streaming method's refusal is one event.
+            return _result(json.loads((await response.read()).removeprefix(b"data: ")))
 
     async def error(self, method, /, **params):
         try:

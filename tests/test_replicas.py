@@ -34,8 +34,8 @@ async def worker(agent):
 def replicas(redis, worker, spawn):
     """Two processes, called as ann."""
 
-    async def replicas(**agents):
-        config = {"gateway": {"store": redis.url}, "callers": CALLERS}
+    async def replicas(balanced=False, **agents):
+        config = {"gateway": {"store": redis.url, "balanced": balanced}, "callers": CALLERS}
         config["agents"] = {"worker": {"url": worker.url}, **agents}
         pair = await asyncio.gather(spawn(**config), spawn(**config))
         for replica in pair:
@@ -344,10 +344,10 @@ async def test_an_answer_just_after_a_replica_died_is_not_met_with_the_old_quest
 
 
 async def test_a_replica_behind_a_proxy_serves_its_open_connections_once_more_and_takes_no_others(replicas, worker):
-    one, two = await replicas()
+    one, two = await replicas(balanced=True)
     gate = asyncio.Event()
     worker.queue(fake.ack(), fake.wait(gate)).queue(fake.ack(), fake.hang())
-    call = asyncio.create_task(one.execute(headers={"X-Forwarded-Proto": "https"}))
+    call = asyncio.create_task(one.execute())
     await worker.until(lambda: worker.tasks)
     background = await started(one)
     stopped = asyncio.create_task(one.stop(signal.SIGTERM))
@@ -363,6 +363,7 @@ async def test_a_replica_behind_a_proxy_serves_its_open_connections_once_more_an
 
 async def test_a_replica_that_is_called_directly_can_be_reached_while_it_drains(replicas, worker):
     one, _ = await replicas()
+    one.headers |= {"X-Forwarded-Proto": "https"}
     worker.queue(fake.ack(), fake.hang())
     run = await started(one)
     stopped = asyncio.create_task(one.stop(signal.SIGTERM))

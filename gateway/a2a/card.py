@@ -1,4 +1,4 @@
-"""Reads agent cards of either version, and writes the one card that clients of both versions accept."""
+"""Reads agent cards of either version."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ def read_card(document: object) -> Card:
     skills: dict[str, Json] = {}
     for skill in _objects(document, "skills"):
         if skill_id := _text(skill, "id") or _text(skill, "name"):
-            skills.setdefault(skill_id, _skill(skill_id, skill))
+            skills.setdefault(skill_id, read_skill(skill_id, skill))
     return Card(
         document=document,
         name=document["name"],
@@ -66,60 +66,6 @@ def read_card(document: object) -> Card:
         input_modes=_texts(document, "defaultInputModes") or ["text/plain"],
         output_modes=_texts(document, "defaultOutputModes") or ["text/plain"],
     )
-
-
-def write_card(
-    *,
-    name: str,
-    description: str,
-    version: str,
-    url: str,
-    skills: list[Json],
-    extensions: list[Json],
-    input_modes: list[str],
-    output_modes: list[str],
-    secured: bool,
-    extended: bool,
-    push: bool,
-) -> Json:
-    capabilities: Json = {"streaming": True, "pushNotifications": push, "extendedAgentCard": extended}
-    if extensions:
-        capabilities["extensions"] = extensions
-    card = {
-        "name": name,
-        "description": description,
-        "version": version,
-        "supportedInterfaces": [
-            {"url": url, "protocolBinding": _JSONRPC, "protocolVersion": protocol} for protocol in (V1, V03)
-        ],
-        "capabilities": capabilities,
-        "defaultInputModes": input_modes,
-        "defaultOutputModes": output_modes,
-        "skills": [_skill(skill["id"], skill) for skill in skills],
-        "url": url,
-        "protocolVersion": "0.3.0",
-        "preferredTransport": _JSONRPC,
-        "supportsAuthenticatedExtendedCard": extended,
-    }
-    return card | _security() if secured else card
-
-
-def _security() -> Json:
-    # Each scheme has both shapes at once: 0.3 clients take a scheme in the 1.0 shape alone for mutual TLS.
-    schemes = {
-        "bearer": {"type": "http", "scheme": "bearer", "httpAuthSecurityScheme": {"scheme": "bearer"}},
-        "apiKey": {
-            "type": "apiKey",
-            "in": "header",
-            "name": "X-API-Key",
-            "apiKeySecurityScheme": {"location": "header", "name": "X-API-Key"},
-        },
-    }
-    return {
-        "securitySchemes": schemes,
-        "securityRequirements": [{"schemes": {name: {"list": []}}} for name in schemes],
-        "security": [{name: []} for name in schemes],
-    }
 
 
 def _interfaces(document: Json) -> Iterator[_Interface]:
@@ -147,7 +93,7 @@ def _choose(interfaces: list[_Interface]) -> _Interface:
     raise ValueError("The agent's card offers no JSON-RPC interface for A2A 1.0 or 0.3.")
 
 
-def _skill(skill_id: str, source: Json) -> Json:
+def read_skill(skill_id: str, source: Json) -> Json:
     optional = {name: texts for name in ("examples", "inputModes", "outputModes") if (texts := _texts(source, name))}
     return {
         "id": skill_id,

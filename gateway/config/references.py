@@ -4,9 +4,12 @@ These checks read the raw document, so that they are reported along with any oth
 """
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 from gateway.config.settings import suggestion
+from gateway.core.address import is_loopback
 from gateway.core.codec import Json
 from gateway.executors import AgentSettings
 
@@ -24,6 +27,8 @@ def broken_references(document: Json, valid: Mapping[str, AgentSettings]) -> Ite
 
     if gateway.get("anonymous") is True and (callers or "jwt" in document):
         yield "gateway.anonymous", "would let anyone past the callers' keys; remove it, or remove the callers"
+    if gateway.get("anonymous") is not True and not (callers or "jwt" in document):
+        yield from _exposures(gateway)
     for field in ("key", "subject"):
         first: dict[str, str] = {}
         for name, entry in callers.items():
@@ -44,6 +49,18 @@ def broken_references(document: Json, valid: Mapping[str, AgentSettings]) -> Ite
     for name, agent in valid.items():
         for key, problem in agent.problems(name, valid):
             yield f"agents.{name}.{key}", problem
+
+
+def _exposures(gateway: Json) -> Iterator[tuple[str, str]]:
+    """Settings that would open a gateway with no callers to others than this machine's users."""
+    problem = "would let anyone use your agents; add a caller, or set anonymous = true under [gateway]"
+    with suppress(ValueError):
+        host = urlsplit(str(gateway.get("public_url", ""))).hostname
+        if host and not is_loopback(host):
+            yield "gateway.public_url", problem
+    origins = gateway.get("cors_origins")
+    if "*" in (origins if isinstance(origins, list) else [origins]):
+        yield "gateway.cors_origins", f'"*" {problem}'
 
 
 def _table(value: Any) -> Json:

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
+from yarl import URL
 
-from gateway.core.settings import Duration, LocalPath, Model, Name, Names, beside_config
+from gateway.core.settings import Duration, LocalPath, Model, Name, Names, OneOrMany, beside_config
 from gateway.executors import AgentSettings, SharedSettings, settings_for, type_names
 from gateway.store import is_redis
 from gateway.transport.settings import CredentialSettings, HttpUrl
@@ -33,6 +34,16 @@ def split_address(address: str) -> tuple[str, int]:
 def _address(value: Any) -> str:
     split_address(str(value))
     return str(value)
+
+
+def _origin(text: str) -> str:
+    """As a browser spells it in `Origin`."""
+    if text == "*":
+        return text
+    url = URL(text.strip())
+    if not (url.scheme and url.raw_host) or url.path_qs != "/" or url.user or "*" in text:
+        raise ValueError('expected a scheme and a host with no path, such as "https://app.example.com", or "*" alone')
+    return f"{url.scheme}://{url.host_port_subcomponent}"
 
 
 def _label(name: str) -> str:
@@ -116,11 +127,16 @@ class GatewaySettings(Model):
     refresh: Duration = 30.0
     """How often agents' cards are read again."""
     anonymous: bool = False
-    """Lets anyone who can reach the gateway use it, beyond loopback too."""
+    """Lets anyone who can reach the gateway use it, beyond loopback or through a proxy too."""
     max_calls: Annotated[int, Field(ge=1)] = 20_000
     """The most calls at once. Further ones get `OVERLOADED`."""
     grace: Duration = 30.0
     """How long running calls get to finish at shutdown."""
+    balanced: bool | None = None
+    """Whether callers reach other replicas at the same address, so that at shutdown this one closes its port first.
+    By default true with a Redis store and a `public_url`."""
+    cors_origins: Annotated[list[Annotated[str, AfterValidator(_origin)]], OneOrMany] = Field(default_factory=list)
+    """The web origins whose pages may call the gateway, or "*" for all. Adding the first needs a restart."""
     audit: LocalPath | None = None
     """A file to append one JSON line to for each call and refusal."""
     tls: ServerTlsSettings | None = None

@@ -52,4 +52,5 @@ class Method(NamedTuple):
     handler: Callable[[Invocation, Any], Awaitable[Any]]
     params: type[BaseModel] | None = None
     streams: bool = False
-    early_errors_as_events: bool = True
+    a2a_v1: bool = False
+    """Its errors have typed details, and a stream that is refused before it begins gets that HTTP status."""

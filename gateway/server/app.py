@@ -9,11 +9,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from gateway.core.failure import Failure, Reason
 from gateway.inbound.a2a import methods as a2a_methods
 from gateway.inbound.a2a import webhooks
-from gateway.inbound.a2a.cards import card_for, card_response
-from gateway.inbound.admission.callers import has_credentials
+from gateway.inbound.a2a.cards import CardEndpoint
 from gateway.inbound.admission.gate import Admission
-from gateway.inbound.admission.origin import check_origin
-from gateway.inbound.errors import Refusal
 from gateway.inbound.jsonrpc import fleet, skills
 from gateway.inbound.jsonrpc.endpoint import RpcEndpoint, failure_response
 from gateway.inbound.jsonrpc.openrpc import with_discovery
@@ -21,17 +18,20 @@ from gateway.inbound.replies import json_response
 from gateway.inbound.request import Invocation
 from gateway.runtime import Runtime
 from gateway.server.console import add_console
+from gateway.server.cors import add_cors
 
 METHODS = with_discovery({**skills.METHODS, **fleet.METHODS, **a2a_methods.METHODS, **webhooks.METHODS})
+MAX_HEADER_BYTES = 32 * 1024
+"""For one line. W3C `baggage` may have 8 KiB, and a JWT with many groups more."""
 _ADDRESSES = ("", "/agents/{agent:[^/]+}", "/skills/{skill:[^/]+}")
 
 
 def create_app(runtime: Runtime) -> web.Application:
     """The runtime must be open for as long as this serves. Run it with `handler_cancellation`, to see hang-ups."""
-    app = web.Application()
+    app = web.Application(handler_args={"max_field_size": MAX_HEADER_BYTES, "max_line_size": MAX_HEADER_BYTES})
     admission = Admission(runtime)
     rpc = RpcEndpoint(admission, METHODS)
-    card = partial(_card, admission)
+    card = CardEndpoint(admission).get
 
     def route(method: str, path: str, handler: Handler) -> None:
         for spelling in dict.fromkeys((f"{path}/", path or "/")):
@@ -45,24 +45,10 @@ def create_app(runtime: Runtime) -> web.Application:
     route("GET", "/readyz", partial(_ready, runtime))
     route("GET", "/metrics", admission.guard(partial(_metrics, admission), failure_response))
     add_console(app)
+    if runtime.settings.gateway.cors_origins:
+        add_cors(app, runtime)
     app.on_shutdown.append(lambda _: admission.streams.end(runtime.settings.gateway.grace))
     return app
-
-
-async def _card(admission: Admission, http: web.Request) -> web.Response:
-    runtime = admission.runtime
-    secured = runtime.settings.secured
-    try:
-        check_origin(http, runtime.settings)
-        caller = None if secured and not has_credentials(http) else await admission.callers.identify(http)
-    except Failure as failure:
-        admission.report(http, failure)
-        return failure_response(failure)
-    await runtime.fleet.settled()
-    card = card_for(runtime, http, caller)
-    if card is None:
-        return failure_response(Refusal(404, Reason.NO_ROUTE, "There is no such agent or skill."))
-    return card_response(card, http, secured, private=secured and caller is not None)
 
 
 async def _alive(http: web.Request) -> web.Response:

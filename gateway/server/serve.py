@@ -90,8 +90,9 @@ async def _listen(runner: web.AppRunner, host: str, port: int, tls: ssl.SSLConte
 def _is_balanced(runtime: Runtime) -> bool:
     """Whether this is a replica whose callers reach the others at the same address."""
     settings = runtime.settings.gateway
-    proxied = ("X-Forwarded-Proto" in run.request.headers for run in runtime.ledger.live.values())
-    return is_redis(settings.store or "") and (bool(settings.public_url) or any(proxied))
+    if settings.balanced is None:
+        return is_redis(settings.store or "") and bool(settings.public_url)
+    return settings.balanced
 
 
 async def _close_port(runtime: Runtime, runner: web.AppRunner) -> None:

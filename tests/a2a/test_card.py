@@ -1,47 +1,17 @@
-import copy
-
 import pytest
 from a2a.client.card_resolver import parse_agent_card
 from a2a.compat.v0_3 import types as v03
-from a2a.types import a2a_pb2 as v1
-from google.protobuf.json_format import ParseDict
 
-from gateway.a2a.card import read_card, write_card
+from gateway.a2a.card import read_card
+from gateway.inbound.a2a.card_format import card_v1, with_v03_fields
 from tests.a2a.samples import damaged
 
 SKILL = {"id": "s", "name": "S", "description": "d", "tags": ["t"], "examples": ["e"]}
 EXTENSION = {"uri": "urn:x", "description": "d", "required": True, "params": {"a": 1}}
-COPIED = ("name", "description", "version", "extensions", "input_modes", "output_modes", "extended")
-
-
-def written(**changes):
-    fields = {"name": "n", "description": "d", "version": "1", "url": "http://g/", "skills": [SKILL]}
-    fields |= {"extensions": [EXTENSION], "input_modes": ["a/b"], "output_modes": ["c/d"]}
-    return write_card(**fields | {"secured": True, "extended": True, "push": False} | changes)
 
 
 def interface(url, version, binding="JSONRPC", **extra):
     return {"url": url, "protocolBinding": binding, "protocolVersion": version, **extra}
-
-
-def test_a_written_card_reads_back():
-    card = read_card(written())
-    assert (card.protocol, card.url, card.streaming, card.extended) == ("1.0", "http://g/", True, True)
-    assert (card.skills, card.extensions, card.output_modes) == ({"s": SKILL}, [EXTENSION], ["c/d"])
-
-
-def test_both_versions_see_two_alternative_schemes():
-    old = v03.AgentCard.model_validate(written())
-    assert [type(scheme.root) for scheme in old.security_schemes.values()] == [
-        v03.HTTPAuthSecurityScheme,
-        v03.APIKeySecurityScheme,
-    ]
-    assert old.security == [{"bearer": []}, {"apiKey": []}]
-    for new in (parse_agent_card(copy.deepcopy(written())), ParseDict(written(), v1.AgentCard(), True)):
-        assert new.security_schemes["bearer"].http_auth_security_scheme.scheme == "bearer"
-        assert new.security_schemes["apiKey"].api_key_security_scheme.location == "header"
-        assert [list(item.schemes) for item in new.security_requirements] == [["bearer"], ["apiKey"]]
-    assert not [name for name in written(secured=False) if name.startswith("security")]
 
 
 @pytest.mark.parametrize(
@@ -86,10 +56,15 @@ def test_skills_are_completed_and_lose_their_security():
 
 
 def test_a_damaged_card_is_refused_or_can_be_published():
-    for document in damaged(written(secured=False)):
+    whole = {"name": "n", "description": "d", "version": "1", "skills": [SKILL], "defaultInputModes": ["a/b"]}
+    whole |= {"capabilities": {"extensions": [EXTENSION]}, "supportedInterfaces": [interface("http://a/", "1.0")]}
+    for document in damaged(whole | {"url": "http://a/", "preferredTransport": "JSONRPC"}):
         try:
             card = read_card(document)
         except ValueError:
             continue
-        published = written(skills=list(card.skills.values()), **{name: getattr(card, name) for name in COPIED})
+        about = {"name": card.name, "description": card.description, "version": card.version}
+        about |= {"skills": list(card.skills.values()), "defaultInputModes": card.input_modes, "defaultOutputModes": []}
+        about["capabilities"] = {"extensions": card.extensions, "extendedAgentCard": False}
+        published = with_v03_fields(card_v1(about, "http://g/", secured=False))
         assert v03.AgentCard.model_validate(published).name == parse_agent_card(published).name == card.name

@@ -104,7 +104,10 @@ async def start_nginx(lab: Lab, gateways: list[Process]) -> Process:
 
 async def replicas(lab: Lab, calls: int, rounds: int, seed: int) -> tuple[Evidence, list[Check]]:
     fleet, redis = await Fleet(lab).start(), await lab.redis()
-    shared = {"gateway": {"store": f"redis://127.0.0.1:{redis.port}"}, "push": {"allow": ["127.0.0.1"]}}
+    shared = {
+        "gateway": {"store": f"redis://127.0.0.1:{redis.port}", "balanced": True},
+        "push": {"allow": ["127.0.0.1"]},
+    }
     config = lab.config("agents", fleet.settings() | shared)
     gateways = await asyncio.gather(lab.gateway(config), lab.gateway(config))
     traffic, saboteur = Traffic(lab.http, (await start_nginx(lab, gateways)).url, seed), Saboteur(seed)

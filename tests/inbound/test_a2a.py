@@ -8,6 +8,7 @@ from tests import fake_agent as fake
 from tests.harness import RpcError, eventually, message
 
 NOW = {"returnImmediately": True}
+STRUCT = "type.googleapis.com/google.protobuf.Struct"
 OLD = {"messageId": "m", "role": "user", "kind": "message", "parts": [{"kind": "text", "text": "hello"}]}
 
 
@@ -98,15 +99,53 @@ async def test_a_stream_that_cannot_be_finished_ends_with_an_error(gateway, work
 
 
 @pytest.mark.parametrize(
-    ("method", "sent", "kind"),
-    [("SendStreamingMessage", message(), "application/json"), ("message/stream", OLD, "text/event-stream")],
+    ("method", "sent", "data"),
+    [
+        ("SendStreamingMessage", message(), [{"@type": STRUCT, "value": {"why": 1}}]),
+        ("message/stream", OLD, {"why": 1}),
+    ],
 )
-async def test_an_agents_early_error_comes_in_the_form_that_each_version_reads(gateway, worker, method, sent, kind):
+async def test_an_agents_early_error_is_an_event_in_the_callers_version(gateway, worker, method, sent, data):
     worker.queue(fake.rpc_error(-32005, "no", data={"why": 1}))
     async with gateway.post(method, message=sent) as response:
         body = (await response.text()).removeprefix("data: ")
-    assert response.content_type == kind
-    assert json.loads(body)["error"] == {"code": -32005, "message": "no", "data": {"why": 1}}
+    assert response.content_type == "text/event-stream"
+    assert json.loads(body)["error"] == {"code": -32005, "message": "no", "data": data}
+
+
+@pytest.mark.parametrize("method", ["SendStreamingMessage", "SubscribeToTask"])
+async def test_a_stream_with_bad_params_gets_its_error_as_an_event(gateway, method):
+    async with gateway.post(method) as response:
+        assert response.content_type == "text/event-stream" and "-32602" in await response.text()
+
+
+@pytest.mark.parametrize(
+    ("data", "details"),
+    [
+        ("why", [{"@type": "type.googleapis.com/google.protobuf.Value", "value": "why"}]),
+        ({"why": 1}, [{"@type": STRUCT, "value": {"why": 1}}]),
+        ([{"@type": "t", "why": 1}], [{"@type": "t", "why": 1}]),
+    ],
+)
+async def test_an_agents_error_data_is_a_list_of_typed_details_in_version_1(gateway, worker, data, details):
+    worker.queue(fake.rpc_error(-32005, "no", data=data))
+    async with gateway.post("SendMessage", message=message()) as response:
+        assert (await response.json())["error"]["data"] == details
+
+
+async def test_the_version_may_be_in_the_query(gateway):
+    assert (await gateway.error("SendMessage", message=message(), path="/?A2A-Version=9.0")).code == -32009
+    assert await gateway.call("SendMessage", message=message(), path="/?A2A-Version=1.0")
+
+
+async def test_long_baggage_and_tokens_are_taken(gateway):
+    assert await gateway.call("skill.list", headers={"baggage": "k=" + "v" * 8190, "Authorization": "t" * 16000})
+
+
+async def test_the_page_size_of_a_listing_is_its_number_of_tasks(gateway):
+    await gateway.execute()
+    page = await gateway.call("ListTasks", pageSize=10)
+    assert (len(page["tasks"]), page["pageSize"]) == (1, 1)
 
 
 async def test_a_quiet_stream_gets_comments(gateway, worker, monkeypatch):
@@ -154,26 +193,6 @@ async def test_bad_calls_get_a2as_own_errors(gateway, worker):
     assert (await gateway.error("SendMessage", message=message(), headers={"A2A-Version": "9.0"})).code == -32009
     assert "message.parts" in (await gateway.error("SendMessage", message=message(parts=[]))).message
     assert worker.calls == []
-
-
-@pytest.mark.parametrize("address", ["", "/agents/worker", "/skills/echo"])
-async def test_each_card_names_only_the_gateway_and_can_be_cached(gateway, worker, address):
-    async with gateway.get(f"{address}/.well-known/agent-card.json") as response:
-        card = await response.json()
-    assert {card["url"], *(each["url"] for each in card["supportedInterfaces"])} == {f"{gateway.url}{address}/"}
-    assert [skill["id"] for skill in card["skills"]] == ["echo"]
-    assert f":{worker.port}" not in json.dumps(card) and "max-age" in response.headers["Cache-Control"]
-    again = {"If-None-Match": response.headers["ETag"]}
-    async with gateway.get(f"{address}/.well-known/agent-card.json", again) as response:
-        assert response.status == 304
-
-
-async def test_cards_advertise_the_public_url(serve):
-    gateway = await serve(gateway={"public_url": "https://agents.example.com/a2a/"})
-    async with gateway.get("/.well-known/agent-card.json") as response:
-        assert (await response.json())["url"] == "https://agents.example.com/a2a/"
-    async with gateway.get("/agents/nobody/.well-known/agent-card.json") as response:
-        assert response.status == 404
 
 
 async def test_a_call_that_no_agent_took_keeps_its_context_id_and_pins_it_nowhere(serve, agent):

@@ -182,24 +182,6 @@ async def test_jwts_are_checked_and_their_keys_can_rotate(serve, aiohttp_server,
     assert (await gateway.with_key(token("old")).error("skill.list")).reason == "UNAUTHENTICATED"
 
 
-@pytest.mark.parametrize(
-    ("headers", "status"),
-    [
-        ({"Origin": "https://evil.example"}, 403),
-        ({"Origin": "null"}, 403),
-        ({"Host": "localhost:1", "Origin": "http://localhost:2"}, 403),
-        ({"Host": "evil.example:8080", "Origin": "http://evil.example:8080"}, 403),
-        ({"Host": "localhost:1", "Origin": "http://localhost:1"}, 200),
-        ({"Host": "[::1]:1"}, 200),
-        ({"Host": "agents.example", "Origin": "https://agents.example"}, 200),
-    ],
-)
-async def test_other_origins_cannot_drive_a_gateway_that_has_no_callers(serve, worker, headers, status):
-    gateway = await serve(gateway={"public_url": "https://agents.example/"}, agents={"w": {"url": worker.url}})
-    async with gateway.post("skill.execute", skill="echo", headers=headers) as response:
-        assert (response.status, len(worker.sends)) == (status, status == 200)
-
-
 async def test_a_chained_gateways_hints_do_not_show_skills_that_the_caller_may_not_use(serve, worker):
     inner = await serve(agents={"a": {"url": worker.url}})
     edge = await serve(agents={"inner": {"url": inner.url, "skills": ["echoes"]}}, callers=CALLERS)

@@ -1,6 +1,8 @@
 """The cards of the gateway, of each agent and of each skill, as each caller may see them."""
 
+import time
 from collections.abc import Iterable
+from email.utils import formatdate
 from functools import cache
 from hashlib import sha256
 from importlib.metadata import version
@@ -8,16 +10,24 @@ from urllib.parse import quote
 
 from aiohttp import web
 
-from gateway.a2a.card import write_card
+from gateway.a2a.card import read_skill
 from gateway.a2a.hints import chain_extension
 from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps
+from gateway.core.failure import Failure, Reason
 from gateway.core.registry import Agent
+from gateway.inbound.a2a.card_format import card_v1, with_v03_fields
+from gateway.inbound.admission.callers import has_credentials
+from gateway.inbound.admission.gate import Admission
+from gateway.inbound.admission.origin import check_origin
+from gateway.inbound.errors import Refusal
+from gateway.inbound.jsonrpc.endpoint import failure_response
 from gateway.runtime import Runtime
 
+_MAX_DATES = 4096
 _ANY = ["text/plain", "application/json"]
 # A2A wants at least one skill on a card. This one is absent from the card's routes, so no gateway routes to it.
-_AUTHENTICATE = {
+_AUTHENTICATE: Json = {
     "id": "authenticate",
     "name": "Authenticate",
     "description": "Ask for this card again with your credentials, to see the skills that you may use.",
@@ -26,7 +36,7 @@ _AUTHENTICATE = {
 
 
 def card_for(runtime: Runtime, http: web.Request, caller: Caller | None) -> Json | None:
-    """None if there is nothing at this address. A stranger gets the same card everywhere."""
+    """The card in 1.0, or None if there is nothing at this address. A stranger gets the same card everywhere."""
     settings, registry = runtime.settings.gateway, runtime.fleet.registry
     name, description, about = settings.name, settings.description, {}
     agent_name, skill = http.match_info.get("agent"), http.match_info.get("skill")
@@ -54,30 +64,76 @@ def card_for(runtime: Runtime, http: web.Request, caller: Caller | None) -> Json
     path = (
         f"agents/{quote(agent_name, safe='')}/" if agent_name else f"skills/{quote(skill, safe='')}/" if skill else ""
     )
-    return write_card(
-        name=name,
-        description=description,
-        version=about.get("version") or _version(),
-        url=f"{_base_url(settings.public_url, http)}/{path}",
-        skills=[claimants[0].skills[skill] for skill, claimants in offered.items()] if caller else [_AUTHENTICATE],
-        extensions=[*_shared_extensions(agents), chain_extension(via)],
-        input_modes=_modes(agents, "inputModes"),
-        output_modes=_modes(agents, "outputModes"),
-        secured=runtime.settings.secured,
-        extended=runtime.settings.secured,
-        push=True,
-    )
+    secured = runtime.settings.secured
+    skills = [claimants[0].skills[skill] for skill, claimants in offered.items()] if caller else [_AUTHENTICATE]
+    extensions = [*_shared_extensions(agents), chain_extension(via)]
+    card = {
+        "name": name,
+        "description": description,
+        "version": about.get("version") or _version(),
+        "capabilities": {
+            "streaming": True,
+            "pushNotifications": True,
+            "extendedAgentCard": secured,
+            "extensions": extensions,
+        },
+        "defaultInputModes": _modes(agents, "inputModes"),
+        "defaultOutputModes": _modes(agents, "outputModes"),
+        "skills": [read_skill(skill["id"], skill) for skill in skills],
+    }
+    url = f"{_base_url(settings.public_url, http)}/{path}"
+    return card_v1(card, url, secured, http.headers.get("User-Agent", ""))
 
 
-def card_response(card: Json, http: web.Request, secured: bool, private: bool) -> web.Response:
-    body = dumps(card)
-    etag = sha256(body).hexdigest()[:32]
-    headers = {"ETag": f'"{etag}"', "Cache-Control": f"{'private' if private else 'public'}, max-age=30"}
-    if secured:
-        headers["Vary"] = "Authorization, X-API-Key"
-    if any(tag.value in (etag, "*") for tag in http.if_none_match or ()):
-        return web.Response(status=304, headers=headers)
-    return web.Response(body=body, content_type="application/json", headers=headers)
+class CardEndpoint:
+    """Serves the cards, which need no credentials."""
+
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+        self._first_served: dict[tuple[str, str | None], tuple[str, int]] = {}
+        """For each address and caller, the last card's ETag and the second in which it was first served."""
+
+    async def get(self, http: web.Request) -> web.Response:
+        runtime = self._admission.runtime
+        secured = runtime.settings.secured
+        try:
+            check_origin(http, runtime.settings)
+            caller = None if secured and not has_credentials(http) else await self._admission.callers.identify(http)
+        except Failure as failure:
+            self._admission.report(http, failure)
+            return failure_response(failure)
+        await runtime.fleet.settled()
+        card = card_for(runtime, http, caller)
+        if card is None:
+            return failure_response(Refusal(404, Reason.NO_ROUTE, "There is no such agent or skill."))
+        body = dumps(with_v03_fields(card))
+        etag = sha256(body).hexdigest()[:32]
+        modified = self._modified((http.path[:512], caller.name if caller else None), etag)
+        headers = {
+            "ETag": f'"{etag}"',
+            "Last-Modified": formatdate(min(modified, time.time()), usegmt=True),
+            "Cache-Control": f"{'private' if secured and caller else 'public'}, max-age=30",
+        }
+        if secured:
+            headers["Vary"] = "Authorization, X-API-Key, User-Agent"
+        if http.if_none_match:
+            unchanged = any(tag.value in (etag, "*") for tag in http.if_none_match)
+        else:
+            unchanged = http.if_modified_since is not None and http.if_modified_since.timestamp() >= modified
+        if unchanged:
+            return web.Response(status=304, headers=headers)
+        return web.Response(body=body, content_type="application/json", headers=headers)
+
+    def _modified(self, key: tuple[str, str | None], etag: str) -> int:
+        known, since = self._first_served.get(key, ("", 0))
+        if known != etag:
+            if len(self._first_served) >= _MAX_DATES:
+                self._first_served.clear()
+            # Dates are whole seconds, and a card that changed within one must still be newer than the last.
+            now = int(time.time())
+            since = now + 1 if since >= now else now
+            self._first_served[key] = etag, since
+        return since
 
 
 def _base_url(public_url: str | None, http: web.Request) -> str:

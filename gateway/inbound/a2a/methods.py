@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.events import STATES, check_message, with_history
 from gateway.a2a.hints import read_hints
+from gateway.a2a.translate import V1
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.record import RunRecord
@@ -16,6 +17,7 @@ from gateway.dispatch.listener import Listener
 from gateway.dispatch.records import held_task
 from gateway.dispatch.run import Run
 from gateway.dispatch.tasks import relay, reply_of
+from gateway.inbound.a2a.card_format import with_v03_fields
 from gateway.inbound.a2a.cards import card_for
 from gateway.inbound.a2a.params import A2AParams, Configuration, ListParams, SendParams, TaskParams
 from gateway.inbound.a2a.versions import Sent, in_both_versions
@@ -108,7 +110,7 @@ async def list_tasks(call: Invocation, params: ListParams, sent: Sent) -> Json:
 
     page = await call.runtime.runs.page(query)
     tasks = await asyncio.gather(*map(shown, sorted(page.runs, key=lambda run: -(run.ended or run.started))))
-    return {"tasks": tasks, "nextPageToken": page.cursor or "", "pageSize": query.limit, "totalSize": page.total}
+    return {"tasks": tasks, "nextPageToken": page.cursor or "", "pageSize": len(tasks), "totalSize": page.total}
 
 
 async def extended_card(call: Invocation, params: Params, sent: Sent) -> Json:
@@ -119,7 +121,7 @@ async def extended_card(call: Invocation, params: Params, sent: Sent) -> Json:
     card = card_for(call.runtime, call.http, call.caller)
     if card is None:
         raise Failure(Reason.NO_ROUTE, "There is no such agent or skill. skill.list shows every skill.")
-    return card
+    return card if sent.version == V1 else with_v03_fields(card)
 
 
 def _request(call: Invocation, params: SendParams, sent: Json) -> SkillRequest:

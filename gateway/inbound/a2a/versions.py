@@ -26,7 +26,7 @@ Handler = Callable[[Invocation, Any, Sent], Awaitable[Any]]
 
 def in_both_versions(name: str, handler: Handler, model: type[Params], streams: bool = False) -> Mapping[str, Method]:
     async def in_v1(call: Invocation, params: Json, version: str = V1) -> Any:
-        asked = call.http.headers.get("A2A-Version")
+        asked = call.http.headers.get("A2A-Version") or (call.http.query_string and call.http.query.get("A2A-Version"))
         if asked and version_of(asked) is None:
             raise Failure(Reason.VERSION_NOT_SUPPORTED, "This gateway speaks A2A 1.0 and 0.3.")
         try:
@@ -50,6 +50,6 @@ def in_both_versions(name: str, handler: Handler, model: type[Params], streams: 
 
     in_v1.__doc__, in_v03.__doc__ = f"A2A 1.0. {handler.__doc__}", f"A2A 0.3. {handler.__doc__}"
     return {
-        name: Method(in_v1, streams=streams, early_errors_as_events=False),
+        name: Method(in_v1, streams=streams, a2a_v1=True),
         METHODS_03[name]: Method(in_v03, streams=streams),
     }

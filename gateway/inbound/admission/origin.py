@@ -1,5 +1,6 @@
-"""Keeps web pages from using a gateway that asks for no credentials."""
+"""Keeps web pages and proxies from using a gateway that asks for no credentials."""
 
+from collections.abc import Collection
 from functools import lru_cache
 
 from aiohttp import web
@@ -9,29 +10,50 @@ from gateway.config.settings import Settings
 from gateway.core.address import is_loopback
 from gateway.core.failure import Failure, Reason
 
+_OPEN_IT = "Add callers, or set `anonymous = true` under [gateway] to let anyone use it."
+
 
 def check_origin(http: web.Request, settings: Settings) -> None:
     if settings.secured:
         return
-    gateway = settings.gateway
-    problem = _problem(http.headers.get("Host"), http.headers.get("Origin"), gateway.public_url, gateway.anonymous)
-    if problem:
-        raise Failure(Reason.FORBIDDEN, problem)
+    headers = http.headers
+    if not settings.gateway.anonymous:
+        names = " ".join(headers).lower()
+        if "forwarded" in names or "x-real-ip" in names:
+            raise _forbidden(f"it takes no requests through a proxy. {_OPEN_IT}")
+        # A page whose own name has been pointed at this machine is same-origin to the browser, but not by this name.
+        if not _is_local(headers.get("Host")):
+            raise _forbidden(f"it answers only to a loopback name. {_OPEN_IT}")
+    if "Origin" in headers and is_foreign(http, settings):
+        raise _forbidden("it takes no requests from web pages of another origin, unless `cors_origins` lists it.")
+
+
+def is_foreign(http: web.Request, settings: Settings) -> bool:
+    """Whether the request comes from a web page that is neither the gateway's own nor in `cors_origins`."""
+    origin, gateway = http.headers.get("Origin"), settings.gateway
+    if origin is None or is_listed(origin, gateway.cors_origins):
+        return False
+    try:
+        page, asked = URL(origin), URL(f"http://{http.headers.get('Host') or 'localhost'}")
+        if not page.host:
+            return True
+        public = URL(gateway.public_url).origin() if gateway.public_url else None
+        return page.authority != asked.authority and page.origin() != public
+    except ValueError:
+        return True
+
+
+def is_listed(origin: str, origins: Collection[str]) -> bool:
+    return origin in origins or "*" in origins
 
 
 @lru_cache(maxsize=64)
-def _problem(host: str | None, origin: str | None, public_url: str | None, anonymous: bool) -> str | None:
+def _is_local(host: str | None) -> bool:
     try:
-        asked, page, public = URL(f"http://{host or 'localhost'}"), URL(origin or ""), URL(public_url or "")
-        # A page whose own name has been pointed at this machine is same-origin to the browser, but not by this name.
-        if not (anonymous or is_loopback(asked.host or "") or (public.host and asked.host == public.host)):
-            return "This gateway has no callers, so it answers only to a loopback name or to its `public_url`."
-        if origin is None or (page.host and (page.authority == asked.authority or page.origin() == _origin(public))):
-            return None
+        return is_loopback(URL(f"http://{host or 'localhost'}").host or "")
     except ValueError:
-        pass
-    return "This gateway has no callers, so it takes no requests from web pages of another origin."
+        return False
 
 
-def _origin(url: URL) -> URL | None:
-    return url.origin() if url.host else None
+def _forbidden(consequence: str) -> Failure:
+    return Failure(Reason.FORBIDDEN, f"This gateway has no callers, so {consequence}")

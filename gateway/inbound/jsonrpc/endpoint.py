@@ -58,7 +58,7 @@ class RpcEndpoint:
         def reported(error: Failure | AgentError) -> Json:
             if "result" in answer:
                 self._failed(call, error, params)
-            return error_response(error_object(error), request_id)
+            return error_response(error_object(error, method.a2a_v1), request_id)
 
         try:
             return await self._admission.streams.send(
@@ -67,10 +67,14 @@ class RpcEndpoint:
                 encode,
                 lambda error: frame(dumps(reported(error))),
                 headers=lambda: activated(call),
-                raise_early=not method.early_errors_as_events,
+                raise_early=method.a2a_v1,
             )
         except (Failure, AgentError) as error:
-            return _error_response(reported(error))
+            response = _error_response(refused := reported(error))
+            if response.status != 200:
+                return response
+            # The Go and .NET clients read any 200 as events, and would take a JSON body for an empty success.
+            return web.Response(body=frame(dumps(refused)), content_type="text/event-stream")
 
     def _failed(self, call: Invocation, error: Failure | AgentError, params: object) -> None:
         if failure := (error if isinstance(error, Failure) else Failure.from_json(error.error)):

@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from gateway.a2a.error_data import with_details
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.inbound.errors import invalid_params, public_error
@@ -32,8 +33,10 @@ def error_response(error: Json, request_id: Any = None) -> Json:
     return {"jsonrpc": "2.0", "error": error, "id": request_id}
 
 
-def error_object(error: Failure | AgentError) -> Json:
-    return error.to_json() if isinstance(error, Failure) else error.error
+def error_object(error: Failure | AgentError, a2a_v1: bool = False) -> Json:
+    if isinstance(error, Failure):
+        return error.to_json()
+    return with_details(error.error) if a2a_v1 else error.error
 
 
 def id_of(member: Any) -> Any:
@@ -121,7 +124,7 @@ def _adapt(method: Method, failed: Failed) -> Any:
         except Exception as exception:
             error = public_error(exception)
             failed(call, error, params)
-            answer = error_object(error)
+            answer = error_object(error, method.a2a_v1)
             return Error(answer["code"], answer["message"], answer.get("data", NODATA))
 
     return adapted

@@ -1,0 +1,48 @@
+"""The form of a card that every official client of either version can read."""
+
+from gateway.a2a.translate import V03, V1
+from gateway.core.codec import Json
+
+_JSONRPC = "JSONRPC"
+_SCHEMES_V1 = {
+    "bearer": {"httpAuthSecurityScheme": {"scheme": "bearer"}},
+    "apiKey": {"apiKeySecurityScheme": {"location": "header", "name": "X-API-Key"}},
+}
+_SCHEMES_V03 = {
+    "bearer": {"type": "http", "scheme": "bearer"},
+    "apiKey": {"type": "apiKey", "in": "header", "name": "X-API-Key"},
+}
+
+
+def card_v1(about: Json, url: str, secured: bool, user_agent: str = "") -> Json:
+    """`about` with interfaces and security, in 1.0's fields alone: Java refuses an extended card with others."""
+    interfaces = [{"url": url, "protocolBinding": _JSONRPC, "protocolVersion": version} for version in (V1, V03)]
+    card = about | {"supportedInterfaces": interfaces}
+    return card | {"securitySchemes": _SCHEMES_V1} | _requirements(user_agent) if secured else card
+
+
+def with_v03_fields(card: Json) -> Json:
+    """A 1.0 card that 0.3 clients can read too."""
+    secured = "securitySchemes" in card
+    card = card | {
+        "url": card["supportedInterfaces"][0]["url"],
+        "protocolVersion": "0.3.0",
+        "preferredTransport": _JSONRPC,
+        "supportsAuthenticatedExtendedCard": card["capabilities"]["extendedAgentCard"],
+    }
+    if secured:
+        # Each scheme has both shapes at once: 0.3 clients take a scheme in the 1.0 shape alone for mutual TLS.
+        card["securitySchemes"] = {name: _SCHEMES_V03[name] | scheme for name, scheme in _SCHEMES_V1.items()}
+        card["security"] = [{name: []} for name in _SCHEMES_V03]
+    return card
+
+
+def _requirements(user_agent: str) -> Json:
+    """The Go SDK refuses a card whose `securityRequirements` has the specification's shape, and the others its shape.
+
+    ProtoJSON's other spelling of the key is read by the Python, JS and Java SDKs, and skipped by Go. A client that
+    says it is Go gets its own shape, without which its interceptor would send no credentials.
+    """
+    if user_agent.startswith("Go-http-client/"):
+        return {"securityRequirements": [{"schemes": {name: []}} for name in _SCHEMES_V1]}
+    return {"security_requirements": [{"schemes": {name: {"list": []}}} for name in _SCHEMES_V1]}
