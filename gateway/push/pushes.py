@@ -19,9 +19,9 @@ from gateway.dispatch.ledger import Ledger
 from gateway.dispatch.run import Run
 from gateway.dispatch.tasks import Tasks, reply_of
 from gateway.push.delivery import Delivery
-from gateway.push.guard import Guard
 from gateway.push.webhook import post, read_webhook
 from gateway.store import StoreUnavailable
+from gateway.transport.guard import Guard
 
 log = logging.getLogger("gateway")
 MAX_WEBHOOKS = 10

@@ -9,7 +9,7 @@ from yarl import URL
 from gateway.a2a.translate import V03, result_to_03
 from gateway.core.codec import Json, dumps
 from gateway.core.failure import Failure, Reason
-from gateway.push.guard import Guard
+from gateway.transport.guard import Guard
 
 _TIMEOUT = aiohttp.ClientTimeout(total=15)
 

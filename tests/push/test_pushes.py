@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
-from gateway.push.guard import Guard
+from gateway.transport.guard import Guard
 from tests import fake_agent as fake
 from tests.harness import eventually, message
 

@@ -1,4 +1,4 @@
-"""Which addresses a caller's webhook may be at: public ones, and those that the file allows."""
+"""Which addresses a caller may send the gateway to: public ones, and those that the file allows."""
 
 import socket
 from collections.abc import Sequence

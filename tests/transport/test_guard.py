@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from gateway.push.guard import Forbidden, Guard
+from gateway.transport.guard import Forbidden, Guard
 
 PRIVATE = "127.0.0.1 10.0.0.1 172.16.0.1 192.168.0.1 169.254.1.1 100.64.0.1 0.0.0.0 224.0.0.1 ::1 :: fe80::1 fd00::1"
 DISGUISED = "::ffff:127.0.0.1 64:ff9b::a00:1 2002:a00:1:: ::10.0.0.1 fec0::1"
