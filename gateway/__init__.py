@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gateway.client.asynchronous import AsyncClient as AsyncClient
+    from gateway.client.blocking import Client as Client
     from gateway.config.load import ConfigError as ConfigError
     from gateway.config.settings import Settings as Settings
     from gateway.core.executor import Executor as Executor
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 _HOMES = {
     "Again": "core.failure",
     "AgentSettings": "executors",
+    "AsyncClient": "client.asynchronous",
+    "Client": "client.blocking",
     "ConfigError": "config.load",
     "Executor": "core.executor",
     "Failure": "core.failure",

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from gateway.cli import add, agents, call, check, run, runs, schema, serve, setup
-from gateway.cli.exits import Exit, Stop
+from gateway.cli.exits import CommandError, Exit
 from gateway.cli.options import WANTS_JSON
-from gateway.cli.terminal import print_json, tell
+from gateway.cli.terminal import print_json, print_stderr
 
 
 class _Commands(click.Group):
@@ -21,16 +21,16 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            stop = Stop(Exit.INTERRUPTED, "Interrupted.")
-        except Stop as raised:
+            stop = CommandError(Exit.INTERRUPTED, "Interrupted.")
+        except CommandError as raised:
             stop = raised
         except click.UsageError as error:
             if not ctx.meta.get(WANTS_JSON):
                 raise
-            stop = Stop(Exit.MISTAKE, error.format_message())
+            stop = CommandError(Exit.USAGE, error.format_message())
         if ctx.meta.get(WANTS_JSON):
             print_json({"error": stop.error})
-        tell(*stop.lines)
+        print_stderr(*stop.lines)
         raise click.exceptions.Exit(stop.code)
 
 

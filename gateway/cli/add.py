@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from gateway.cli.exits import Exit, Stop
-from gateway.cli.local import reported
+from gateway.cli.exits import CommandError, Exit
+from gateway.cli.local import user_errors
 from gateway.cli.options import config_option, json_option
-from gateway.cli.terminal import print_json, print_table, say, tell
+from gateway.cli.terminal import print_json, print_lines, print_stderr, print_table
 from gateway.core.codec import Json
 
 _HEADER = "--header 'Authorization: Bearer ${BILLING_TOKEN}'"
@@ -45,14 +45,14 @@ def add(
     if headers:
         entry["headers"] = dict(map(_header, headers))
     literal = [key for key, value in entry.get("headers", {}).items() if "${" not in value]
-    with reported():
+    with user_errors():
         card = _read_card(config, read_document(config), name, entry)
         name = name or re.sub(r"\W+", "-", card["name"].lower())[:64].strip("-") or "agent"
         add_agent(config, name, entry, private=bool(literal))
     if as_json:
         print_json({"name": name, "config": str(config), "protocol": card["protocol"], "skills": card["skills"]})
     else:
-        say(f"Added {name} (A2A {card['protocol']}) to {config}.", "")
+        print_lines(f"Added {name} (A2A {card['protocol']}) to {config}.", "")
         if card["skills"]:
             print_table(
                 ("Skill", "Description"),
@@ -60,15 +60,15 @@ def add(
                 whole=("Skill",),
             )
         else:
-            say("Its card has no skills. List some under `skills` in its entry, or make it the `default`.")
+            print_lines("Its card has no skills. List some under `skills` in its entry, or make it the `default`.")
     if literal:
-        tell(f"The value of {', '.join(literal)} is now in the file. For a secret, write {_HEADER} instead.")
+        print_stderr(f"The value of {', '.join(literal)} is now in the file. For a secret, write {_HEADER} instead.")
 
 
 def _header(given: str) -> tuple[str, str]:
     match = re.fullmatch(r"\s*([^\s:=]+)\s*[:=]\s*(\S.*)", given, re.DOTALL)
     if not match:
-        raise Stop(Exit.MISTAKE, f"--header: expected a name and a value, as in {_HEADER}.")
+        raise CommandError(Exit.USAGE, f"--header: expected a name and a value, as in {_HEADER}.")
     return match[1], match[2].strip()
 
 
@@ -76,7 +76,7 @@ def _read_card(config: Path, document: Json, name: str | None, entry: Json) -> J
     """With what the entry would inherit. The other entries are left out: their secrets need not be set here."""
     import asyncio
 
-    from gateway.cli.survey import survey
+    from gateway.cli.probe import probe_agents
     from gateway.config.edit import refuse_duplicate
     from gateway.config.load import ConfigError, parse_settings
     from gateway.executors.a2a.executor import A2AExecutor
@@ -90,9 +90,9 @@ def _read_card(config: Path, document: Json, name: str | None, entry: Json) -> J
         pattern = "|".join(map(re.escape, own))
         raise ConfigError([re.sub(f"^({pattern})", lambda match: own[match[0]], p) for p in error.problems]) from None
     refuse_duplicate(config, document, name, entry)
-    ((agent, (replica,)),) = asyncio.run(survey(settings))
+    ((agent, (replica,)),) = asyncio.run(probe_agents(settings))
     executor = agent.endpoints[0].executor
     if not (isinstance(executor, A2AExecutor) and executor.card):
         problem = replica["problem"].removeprefix(f"Agent {label!r} ")
-        raise Stop(Exit.NOTHING_RAN, f"Nothing was added. The agent at {replica['address']} {problem}")
+        raise CommandError(Exit.NOTHING_RAN, f"Nothing was added. The agent at {replica['address']} {problem}")
     return {"name": executor.card.name, "protocol": executor.card.protocol, "skills": list(agent.skills.values())}

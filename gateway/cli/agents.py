@@ -3,7 +3,8 @@
 import click
 
 from gateway.cli.options import json_option, key_option, url_option
-from gateway.cli.terminal import duration, print_json, print_table, say
+from gateway.cli.remote import connect
+from gateway.cli.terminal import duration, print_json, print_lines, print_table
 from gateway.core.codec import Json
 
 
@@ -16,24 +17,23 @@ def agents(url: str, key: str | None, as_json: bool) -> None:
 
     Exits with 0 whatever their health, and with 3 if the gateway cannot be reached or refuses the key.
     """
-    from gateway.cli.client import Client
-
-    listing = Client(url, key).ask("agent.list", {})
+    with connect(url, key) as client:
+        listing = client.call("agent.list")
     if as_json:
         print_json(listing)
     elif not listing["agents"]:
-        say("There are no agents. `a2a-gateway add URL` registers one.")
+        print_lines("There are no agents. `a2a-gateway add URL` registers one.")
     else:
         headings = ("Agent", "Health", "Type", "Priority", "Tier", "Latency", "Skills")
         print_table(headings, map(_row, listing["agents"]), whole=headings[:-1])
         if notes := [note for agent in listing["agents"] for note in _notes(agent)]:
-            say("", *notes)
+            print_lines("", *notes)
 
 
 def _row(agent: Json) -> tuple[object, ...]:
     replicas = agent["replicas"]
-    flawless = all(replica["healthy"] and not replica["failures"] for replica in replicas)
-    health = "up" if flawless else "degraded" if agent["healthy"] else "down"
+    healthy = all(replica["healthy"] and not replica["failures"] for replica in replicas)
+    health = "up" if healthy else "degraded" if agent["healthy"] else "down"
     latencies = [replica["latencyMs"] for replica in replicas if replica["latencyMs"]]
     return (
         agent["name"],

@@ -1,21 +1,20 @@
 """`a2a-gateway call`."""
 
-import re
 import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from gateway.cli.exits import Exit, Stop
+from gateway.cli.exits import CommandError, Exit
 from gateway.cli.options import json_option, key_option, url_option
 from gateway.cli.outcome import print_outcome
 from gateway.cli.progress import progress
+from gateway.cli.remote import connect, url_options
 from gateway.cli.task import follow_up, read_task, task_arguments
+from gateway.core.failure import Failure
 
 if TYPE_CHECKING:
-    from gateway.cli.client import Client
-
-_CANCEL_SECONDS = 10.0
+    from gateway.client.blocking import Client
 
 
 @click.command(short_help="Run a skill on a gateway, and print the result.")
@@ -38,21 +37,19 @@ def call(url: str, key: str | None, as_json: bool, quiet: bool, **arguments: Any
     Exits with 0 when done, 1 if the agent failed, 2 for a mistake, 3 if nothing ran, 4 if the work may have run, and
     5 for a question.
     """
-    from gateway.cli.client import Client
-
-    client, task = Client(url, key), read_task(**arguments)
-    params = {re.sub("_(.)", lambda match: match[1].upper(), name): value for name, value in task.items()}
-    events, run_id = client.stream("skill.stream", params), None
-    try:
-        with progress(task["skill"], quiet) as show:
-            for event in events:
-                if event.get("type") == "started":
-                    run_id = event["runId"]
-                show(event)
-    except KeyboardInterrupt:
-        raise Stop(Exit.INTERRUPTED, _cancel(client, run_id)) from None
+    with connect(url, key) as client:
+        task = read_task(**arguments)
+        events, run_id = client.stream(**task), None
+        try:
+            with progress(task["skill"], quiet) as show:
+                for event in events:
+                    if event.get("type") == "started":
+                        run_id = event["runId"]
+                    show(event)
+        except KeyboardInterrupt:
+            raise CommandError(Exit.INTERRUPTED, _cancel(client, run_id)) from None
     del event["type"]
-    sys.exit(print_outcome(event, as_json, follow_up("call", task, client.place)))
+    sys.exit(print_outcome(event, as_json, follow_up("call", task, url_options(url))))
 
 
 def _cancel(client: "Client", run_id: str | None) -> str:
@@ -60,7 +57,7 @@ def _cancel(client: "Client", run_id: str | None) -> str:
     if run_id is None:
         return "Interrupted before the gateway had named a run. `a2a-gateway runs` shows whether one began."
     try:
-        state = client.ask("run.cancel", {"runId": run_id}, _CANCEL_SECONDS)["state"]
-    except Stop as stop:
-        return f"Interrupted, but run {run_id} could not be canceled. {stop.lines[0]}"
+        state = client.call("run.cancel", run_id=run_id)["state"]
+    except Failure as failure:
+        return f"Interrupted, but run {run_id} could not be canceled. {failure.message}"
     return f"Interrupted. Run {run_id} is {state}."

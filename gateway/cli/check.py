@@ -6,9 +6,9 @@ from pathlib import Path
 import click
 
 from gateway.cli.exits import Exit
-from gateway.cli.local import headless
+from gateway.cli.local import run_locally
 from gateway.cli.options import config_option, json_option
-from gateway.cli.terminal import print_json, print_table, say, tell
+from gateway.cli.terminal import print_json, print_lines, print_stderr, print_table
 from gateway.core.codec import Json
 
 
@@ -25,30 +25,30 @@ def check(config: Path, offline: bool, as_json: bool) -> None:
 
     Exits with 0 if all is well, 2 for a mistake in the file, and 3 if an agent or one of its replicas is down.
     """
-    report = headless(lambda: _report(config, offline))
+    report = run_locally(lambda: _report(config, offline))
     replicas = [(agent, replica) for agent in report.get("agents", ()) for replica in agent["replicas"]]
     problems = [replica for _, replica in replicas if replica["problem"]]
     if as_json:
         print_json(report)
     else:
-        say(f"{config} is valid.")
+        print_lines(f"{config} is valid.")
         if replicas:
             _print_tables(report, replicas)
         elif not offline:
-            say("It has no agents. `a2a-gateway add URL` registers one.")
-    tell(*(": ".join(filter(None, (replica["address"], replica["problem"]))) for replica in problems))
+            print_lines("It has no agents. `a2a-gateway add URL` registers one.")
+    print_stderr(*(": ".join(filter(None, (replica["address"], replica["problem"]))) for replica in problems))
     sys.exit(Exit.NOTHING_RAN if problems else Exit.DONE)
 
 
 async def _report(config: Path, offline: bool) -> Json:
-    from gateway.cli.survey import survey
+    from gateway.cli.probe import probe_agents
     from gateway.config.load import load_settings
     from gateway.core.registry import Registry
 
     settings = load_settings(config)
     if offline:
         return {"valid": True}
-    found = await survey(settings)
+    found = await probe_agents(settings)
     agents = [
         {
             "name": agent.name,
@@ -68,7 +68,7 @@ async def _report(config: Path, offline: bool) -> Json:
 
 
 def _print_tables(report: Json, replicas: list[tuple[Json, Json]]) -> None:
-    say("")
+    print_lines("")
     rows = [
         (
             agent["name"],
@@ -82,6 +82,6 @@ def _print_tables(report: Json, replicas: list[tuple[Json, Json]]) -> None:
     ]
     headings = ("Agent", "Health", "Type", "Priority", "Address", "Skills")
     print_table(headings, rows, whole=headings[:-1])
-    say("")
+    print_lines("")
     routes = [(route["skill"], route["agent"], ", ".join(route["shadowed"])) for route in report["routes"]]
     print_table(("Skill", "Goes to", "Shadowed"), [*routes, ("(any other)", report["default"] or "(no route)", "")])

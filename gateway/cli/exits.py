@@ -12,14 +12,14 @@ from gateway.core.failure import Failure, Reason
 class Exit(IntEnum):
     DONE = 0
     FAILED = 1
-    MISTAKE = 2
+    USAGE = 2
     NOTHING_RAN = 3
     MAY_HAVE_RUN = 4
     QUESTION = 5
     INTERRUPTED = 130
 
 
-class Stop(Exception):
+class CommandError(Exception):
     """Ends the command. The lines go to stderr, and with `--json` the error goes to stdout."""
 
     def __init__(self, code: Exit, *lines: str, error: Json | None = None) -> None:
@@ -29,19 +29,14 @@ class Stop(Exception):
         self.error = error or {"message": "\n".join(lines)}
 
     @classmethod
-    def from_error(cls, error: Json, place: Sequence[str] | None = None) -> Self:
-        """From a JSON-RPC error. If a gateway sent it, `place` is the options that lead to that gateway."""
-        failure = Failure.from_json(error)
-        if failure is None:
-            message = f"The server answered with the error {error.get('code')}: {error.get('message')}"
-            unknown_method = error.get("code") == -32601
-            hint = ["Is --url the address of an a2a-gateway?"] if unknown_method else []
-            return cls(Exit.NOTHING_RAN if unknown_method else Exit.MAY_HAVE_RUN, message, *hint, error=error)
+    def from_failure(cls, failure: Failure, options: Sequence[str] | None = None) -> Self:
+        """If a running gateway sent it, `options` are those that lead to that gateway."""
+        error = failure.to_json()
         lines = [f"{failure.reason.name}: {failure.message}"]
         if failure.reason is Reason.UNAUTHENTICATED:
             lines = ["UNAUTHENTICATED: The gateway needs a valid key. Set A2A_GATEWAY_KEY, or pass --key."]
-        if place is not None and failure.metadata.get("attempts") and (run_id := failure.metadata.get("runId")):
-            lines.append(f"`{shlex.join(['a2a-gateway', 'runs', run_id, *place])}` shows its timeline.")
+        if options is not None and failure.metadata.get("attempts") and (run_id := failure.metadata.get("runId")):
+            lines.append(f"`{shlex.join(['a2a-gateway', 'runs', run_id, *options])}` shows its timeline.")
         if failure.ran:
             return cls(Exit.MAY_HAVE_RUN, *lines, error=error)
-        return cls(Exit.MISTAKE if failure.reason is Reason.INVALID_PARAMS else Exit.NOTHING_RAN, *lines, error=error)
+        return cls(Exit.USAGE if failure.reason is Reason.INVALID_PARAMS else Exit.NOTHING_RAN, *lines, error=error)

@@ -5,31 +5,35 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import TypeVar
 
-from gateway.cli.exits import Exit, Stop
-from gateway.cli.terminal import plain, tell
+from gateway.cli.exits import CommandError, Exit
+from gateway.cli.terminal import plain, print_stderr
 from gateway.core.failure import Failure
 
 T = TypeVar("T")
 
 
 @contextmanager
-def reported() -> Iterator[None]:
+def user_errors() -> Iterator[None]:
     """Turns what a file or a machine can be at fault for into lines for the user."""
     from gateway.config.load import ConfigError
 
     try:
         yield
     except ConfigError as error:
-        raise Stop(Exit.MISTAKE, *error.problems, error={"message": str(error), "problems": error.problems}) from None
+        raise CommandError(
+            Exit.USAGE, *error.problems, error={"message": str(error), "problems": error.problems}
+        ) from None
     except Failure as failure:
-        raise Stop.from_error(failure.to_json()) from None
+        raise CommandError.from_failure(failure) from None
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise Stop(Exit.MISTAKE, f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
+        raise CommandError(
+            Exit.USAGE, f"{error.filename}: {error.strerror}" if error.filename else str(error)
+        ) from None
 
 
-def headless(work: Callable[[], Awaitable[T]]) -> T:
+def run_locally(work: Callable[[], Awaitable[T]]) -> T:
     """Run the work with stdout kept free for its result. A signal cancels it, so that it leaves nothing running."""
     import asyncio
     import logging
@@ -37,8 +41,8 @@ def headless(work: Callable[[], Awaitable[T]]) -> T:
 
     class Log(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            facts = filter(None, (getattr(record, name, None) for name in ("cause", "detail")))
-            tell(*plain(": ".join([self.format(record), *map(str, facts)])).splitlines())
+            details = filter(None, (getattr(record, name, None) for name in ("cause", "detail")))
+            print_stderr(*plain(": ".join([self.format(record), *map(str, details)])).splitlines())
 
     async def main() -> T:
         task = asyncio.ensure_future(work())
@@ -50,7 +54,7 @@ def headless(work: Callable[[], Awaitable[T]]) -> T:
     # Warnings are mostly about agents that this command does not use, and its outcome tells of those that it does.
     logging.basicConfig(handlers=[Log()], level=logging.ERROR, format="%(message)s")
     try:
-        with reported(), redirect_stdout(sys.stderr):
+        with user_errors(), redirect_stdout(sys.stderr):
             return asyncio.run(main())
     except asyncio.CancelledError:
-        raise Stop(Exit.INTERRUPTED, "Interrupted. Whatever was running has been canceled.") from None
+        raise CommandError(Exit.INTERRUPTED, "Interrupted. Whatever was running has been canceled.") from None

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
+from gateway.client.address import DEFAULT_URL
+
 WANTS_JSON = "gateway.json"
-DEFAULT_URL = "http://127.0.0.1:8080"
 
 
 def _remember(context: click.Context, _: click.Parameter, wanted: bool) -> bool:

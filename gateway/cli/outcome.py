@@ -5,7 +5,7 @@ import shlex
 import sys
 
 from gateway.cli.exits import Exit
-from gateway.cli.terminal import plain, print_json, print_text, tell
+from gateway.cli.terminal import plain, print_json, print_stderr, print_text
 from gateway.core.codec import Json
 
 
@@ -18,14 +18,14 @@ def print_outcome(result: Json, as_json: bool, follow_up: str) -> Exit:
         print_answer(result)
     if result["isError"]:
         reason = (result.get("error") or {}).get("message", "no reason was given")
-        tell(*plain(f"{agent} ended as {state}: {reason}").splitlines())
+        print_stderr(*plain(f"{agent} ended as {state}: {reason}").splitlines())
         return Exit.FAILED
     if state in ("input-required", "auth-required"):
         need = "asks a question" if state == "input-required" else "needs authorization"
-        tell(f"{agent} {need}. Answer with:", f"  {follow_up} --task {shlex.quote(result.get('taskId', ''))}")
+        print_stderr(f"{agent} {need}. Answer with:", f"  {follow_up} --task {shlex.quote(result.get('taskId', ''))}")
         return Exit.QUESTION
     if state == "skipped":
-        tell(f"Skipped: in this mode, {agent} gives no answer.")
+        print_stderr(f"Skipped: in this mode, {agent} gives no answer.")
     return Exit.DONE
 
 
@@ -38,7 +38,7 @@ def print_answer(result: Json) -> None:
         # Half a surrogate pair has no UTF-8 form, and its backslash escape is the very one that JSON uses.
         print_text(json.dumps(data, indent=2, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n")
     if text and data is not None and sys.stdout.isatty():
-        tell("The result also has data, which --json shows.")
+        print_stderr("The result also has data, which --json shows.")
     parts = [part for artifact in result.get("artifacts", ()) for part in artifact["parts"]]
     if files := [part.get("filename") or "unnamed" for part in parts if "raw" in part or "url" in part]:
-        tell(f"The result also has files, which --json shows: {', '.join(files)}")
+        print_stderr(f"The result also has files, which --json shows: {', '.join(files)}")

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from gateway.cli.local import headless
+from gateway.cli.local import run_locally
 from gateway.cli.options import config_option, json_option
 from gateway.cli.outcome import print_outcome
 from gateway.cli.progress import progress
 from gateway.cli.task import follow_up, read_task, task_arguments
-from gateway.cli.terminal import plain, tell
+from gateway.cli.terminal import plain, print_stderr
 from gateway.core.codec import Json
 
 
@@ -34,9 +34,9 @@ def run(config: Path, as_json: bool, quiet: bool, **arguments: Any) -> None:
     5 for a question.
     """
     task = read_task(**arguments)
-    result = headless(lambda: _run(config, task, quiet))
-    place = [] if config == Path("agents.toml") else ["--config", str(config)]
-    sys.exit(print_outcome(result, as_json, follow_up("run", task, place)))
+    result = run_locally(lambda: _run(config, task, quiet))
+    options = [] if config == Path("agents.toml") else ["--config", str(config)]
+    sys.exit(print_outcome(result, as_json, follow_up("run", task, options)))
 
 
 async def _run(config: Path, task: dict[str, Any], quiet: bool) -> Json:
@@ -54,4 +54,4 @@ async def _run(config: Path, task: dict[str, Any], quiet: bool) -> Json:
         finally:
             # Whoever can run the config file is its admin.
             if handle.done() and (record := await gateway._runtime.store.run(handle.id)) and record.detail:
-                tell(*plain(record.detail).splitlines())
+                print_stderr(*plain(record.detail).splitlines())

@@ -8,15 +8,16 @@ import click
 
 from gateway.cli.options import json_option, key_option, url_option
 from gateway.cli.outcome import print_answer
-from gateway.cli.terminal import duration, print_json, print_table, say
+from gateway.cli.remote import connect
+from gateway.cli.terminal import duration, print_json, print_lines, print_table
 from gateway.core.codec import Json
 
 if TYPE_CHECKING:
-    from gateway.cli.client import Client
+    from gateway.client.blocking import Client
 
-_PAGE = 500
-_BAR = 12
-_FACTS = {
+_PAGE_SIZE = 500
+_BAR_WIDTH = 12
+_LABELS = {
     "runId": "Run",
     "state": "State",
     "skill": "Skill",
@@ -50,12 +51,11 @@ def runs(run_id: str | None, limit: int, url: str, key: str | None, as_json: boo
 
     Exits with 0 whatever the runs' states, and with 3 if the gateway cannot be reached or has no such run.
     """
-    from gateway.cli.client import Client
-
-    client, given = Client(url, key), {name: value for name, value in filters.items() if value is not None}
+    given = {name: value for name, value in filters.items() if value is not None}
     if run_id is not None and given:
         raise click.UsageError("The filters narrow the list, and do not go with RUN_ID.")
-    answer = _list(client, given, limit) if run_id is None else client.ask("run.get", {"runId": run_id})
+    with connect(url, key) as client:
+        answer = _list(client, given, limit) if run_id is None else client.call("run.get", run_id=run_id)
     if as_json:
         print_json(answer)
     elif run_id is not None:
@@ -64,14 +64,14 @@ def runs(run_id: str | None, limit: int, url: str, key: str | None, as_json: boo
         headings = ("Run", "Started", "Took", "State", "Skill", "Agent", "Caller")
         print_table(headings, map(_row, answer["runs"]), whole=headings)
     else:
-        say("No run matches." if given else "There are no runs yet. `a2a-gateway call SKILL TEXT` makes one.")
+        print_lines("No run matches." if given else "There are no runs yet. `a2a-gateway call SKILL TEXT` makes one.")
 
 
 def _list(client: "Client", filters: Json, limit: int) -> Json:
     found: dict[str, Json] = {}
-    params = {**filters, "pageSize": min(limit, _PAGE)}
+    params = {**filters, "pageSize": min(limit, _PAGE_SIZE)}
     while True:
-        page = client.ask("run.list", params)
+        page = client.call("run.list", **params)
         found |= {run["runId"]: run for run in page["runs"]}
         if len(found) >= limit or not page.get("nextPageToken"):
             return {"runs": list(found.values())[:limit]}
@@ -89,18 +89,20 @@ def _took(run: Json) -> float:
 
 
 def _print_run(run: Json) -> None:
-    facts = [(label, run[name]) for name, label in _FACTS.items() if name in run]
-    facts.append(("Started", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(run["startedAt"]))))
-    facts.append(("Took" if "endedAt" in run else "So far", duration(_took(run))))
+    details = [(label, run[name]) for name, label in _LABELS.items() if name in run]
+    details.append(("Started", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(run["startedAt"]))))
+    details.append(("Took" if "endedAt" in run else "So far", duration(_took(run))))
     if error := run.get("error") or run.get("result", {}).get("error"):
-        facts.append(("Error", error["message"]))
-    say(*(f"{label:<12} {value}" for label, value in facts))
+        details.append(("Error", error["message"]))
+    if "detail" in run:
+        details.append(("Detail", run["detail"]))
+    print_lines(*(f"{label:<12} {value}" for label, value in details))
     if run["timeline"]:
-        say("")
+        print_lines("")
         print_table(("At", "Took", "Timeline", "What", "Outcome"), _timeline(run), whole=("At", "Took", "Timeline"))
     result = run.get("result")
     if result and not result["isError"] and (result["text"] or result["data"] is not None):
-        say("", "Result:")
+        print_lines("", "Result:")
         print_answer(result)
 
 
@@ -108,10 +110,10 @@ def _timeline(run: Json) -> Iterator[tuple[object, ...]]:
     total = max(_took(run), 0.001)
     for entry in _spans(run["timeline"]):
         at, took = entry["at"], entry.get("ms")
-        start = min(int(at / total * _BAR), _BAR - 1)
+        start = min(int(at / total * _BAR_WIDTH), _BAR_WIDTH - 1)
         unfinished = entry.get("outcome") == "working"
-        length = _BAR if unfinished else max(round((took or 0) / total * _BAR), 1)
-        bar = ("." * start + "#" * length).ljust(_BAR, ".")[:_BAR]
+        length = _BAR_WIDTH if unfinished else max(round((took or 0) / total * _BAR_WIDTH), 1)
+        bar = ("." * start + "#" * length).ljust(_BAR_WIDTH, ".")[:_BAR_WIDTH]
         state = "interrupted" if unfinished and "endedAt" in run else entry.get("outcome")
         outcome = ": ".join(filter(None, (state, entry.get("message"))))
         yield duration(at), None if took is None else duration(took), bar, entry["what"], outcome
@@ -123,7 +125,7 @@ def _spans(timeline: list[Json]) -> list[Json]:
     open_steps: dict[str, Json] = {}
     tried: set[str] = set()
     for entry in timeline:
-        span = entry | _words(entry, tried)
+        span = entry | _describe(entry, tried)
         if entry["kind"] == "attempt":
             tried.add(entry["replica"])
         if entry["kind"] == "step" and entry["state"] == "working":
@@ -135,7 +137,7 @@ def _spans(timeline: list[Json]) -> list[Json]:
     return spans
 
 
-def _words(entry: Json, tried: set[str]) -> Json:
+def _describe(entry: Json, tried: set[str]) -> Json:
     match entry["kind"]:
         case "attempt":
             move = "at" if not tried else "retry at" if entry["replica"] in tried else "failover to"

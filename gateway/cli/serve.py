@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from gateway.cli.exits import Exit, Stop
-from gateway.cli.local import reported
+from gateway.cli.exits import CommandError, Exit
+from gateway.cli.local import user_errors
 from gateway.cli.options import config_option
 
 
@@ -30,7 +30,7 @@ def serve(config: Path, listen: str | None) -> None:
         try:
             split_address(listen)
         except ValueError as error:
-            raise Stop(Exit.MISTAKE, f"--listen: {error}") from None
-    with reported():
+            raise CommandError(Exit.USAGE, f"--listen: {error}") from None
+    with user_errors():
         configure_logs()
         uvloop.run(serve(config, listen))

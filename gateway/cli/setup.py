@@ -4,11 +4,11 @@ from pathlib import Path
 
 import click
 
-from gateway.cli.exits import Exit, Stop
-from gateway.cli.local import headless
+from gateway.cli.exits import CommandError, Exit
+from gateway.cli.local import run_locally
 from gateway.cli.options import config_option, json_option
 from gateway.cli.progress import progress_log
-from gateway.cli.terminal import print_json, say
+from gateway.cli.terminal import print_json, print_lines
 from gateway.core.failure import Failure, Reason
 
 
@@ -24,14 +24,14 @@ def setup(names: tuple[str, ...], config: Path, as_json: bool) -> None:
 
     Exits with 0 when all are set up, 1 if a command failed, and 2 for a mistake in the file or an unknown AGENT.
     """
-    ran = headless(lambda: _set_up(config, names))
+    ran = run_locally(lambda: _set_up(config, names))
     if as_json:
         print_json({"agents": [{"name": name, "ran": now} for name, now in ran.items()]})
         return
     for name in names or ran:
-        say(f"{name}: {'has no setup' if name not in ran else 'set up' if ran[name] else 'was set up already'}")
+        print_lines(f"{name}: {'has no setup' if name not in ran else 'set up' if ran[name] else 'was set up already'}")
     if not (names or ran):
-        say("No agent has setup commands.")
+        print_lines("No agent has setup commands.")
 
 
 async def _set_up(config: Path, names: tuple[str, ...]) -> dict[str, bool]:
@@ -46,6 +46,6 @@ async def _set_up(config: Path, names: tuple[str, ...]) -> dict[str, bool]:
             except Failure as failure:
                 if failure.reason is Reason.STORE_UNAVAILABLE:
                     raise
-                raise Stop(
-                    Exit.MISTAKE if failure.reason is Reason.NO_ROUTE else Exit.FAILED, failure.message
+                raise CommandError(
+                    Exit.USAGE if failure.reason is Reason.NO_ROUTE else Exit.FAILED, failure.message
                 ) from None

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from gateway.cli.exits import Exit, Stop
+from gateway.cli.exits import CommandError, Exit
 from gateway.core.codec import MAX_BYTES, Json, loads
 from gateway.core.record import Mode
 
@@ -46,7 +46,7 @@ def read_task(
 ) -> dict[str, Any]:
     """The fields of the request that were given, under their Python names."""
     if text == "-" and payload == "@-":
-        raise Stop(Exit.MISTAKE, "Only one of TEXT and --payload can come from stdin.")
+        raise CommandError(Exit.USAGE, "Only one of TEXT and --payload can come from stdin.")
     task = {
         **rest,
         "content": text and (_text(_read("-"), "stdin") if text == "-" else _text(os.fsencode(text), "TEXT")),
@@ -57,14 +57,14 @@ def read_task(
     }
     # An empty id is most likely an unset shell variable. Dropping it would start new work, or run it twice.
     if empty := [name for name, value in rest.items() if value == ""]:
-        raise Stop(Exit.MISTAKE, f"The {empty[0].replace('_', ' ')} is empty.")
+        raise CommandError(Exit.USAGE, f"The {empty[0].replace('_', ' ')} is empty.")
     return {name: value for name, value in task.items() if value}
 
 
-def follow_up(command: str, task: dict[str, Any], place: list[str]) -> str:
+def follow_up(command: str, task: dict[str, Any], options: list[str]) -> str:
     """The command line that goes on with this task, as far as its `--task`."""
     kept = [word for name in ("mode", "profile") if name in task for word in (f"--{name}", task[name])]
-    return shlex.join(["a2a-gateway", command, task["skill"], "YOUR ANSWER", *place, *kept])
+    return shlex.join(["a2a-gateway", command, task["skill"], "YOUR ANSWER", *options, *kept])
 
 
 def _read(name: str) -> bytes:
@@ -74,9 +74,9 @@ def _read(name: str) -> bytes:
                 click.echo("Reading from the terminal; end with Ctrl-D.", err=True)
             data: bytes = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise Stop(Exit.MISTAKE, f"{name}: {error.strerror}") from None
+        raise CommandError(Exit.USAGE, f"{name}: {error.strerror}") from None
     if len(data) > MAX_BYTES:
-        raise Stop(Exit.MISTAKE, f"{'stdin' if name == '-' else name}: larger than {MAX_BYTES >> 20} MiB.")
+        raise CommandError(Exit.USAGE, f"{'stdin' if name == '-' else name}: larger than {MAX_BYTES >> 20} MiB.")
     return data
 
 
@@ -84,16 +84,16 @@ def _text(data: bytes, source: str) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise Stop(Exit.MISTAKE, f"{source} is not UTF-8 text. Send other content with --file.") from None
+        raise CommandError(Exit.USAGE, f"{source} is not UTF-8 text. Send other content with --file.") from None
 
 
 def _payload(given: str) -> Json:
     try:
         payload = loads(_read(given[1:]) if given.startswith("@") else given.encode())
     except ValueError as error:
-        raise Stop(Exit.MISTAKE, f"--payload: not valid JSON: {error}") from None
+        raise CommandError(Exit.USAGE, f"--payload: not valid JSON: {error}") from None
     if not isinstance(payload, dict):
-        raise Stop(Exit.MISTAKE, '--payload: expected a JSON object, such as {"amount": 3}.')
+        raise CommandError(Exit.USAGE, '--payload: expected a JSON object, such as {"amount": 3}.')
     return payload
 
 
@@ -114,4 +114,4 @@ def _seconds(given: str) -> float:
     try:
         return seconds(given)
     except ValueError as error:
-        raise Stop(Exit.MISTAKE, f"--timeout: {error}") from None
+        raise CommandError(Exit.USAGE, f"--timeout: {error}") from None

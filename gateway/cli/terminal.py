@@ -15,7 +15,7 @@ _COLOURS = {
     **dict.fromkeys(("down", "failed", "rejected"), "red"),
     **dict.fromkeys(("degraded", "working", "input-required", "auth-required", "canceled"), "yellow"),
 }
-_NARROWEST = 16
+_MIN_COLUMN_WIDTH = 16
 
 
 def plain(text: str) -> str:
@@ -27,12 +27,12 @@ def one_line(value: object) -> str:
     return "" if value is None else plain(str(value)).replace("\n", " ").replace("\t", " ")
 
 
-def say(*lines: str) -> None:
+def print_lines(*lines: str) -> None:
     for line in lines:
         _write(f"{one_line(line)}\n")
 
 
-def tell(*lines: str) -> None:
+def print_stderr(*lines: str) -> None:
     for line in lines:
         click.echo(one_line(line), err=True)
 
@@ -66,7 +66,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], whole
         table.add_row(*(Text(row[index], _COLOURS.get(row[index], "")) for index in shown))
     widths = {headings[index]: max(cell_len(row[index]) for row in (headings, *cells)) for index in shown}
     # Given less than this, rich would cut off ids. Overlong lines lose nothing.
-    least = sum(2 + (width if heading in whole else min(width, _NARROWEST)) for heading, width in widths.items())
+    least = sum(2 + (width if heading in whole else min(width, _MIN_COLUMN_WIDTH)) for heading, width in widths.items())
     console = Console()
     width = max(console.width, least) if sys.stdout.isatty() else 2 * len(shown) + sum(widths.values())
     console.size = (width, console.height)

@@ -1,8 +1,8 @@
 import asyncio
 import re
 
+from gateway import Client
 from gateway.cli import runs
-from gateway.cli.client import Client
 from gateway.policy.health import FAILURES_UNTIL_DOWN
 from tests import fake_agent as fake
 from tests.harness import free_port

@@ -14,32 +14,32 @@ from gateway.fleet.member import Member
 from gateway.store import create_store
 from gateway.transport.remote import open_session
 
-_AT_ONCE = 200
+_MAX_CONCURRENCY = 200
 """Below the usual limit on open files, which is 256 on macOS."""
 
 
-async def survey(settings: Settings) -> list[tuple[Agent, list[Json]]]:
+async def probe_agents(settings: Settings) -> list[tuple[Agent, list[Json]]]:
     """Each agent as it would be registered, and the `address`, `state` and `problem` of each of its replicas."""
     async with AsyncExitStack() as stack:
-        store = create_store(f"{stack.enter_context(TemporaryDirectory())}/survey.db", settings.gateway.retention)
+        store = create_store(f"{stack.enter_context(TemporaryDirectory())}/probe.db", settings.gateway.retention)
         await store.open()
         stack.push_async_callback(store.close)
         host = Host(await stack.enter_async_context(open_session()), store, Background())
         stack.push_async_callback(host.background.close)
-        turns = asyncio.Semaphore(_AT_ONCE)
+        slots = asyncio.Semaphore(_MAX_CONCURRENCY)
 
-        async def visit(name: str) -> tuple[Agent, list[Json]]:
+        async def probe_agent(name: str) -> tuple[Agent, list[Json]]:
             entry = settings.effective(settings.agents[name])
             member = Member(name, entry, entry.build(name, host), gateway_id=lambda: "")
             for endpoint in member.endpoints:
                 if endpoint.close:
                     stack.push_async_callback(endpoint.close)
-            async with turns:
+            async with slots:
                 replicas = await asyncio.gather(*map(_probe, member.endpoints))
             member.update()
             return member.agent, replicas
 
-        return await asyncio.gather(*map(visit, settings.agents))
+        return await asyncio.gather(*map(probe_agent, settings.agents))
 
 
 async def _probe(endpoint: Endpoint) -> Json:

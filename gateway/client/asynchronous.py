@@ -1,0 +1,248 @@
+"""The client for asyncio."""
+
+import asyncio
+import inspect
+import io
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Mapping
+from contextlib import aclosing, asynccontextmanager
+from typing import Any, Self, Unpack
+
+import aiohttp
+from aiohttp.http import HttpProcessingError
+
+from gateway.client.address import DEFAULT_URL, Address
+from gateway.client.exchange import (
+    CONNECT_TIMEOUT,
+    IDLE_TIMEOUT,
+    KEEP_ALIVE_TTL,
+    MAX_ANSWER,
+    POLL_INTERVAL,
+    Exchange,
+    NoAnswer,
+    background_params,
+    outcome_of,
+    read_result,
+)
+from gateway.core.background import Background
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.core.handle import EventBuffer, Fields, completed
+from gateway.core.result import SkillResult
+
+Events = AsyncGenerator[Json, None]
+_NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
+
+
+class AsyncClient:
+    """Calls a running gateway, as `Gateway` calls its own agents. Use it in `async with`, on one event loop."""
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        key: str | None = None,
+        *,
+        retries: int = 2,
+        timeout: float = 3600.0,
+        headers: Mapping[str, str] | None = None,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
+        """`timeout` is the longest wait for a call that sets none of its own. Raises ValueError."""
+        self._address = Address(url, key, headers)
+        self._retries = retries
+        self._timeout = timeout
+        self._tls = tls
+        self._session: aiohttp.ClientSession | None = None
+        self._followers = Background()
+        self._unsent = Background()
+        """The starts and cancels that the gateway has yet to accept."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        """Close the connections. Runs that were started go on, so starts and cancels are delivered first."""
+        try:
+            await self._unsent.close(IDLE_TIMEOUT)
+        finally:
+            await self._followers.close()
+            session, self._session = self._session, None
+            if session:
+                await session.close()
+
+    async def execute(
+        self,
+        skill: str | None = None,
+        content: str = "",
+        *,
+        observer: Callable[[Json], object] | None = None,
+        **fields: Unpack[Fields],
+    ) -> SkillResult:
+        """Run a skill and return its result, in whatever state. `observer` gets a flow's step events."""
+        if observer is None:
+            return read_result(await self.call("skill.execute", skill=skill, content=content, **fields))
+        async with aclosing(self.stream(skill, content, **fields)) as events:
+            async for event in events:
+                if event.get("type") == "step" and inspect.isawaitable(pending := observer(event)):
+                    await pending
+        return read_result(event)
+
+    def stream(self, skill: str | None = None, content: str = "", **fields: Unpack[Fields]) -> Events:
+        """The events of `skill.stream`, from `started` to `result`. Closing it cancels a run that has no key."""
+        return self.subscribe("skill.stream", skill=skill, content=content, **fields)
+
+    def start(self, skill: str | None = None, content: str = "", **fields: Unpack[Fields]) -> "AsyncClientHandle":
+        """Run a skill in the background. The run outlives this client."""
+        events = self.subscribe("skill.stream", **background_params(skill, content, fields))
+        return AsyncClientHandle(self, events, self._followers, self._unsent)
+
+    async def resume(self, run_id: str, *, repeat: bool = False) -> SkillResult:
+        """Go on with a workflow that failed or was interrupted. `repeat` sends again a step that may have run."""
+        return read_result(await self.call("run.resume", run_id=run_id, repeat=repeat))
+
+    async def call(self, method: str, /, **params: Any) -> Json:
+        """The result of any method. Params may be spelled in snake_case."""
+        exchange = Exchange(self._address, method, params, self._retries, self._timeout)
+        while True:
+            try:
+                async with self._post(exchange) as response:
+                    return await _result(exchange, response)
+            except Failure as failure:
+                await asyncio.sleep(exchange.retry_delay(failure))
+
+    def subscribe(self, method: str, /, **params: Any) -> Events:
+        """The events of any streaming method, such as `topic.subscribe`."""
+        return self._events(Exchange(self._address, method, params, self._retries, None))
+
+    async def _events(self, exchange: Exchange) -> Events:
+        while True:
+            try:
+                async with self._post(exchange) as response:
+                    if response.content_type != "text/event-stream":
+                        await _result(exchange, response)
+                        raise exchange.not_a_gateway(response.status)
+                    async for chunk in response.content.iter_any():
+                        for data in exchange.events(chunk):
+                            yield exchange.event(data)
+                            if exchange.finished:
+                                return
+                    raise exchange.broken()
+            except Failure as failure:
+                await asyncio.sleep(exchange.retry_delay(failure))
+
+    @asynccontextmanager
+    async def _post(self, exchange: Exchange) -> AsyncIterator[aiohttp.ClientResponse]:
+        if self._session is None:
+            connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_TTL, ssl=self._tls or True)
+            self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())
+        try:
+            async with self._session.post(
+                self._address.url,
+                data=io.BytesIO(exchange.body),
+                headers=exchange.begin(),
+                proxy=self._address.proxy,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(connect=CONNECT_TIMEOUT, sock_read=exchange.read_timeout),
+            ) as response:
+                yield response
+        except _NOT_SENT as error:
+            raise exchange.unreachable(error) from None
+        except (aiohttp.ClientError, OSError, HttpProcessingError) as error:
+            raise exchange.broken(error) from None
+
+
+async def _result(exchange: Exchange, response: aiohttp.ClientResponse) -> Json:
+    body = bytearray()
+    async for chunk in response.content.iter_any():
+        body += chunk
+        if len(body) > MAX_ANSWER:
+            raise exchange.too_large()
+    return exchange.result(body, response.status, response.headers.get("Retry-After"))
+
+
+class AsyncClientHandle:
+    """Iterate it for the run's events, and await it for the result. The run waits for neither."""
+
+    def __init__(self, client: AsyncClient, events: Events, followers: Background, unsent: Background) -> None:
+        self.id = ""
+        """The run's id, once the gateway has accepted it: see `started`."""
+        self._client = client
+        self._unsent = unsent
+        self._events = EventBuffer()
+        self._accepted = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._task = followers.spawn(self._follow(events))
+        unsent.spawn(self._accepted.wait())
+        self.on_done(self._accepted.set)
+        self.on_done(self._changed.set)
+
+    async def started(self) -> str:
+        """Wait until the gateway has accepted the run, and return its id. Raises Failure if it does not."""
+        await self._accepted.wait()
+        return self.id or (await self.result()).run_id
+
+    def done(self) -> bool:
+        return self._task.done()
+
+    def on_done(self, callback: Callable[[], object]) -> None:
+        self._task.add_done_callback(lambda _: callback())
+
+    def cancel(self) -> "asyncio.Future[None]":
+        """Stop the run, unless it has ended. Await what this returns to know that it has stopped."""
+        return self._unsent.spawn(self._cancel())
+
+    async def result(self) -> SkillResult:
+        """The result in whatever state, as `execute` gives it. Raises Failure if there is none."""
+        if isinstance(outcome := await self._outcome(), Failure):
+            raise outcome
+        return outcome
+
+    def __await__(self) -> Generator[Any, None, SkillResult]:
+        return completed((yield from self._outcome().__await__()), self.id)
+
+    async def __aiter__(self) -> AsyncIterator[Json]:
+        while self._events or not self.done():
+            if self._events:
+                yield self._events.take()
+            else:
+                self._changed.clear()
+                await self._changed.wait()
+
+    async def _outcome(self) -> SkillResult | Failure:
+        await asyncio.wait([self._task])
+        if self._task.cancelled():
+            message = "The client was closed before the run had ended. run.get shows how it is doing."
+            return Failure(Reason.OUTCOME_UNKNOWN, message, ran=True, metadata={"runId": self.id})
+        return self._task.result()
+
+    async def _cancel(self) -> None:
+        await self._accepted.wait()
+        if not self.done():
+            await self._client.call("run.cancel", run_id=self.id)
+
+    async def _follow(self, events: Events) -> SkillResult | Failure:
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    if event.get("type") == "started":
+                        self.id = event.get("runId", "")
+                        self._accepted.set()
+                    elif event.get("type") != "result":
+                        self._events.put(event)
+                        self._changed.set()
+            return read_result(event)
+        except NoAnswer as lost:
+            return (await self._poll() if self.id else None) or lost
+        except Failure as failure:
+            return failure
+
+    async def _poll(self) -> SkillResult | Failure | None:
+        try:
+            while (outcome := outcome_of(await self._client.call("run.get", run_id=self.id))) is None:
+                await asyncio.sleep(POLL_INTERVAL)
+        except Failure:
+            return None
+        return outcome

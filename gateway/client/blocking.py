@@ -1,0 +1,214 @@
+"""The client for code that is not async."""
+
+import ssl
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
+from http.client import HTTPException, HTTPResponse
+from typing import Any, Self, Unpack
+
+from gateway.client.address import DEFAULT_URL, Address
+from gateway.client.connections import ConnectionPool
+from gateway.client.exchange import (
+    MAX_ANSWER,
+    POLL_INTERVAL,
+    Exchange,
+    NoAnswer,
+    background_params,
+    outcome_of,
+    read_result,
+)
+from gateway.core.codec import Json
+from gateway.core.failure import Failure
+from gateway.core.handle import EventBuffer, Fields, completed
+from gateway.core.result import SkillResult
+
+Events = Generator[Json, None, None]
+_CHUNK = 1 << 16
+
+
+class Client:
+    """Calls a running gateway. Every call raises only Failure. One client can serve many threads."""
+
+    def __init__(
+        self,
+        url: str = DEFAULT_URL,
+        key: str | None = None,
+        *,
+        retries: int = 2,
+        timeout: float = 3600.0,
+        headers: Mapping[str, str] | None = None,
+        tls: ssl.SSLContext | None = None,
+    ) -> None:
+        """`timeout` is the longest wait for a call that sets none of its own. Raises ValueError."""
+        self._address = Address(url, key, headers)
+        self._pool = ConnectionPool(self._address, tls)
+        self._retries = retries
+        self._timeout = timeout
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the idle connections. Runs that were started go on."""
+        self._pool.close()
+
+    def execute(
+        self,
+        skill: str | None = None,
+        content: str = "",
+        *,
+        observer: Callable[[Json], object] | None = None,
+        **fields: Unpack[Fields],
+    ) -> SkillResult:
+        """Run a skill and return its result, in whatever state. `observer` gets a flow's step events."""
+        if observer is None:
+            return read_result(self.call("skill.execute", skill=skill, content=content, **fields))
+        with closing(self.stream(skill, content, **fields)) as events:
+            for event in events:
+                if event.get("type") == "step":
+                    observer(event)
+        return read_result(event)
+
+    def stream(self, skill: str | None = None, content: str = "", **fields: Unpack[Fields]) -> Events:
+        """The events of `skill.stream`, from `started` to `result`. Closing it cancels a run that has no key."""
+        return self.subscribe("skill.stream", skill=skill, content=content, **fields)
+
+    def start(self, skill: str | None = None, content: str = "", **fields: Unpack[Fields]) -> "ClientHandle":
+        """Run a skill in the background. Returns once the gateway has accepted the run, which outlives this client."""
+        return ClientHandle(self, self.subscribe("skill.stream", **background_params(skill, content, fields)))
+
+    def resume(self, run_id: str, *, repeat: bool = False) -> SkillResult:
+        """Go on with a workflow that failed or was interrupted. `repeat` sends again a step that may have run."""
+        return read_result(self.call("run.resume", run_id=run_id, repeat=repeat))
+
+    def call(self, method: str, /, **params: Any) -> Json:
+        """The result of any method. Params may be spelled in snake_case."""
+        exchange = Exchange(self._address, method, params, self._retries, self._timeout)
+        while True:
+            try:
+                with self._post(exchange) as response:
+                    return _result(exchange, response)
+            except Failure as failure:
+                time.sleep(exchange.retry_delay(failure))
+
+    def subscribe(self, method: str, /, **params: Any) -> Events:
+        """The events of any streaming method, such as `topic.subscribe`."""
+        exchange = Exchange(self._address, method, params, self._retries, None)
+        while True:
+            try:
+                with self._post(exchange) as response:
+                    if response.headers.get_content_type() != "text/event-stream":
+                        _result(exchange, response)
+                        raise exchange.not_a_gateway(response.status)
+                    while chunk := response.read1(_CHUNK):
+                        for data in exchange.events(chunk):
+                            yield exchange.event(data)
+                            if exchange.finished:
+                                return
+                    raise exchange.broken()
+            except Failure as failure:
+                time.sleep(exchange.retry_delay(failure))
+
+    @contextmanager
+    def _post(self, exchange: Exchange) -> Iterator[HTTPResponse]:
+        try:
+            connection = self._pool.send(exchange.body, exchange.begin(), exchange.read_timeout)
+        except (OSError, HTTPException) as error:
+            raise exchange.unreachable(error) from None
+        reusable = False
+        try:
+            with connection.getresponse() as response:
+                yield response
+                reusable = response.isclosed()
+        except (OSError, HTTPException, ValueError) as error:
+            raise exchange.broken(error) from None
+        finally:
+            if reusable:
+                self._pool.release(connection)
+            else:
+                connection.close()
+
+
+def _result(exchange: Exchange, response: HTTPResponse) -> Json:
+    body = bytearray()
+    while chunk := response.read(_CHUNK):
+        body += chunk
+        if len(body) > MAX_ANSWER:
+            raise exchange.too_large()
+    if response.length:
+        raise exchange.broken()
+    return exchange.result(body, response.status, response.headers["Retry-After"])
+
+
+class ClientHandle:
+    """A run in the background. Iterate it for the run's events. A thread reads them, so the run waits for nobody."""
+
+    def __init__(self, client: Client, events: Events) -> None:
+        self.id: str = next(events).get("runId", "")
+        self._client = client
+        self._events = EventBuffer()
+        self._outcome: SkillResult | Failure | None = None
+        self._changed = threading.Condition()
+        threading.Thread(target=self._follow, args=(events,), daemon=True).start()
+
+    def done(self) -> bool:
+        return self._outcome is not None
+
+    def cancel(self) -> None:
+        """Stop the run, unless it has ended."""
+        self._client.call("run.cancel", run_id=self.id)
+
+    def result(self) -> SkillResult:
+        """Wait for the result, in whatever state. Raises Failure if there is none."""
+        if isinstance(outcome := self._wait(), Failure):
+            raise outcome
+        return outcome
+
+    def wait(self) -> SkillResult:
+        """Wait for the result of a run that completes. Raises RunError otherwise."""
+        return completed(self._wait(), self.id)
+
+    def __iter__(self) -> Iterator[Json]:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._events or self.done())
+                if not self._events:
+                    return
+                event = self._events.take()
+            yield event
+
+    def _wait(self) -> SkillResult | Failure:
+        with self._changed:
+            while self._outcome is None:
+                self._changed.wait()
+            return self._outcome
+
+    def _follow(self, events: Events) -> None:
+        outcome: SkillResult | Failure
+        try:
+            for event in events:
+                if event.get("type") != "result":
+                    with self._changed:
+                        self._events.put(event)
+                        self._changed.notify_all()
+            outcome = read_result(event)
+        except NoAnswer as lost:
+            outcome = self._poll() or lost
+        except Failure as failure:
+            outcome = failure
+        with self._changed:
+            self._outcome = outcome
+            self._changed.notify_all()
+
+    def _poll(self) -> SkillResult | Failure | None:
+        try:
+            while (outcome := outcome_of(self._client.call("run.get", run_id=self.id))) is None:
+                time.sleep(POLL_INTERVAL)
+        except Failure:
+            return None
+        return outcome
