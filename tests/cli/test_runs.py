@@ -27,7 +27,7 @@ async def test_a_narrow_terminal_gets_whole_ids(cli, served):
 async def test_a_limit_beyond_one_page_reads_further_pages(served, monkeypatch):
     _, gateway = await served()
     ids = [(await gateway.execute())["runId"] for _ in range(6)]
-    monkeypatch.setattr(runs, "_PAGE", 2)
+    monkeypatch.setattr(runs, "_PAGE_SIZE", 2)
     listing = await asyncio.to_thread(runs._list, Client(gateway.url, None), {}, 5)
     assert [run["runId"] for run in listing["runs"]] == ids[:0:-1]
 
