@@ -1,8 +1,23 @@
-"""Checks A2A 1.0 events and messages, and reads and rewrites their ids, history and text."""
+"""Reads agents' events and checks callers' messages, and reads and rewrites their ids and history."""
 
 import re
+from collections.abc import Sequence
 
-from gateway.a2a.rules import Malformed, Rules, boolean, each, fields, named, one_of, record, string, strings, struct
+from gateway.a2a.parts import read_any_part, read_parts
+from gateway.a2a.rules import (
+    Malformed,
+    Rule,
+    Rules,
+    boolean,
+    each,
+    fields,
+    named,
+    one_of,
+    string,
+    strings,
+    struct,
+    with_snake_case,
+)
 from gateway.core.codec import Json
 
 STATES: dict[str, str] = {
@@ -23,50 +38,70 @@ ROLES: dict[str, str] = {"ROLE_USER": "user", "ROLE_AGENT": "agent"}
 KINDS = ("task", "statusUpdate", "artifactUpdate", "message")
 
 _ZONELESS = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?")
-_CONTENTS = frozenset({"text", "raw", "url", "data"})
-_PART: Rules = {**dict.fromkeys(("text", "raw", "url", "filename", "mediaType"), string), "metadata": struct}
 # Agents' parsers accept these spellings too, so carrying them as unknown fields would get past ownership checks.
 _SNAKE_CASE_IDS = {"task_id": "taskId", "context_id": "contextId", "reference_task_ids": "referenceTaskIds"}
+_STATE_NUMBERS = "UNSPECIFIED SUBMITTED WORKING COMPLETED FAILED CANCELED INPUT_REQUIRED REJECTED AUTH_REQUIRED"
 
 
-def read_part(value: object) -> Json:
-    """A copy of a 1.0 part that has exactly one of text, raw, url and data."""
-    part = fields(value, _PART)
-    contents = len(_CONTENTS.intersection(part))
-    if contents == 2 and part.get("data", False) is None:  # null is data only where nothing else is there
-        del part["data"]
-    elif contents != 1:
-        raise Malformed("must have exactly one of text, raw, url and data")
-    return part
+def _enum(prefix: str, numbered: Sequence[str], synonyms: dict[str, str]) -> Rule:
+    """Reads an enum's name in either version, or its number, as its 1.0 name."""
+    names = {name: name for name in numbered} | {str(number): name for number, name in enumerate(numbered)}
+    names = {spelling: prefix + synonyms.get(name, name) for spelling, name in (names | synonyms).items()}
+    usual = {name: name for name in names.values()}
+    problem = f"must be one of {', '.join(usual)}"
+    usual |= {name.removeprefix(prefix).lower().replace("_", "-"): name for name in usual}
+
+    def apply(value: object) -> str:
+        if isinstance(value, str | int) and (
+            name := usual.get(str(value)) or names.get(str(value).upper().replace("-", "_").removeprefix(prefix))
+        ):
+            return name
+        raise Malformed(problem)
+
+    return apply
 
 
-_MESSAGE: Rules = {
+read_state = _enum("TASK_STATE_", _STATE_NUMBERS.split(), {"CANCELLED": "CANCELED", "UNKNOWN": "UNSPECIFIED"})
+read_role = _enum("ROLE_", ("UNSPECIFIED", "USER", "AGENT"), {"UNSPECIFIED": "AGENT", "ASSISTANT": "AGENT"})
+
+_SENT: Rules = {
     **dict.fromkeys(("messageId", "taskId", "contextId"), string),
     "role": one_of({role: role for role in ROLES}),
-    "parts": each(read_part),
+    "parts": read_parts,
     "metadata": struct,
     "extensions": strings,
     "referenceTaskIds": strings,
 }
-_ARTIFACT: Rules = {
-    **dict.fromkeys(("artifactId", "name", "description"), string),
-    "parts": each(read_part),
-    "metadata": struct,
-    "extensions": strings,
-}
+_MESSAGE = with_snake_case({**_SENT, "role": read_role, "parts": each(read_any_part), "content": "parts"})
+_ARTIFACT = with_snake_case(
+    {
+        **dict.fromkeys(("artifactId", "name", "description"), string),
+        "parts": each(read_any_part),
+        "metadata": struct,
+        "extensions": strings,
+    }
+)
+
+
+def _with_parts(value: object, rules: Rules) -> Json:
+    holder = fields(value, rules)
+    holder.pop("kind", None)
+    if "parts" not in holder:
+        # ProtoJSON leaves out an empty list. Beside fields that A2A does not have, the content may be in those.
+        if not holder.keys() <= rules.keys():
+            raise Malformed("is required", "parts")
+        holder["parts"] = []
+    return holder
 
 
 def _message(value: object) -> Json:
-    message = fields(value, _MESSAGE)
+    message = _with_parts(value, _MESSAGE)
     message.setdefault("role", "ROLE_AGENT")
-    message.setdefault("parts", [])
     return message
 
 
 def _artifact(value: object) -> Json:
-    artifact = fields(value, _ARTIFACT)
-    artifact.setdefault("parts", [])
-    return artifact
+    return _with_parts(value, _ARTIFACT)
 
 
 def _timestamp(value: object) -> str:
@@ -74,7 +109,7 @@ def _timestamp(value: object) -> str:
     return text.replace(" ", "T") + "Z" if not text.endswith("Z") and _ZONELESS.fullmatch(text) else text
 
 
-_STATUS: Rules = {"state": one_of({state: state for state in STATES}), "message": _message, "timestamp": _timestamp}
+_STATUS: Rules = {"state": read_state, "message": _message, "update": "message", "timestamp": _timestamp}
 
 
 def _status(value: object) -> Json:
@@ -83,36 +118,59 @@ def _status(value: object) -> Json:
     return status
 
 
-_SCOPE: Rules = {"contextId": string, "metadata": struct}
-_task = record(
-    {**_SCOPE, "id": string, "status": _status, "artifacts": each(_artifact), "history": each(_message)}, "id", "status"
-)
-_EVENT: Rules = {
-    "task": _task,
+def _body(members: Rules, *required: str) -> Rule:
+    rules = with_snake_case({"contextId": string, "metadata": struct, **members})
+
+    def apply(value: object) -> Json:
+        body = fields(value, rules, required)
+        body.pop("kind", None)
+        body.pop("final", None)
+        return body
+
+    return apply
+
+
+_BODIES: dict[str, Rule] = {
+    "task": _body(
+        {"id": string, "status": _status, "artifacts": each(_artifact), "history": each(_message)}, "id", "status"
+    ),
     "message": _message,
-    "statusUpdate": record({**_SCOPE, "taskId": string, "status": _status}, "taskId", "status"),
-    "artifactUpdate": record(
-        {**_SCOPE, "taskId": string, "artifact": _artifact, "append": boolean, "lastChunk": boolean},
-        "taskId",
-        "artifact",
+    "statusUpdate": _body({"taskId": string, "status": _status}, "taskId", "status"),
+    "artifactUpdate": _body(
+        {"taskId": string, "artifact": _artifact, "append": boolean, "lastChunk": boolean}, "taskId", "artifact"
     ),
 }
+_EVENT = with_snake_case({**_BODIES, "msg": "message"})
+_TAGS = {"task": "task", "message": "message", "status-update": "statusUpdate", "artifact-update": "artifactUpdate"}
+_UNWRAPPED = frozenset({"status", "artifact", "parts", "content", "role"})
 
 
 def read_event(result: object) -> Json:
-    """An agent's 1.0 result, which may be a bare task, as an event. Raises ValueError if it is none.
+    """An agent's result as a 1.0 event. Raises ValueError, naming the field, if it is none.
 
+    Each value is read by its own shape, since agents mix the spellings of both versions and of ProtoJSON in one stream.
     In what is returned no known field is null, every status has a state, every message a role, and every message
     and artifact a list of parts.
     """
     if not isinstance(result, dict):
         raise Malformed("must be an object", "result")
-    if "id" in result and "status" in result:
-        return {"task": named("task", _task, result)}
+    if not _UNWRAPPED.isdisjoint(result) and (kind := _unwrapped_kind(result)):
+        return {kind: named(kind, _BODIES[kind], result)}
     event = fields(result, _EVENT)
     if len(event.keys() & KINDS) != 1:
         raise Malformed(f"must have exactly one of {', '.join(KINDS)}", "result")
     return event
+
+
+def _unwrapped_kind(body: Json) -> str | None:
+    tag = body.get("kind")
+    if isinstance(tag, str) and tag in _TAGS:
+        return _TAGS[tag]
+    if body.get("artifact") is not None:
+        return "artifactUpdate"
+    if isinstance(body.get("status"), dict) or ("status" in body and "id" in body):
+        return "task" if "id" in body and "taskId" not in body else "statusUpdate"
+    return "message" if "parts" in body or "role" in body else None
 
 
 def check_message(message: object) -> None:
@@ -121,7 +179,7 @@ def check_message(message: object) -> None:
 
 
 def _check_sent(value: object) -> None:
-    message = fields(value, _MESSAGE, ("messageId", "role", "parts"))
+    message = fields(value, _SENT, ("messageId", "role", "parts"))
     if not message["parts"]:
         raise Malformed("must not be empty", "parts")
     for name, spelling in _SNAKE_CASE_IDS.items():
@@ -175,11 +233,3 @@ def with_history(task: Json, length: int | None) -> Json:
     if length > 0:
         return {**task, "history": task["history"][-length:]}
     return {name: value for name, value in task.items() if name != "history"}
-
-
-def text_of(parts: list[Json]) -> str:
-    text = "".join([part.get("text") or "" for part in parts])
-    if len(parts) < 2 or text.isascii():
-        return text
-    # A JavaScript agent may cut its chunks between the halves of a surrogate pair.
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "surrogatepass")

@@ -1,9 +1,7 @@
-"""Folds a stream of events into the task that they describe, and reads the answer out of it."""
+"""Folds a stream of events into the task that they describe."""
 
-from itertools import pairwise, takewhile
-from typing import Any
-
-from gateway.a2a.events import STATES, WAITING, kind_of, text_of
+from gateway.a2a.answer import add_message
+from gateway.a2a.events import STATES, WAITING, kind_of
 from gateway.core.codec import Json
 
 
@@ -62,7 +60,7 @@ class TaskFold:
             return
         if self.state in ("submitted", "working"):
             _retire_status_message(self.task)
-        self.task.setdefault("history", []).append(message)
+        add_message(self.task.setdefault("history", []), message)
 
     def _replace(self, task: Json, whole: Json) -> None:
         if task["status"].get("message") != whole["status"].get("message"):
@@ -132,65 +130,4 @@ def _retire_status_message(task: Json) -> None:
     history = task.setdefault("history", [])
     # A continuation may repeat the old question, which by then stands just before the caller's answer.
     if STATES[status["state"]] not in WAITING or message not in history[-2:]:
-        history.append(message)
-
-
-def answer_of(reply: Json) -> tuple[str, Any, list[Json]]:
-    """The text, the last data part (or None) and the artifacts of a task or a bare message.
-
-    A completed task speaks through its artifacts first, any other through its status message. History counts only
-    where neither has anything, since beside a result it is mere progress.
-    """
-    if "message" in reply:
-        message = reply["message"]
-        return text_of(message["parts"]), _last_data(message["parts"]), _files_of(message)
-    task = reply["task"]
-    artifacts = task.get("artifacts", [])
-    produced = [part for artifact in artifacts for part in artifact["parts"]]
-    message = task["status"].get("message", {"parts": []})
-    if not produced and not message["parts"]:
-        message = _streamed_answer(task.get("history", []))
-    said = message["parts"]
-    if task["status"]["state"] == "TASK_STATE_COMPLETED":
-        text, data = _text_of_all(artifacts) or text_of(said), _last_data(said + produced)
-    else:
-        text, data = text_of(said) or _text_of_all(artifacts), _last_data(produced + said)
-    return text, data, artifacts + _files_of(message)
-
-
-def _text_of_all(artifacts: list[Json]) -> str:
-    return "\n".join([text for artifact in artifacts if (text := text_of(artifact["parts"]))])
-
-
-def _last_data(parts: list[Json]) -> Any:
-    for part in reversed(parts):
-        if "data" in part:
-            return part["data"]
-    return None
-
-
-def _files_of(message: Json) -> list[Json]:
-    files = [part for part in message["parts"] if "raw" in part or "url" in part]
-    return [{"artifactId": message.get("messageId") or "message", "parts": files}] if files else []
-
-
-def _streamed_answer(history: list[Json]) -> Json:
-    """What the agent said since the caller last spoke, as one message."""
-    messages = list(takewhile(lambda message: message.get("role") != "ROLE_USER", reversed(history)))[::-1]
-    if not messages:
-        return {"parts": []}
-    parts = [part for message in messages for part in message["parts"]]
-    if _ends_with_whole_text(messages):
-        parts = [part for message in messages[:-1] for part in message["parts"] if "text" not in part]
-        parts += messages[-1]["parts"]
-    return {**messages[-1], "parts": parts}
-
-
-def _ends_with_whole_text(messages: list[Json]) -> bool:
-    """Some agents repeat their chunks as one last message, and some send all the text so far every time."""
-    if len(messages) < 3:  # two chunks may well be alike by chance
-        return False
-    texts = [text_of(message["parts"]) for message in messages]
-    return texts[-1] == text_of([{"text": text} for text in texts[:-1]]) or (
-        texts[0] != texts[-1] and all(later.startswith(earlier) for earlier, later in pairwise(texts))
-    )
+        add_message(history, message)

@@ -2,9 +2,10 @@
 
 from datetime import UTC, datetime
 
+from gateway.a2a.answer import answer_of, last_message
 from gateway.a2a.changes import state_of
-from gateway.a2a.events import WAITING, WIRE_STATES, ids_of, text_of
-from gateway.a2a.fold import answer_of
+from gateway.a2a.events import WAITING, WIRE_STATES, ids_of
+from gateway.a2a.parts import is_thought, text_of
 from gateway.core.codec import Json
 from gateway.core.result import ERROR_STATES, SkillResult
 from gateway.core.trace import new_id
@@ -23,13 +24,16 @@ def result_of(reply: Json) -> SkillResult:
     text, data, artifacts = answer_of(reply)
     task = reply.get("task")
     state = state_of(task) if task else "completed"
+    metadata, message = (task.get("metadata"), last_message(task)) if task else (None, reply["message"])
+    if message:
+        # The ids that a caller may use are the result's, which need not be the agent's.
+        message = {name: value for name, value in message.items() if name != "taskId" and name != "contextId"}
     if task and state in ERROR_STATES:
         said = text_of(task["status"].get("message", {}).get("parts", []))
-        error = {"message": said or f"The agent ended the task as {state}, and gave no reason."}
-        return SkillResult("", data, state, artifacts, error, reply=reply)
-    if task and "metadata" in task and task["metadata"].get(SKIPPED):
+        text, error = "", {"message": said or f"The agent ended the task as {state}, and gave no reason."}
+    elif metadata and metadata.get(SKIPPED):
         state = "skipped"
-    return SkillResult(text, data, state, artifacts, reply=reply)
+    return SkillResult(text, data, state, artifacts, error, metadata=metadata, message=message, reply=reply)
 
 
 def status(state: str, parts: list[Json], ids: Json, at: float | None = None) -> Json:
@@ -80,7 +84,7 @@ def news_of(event: Json) -> Json | None:
                 news = {"artifactId": artifact_id, "append": append}
     else:
         return None
-    if others := [part for part in parts if "text" not in part]:
+    if others := [part for part in parts if "text" not in part or is_thought(part)]:
         news["parts"] = others
     return {"type": "progress", "text": text_of(parts), **news}
 

@@ -1,12 +1,15 @@
 """Rules that check or rewrite one JSON value, and say where a value broke them."""
 
+import re
+import sys
 from collections.abc import Callable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from gateway.core.codec import Json
 
 Rule: TypeAlias = Callable[[Any], Any]
-Rules: TypeAlias = Mapping[str, Rule]
+Rules: TypeAlias = Mapping[str, Rule | str]
+"""For each field its rule, or the name of the field that it is another spelling of."""
 
 
 class Malformed(ValueError):
@@ -42,9 +45,13 @@ def fields(value: object, rules: Rules, required: tuple[str, ...] = ()) -> Json:
             if rule is None or (rule is string and type(field) is str):
                 continue
             if field is None:  # ProtoJSON reads null as absent
-                del copy[name]
-            else:
+                if copy[name] is None:
+                    del copy[name]
+            elif not isinstance(rule, str):
                 copy[name] = rule(field)
+            elif copy.get(rule) is None:
+                del copy[name]
+                copy[rule] = cast(Rule, rules[rule])(field)
     except Malformed as error:
         error.under(name)
         raise
@@ -54,14 +61,21 @@ def fields(value: object, rules: Rules, required: tuple[str, ...] = ()) -> Json:
     return copy
 
 
+def with_snake_case(rules: Rules) -> Rules:
+    """ProtoJSON lets a writer use each field's name in the proto file."""
+    return {**{re.sub("(?=[A-Z])", "_", name).lower(): name for name in rules}, **rules}
+
+
 def record(rules: Rules, *required: str) -> Rule:
     return lambda value: fields(value, rules, required)
 
 
-def each(rule: Rule) -> Rule:
+def each(rule: Rule, most: int = sys.maxsize) -> Rule:
     def apply(value: object) -> list[Any]:
         if not isinstance(value, list):
             raise Malformed("must be a list")
+        if len(value) > most:
+            raise Malformed(f"must have at most {most:,} items")
         items: list[Any] = []
         try:
             for item in value:

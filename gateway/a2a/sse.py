@@ -1,37 +1,51 @@
 """Server-sent events, as bytes: text would be split at U+2028, or inside a character."""
 
+from gateway.core.codec import dumps
+
 KEEP_ALIVE = b": keep-alive\n\n"
 
 _BOM = b"\xef\xbb\xbf"
+_IDLE = (b"ping", b"heartbeat", b"keepalive", b"keep-alive")
 
 
 def frame(data: bytes) -> bytes:
     return b"data: %b\n\n" % b"\ndata: ".join(data.splitlines())
 
 
-class SseReader:
-    """Turns the chunks of one stream into the data of its events. `limit` bounds one event, in bytes."""
+def opens_stream(start: bytes) -> bool:
+    """Whether a body that begins like this is a stream of events, whatever its content type says."""
+    return start.removeprefix(_BOM).lstrip().startswith((b"data:", b"event:", b"id:", b"retry:", b":"))
 
-    __slots__ = ("_after_cr", "_data", "_first_line", "_limit", "_partial", "_ping", "_size")
+
+class SseReader:
+    """Turns the chunks of one stream into the data of its events. `limit` bounds one event, in bytes.
+
+    JSON that lacks its `data:` counts as data too, and an `error` event of plain text is given as `{"error": text}`.
+    """
+
+    __slots__ = ("_after_cr", "_bare", "_data", "_first_line", "_limit", "_name", "_partial", "_size")
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._partial = bytearray()
         self._data: list[bytes] = []
         self._size = 0
-        self._ping = False
+        self._name = b""
+        self._bare = False
         self._after_cr = False
         self._first_line = True
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The data of each event that this chunk completes. Raises ValueError past the limit."""
-        events = []
+        events: list[bytes] = []
         for line in self._lines(chunk):
             if not line:
                 data = b"\n".join(self._data)
-                if data and not self._ping and not data.isspace():
+                if self._name == b"error" and not data.lstrip().startswith(b"{"):
+                    events.append(dumps({"error": data.decode(errors="replace") or "The stream ended in an error."}))
+                elif data and self._name not in _IDLE and not data.isspace() and data != b"[DONE]":
                     events.append(data)
-                self._data, self._size, self._ping = [], 0, False
+                self._data, self._size, self._name, self._bare = [], 0, b"", False
                 continue
             self._check_room(len(line))
             name, _, value = line.partition(b":")
@@ -39,9 +53,17 @@ class SseReader:
                 self._data.append(value.removeprefix(b" "))
                 self._size += len(line)
             elif name == b"event":
-                self._ping = value.strip() == b"ping"
+                self._name = value.strip()
+            elif self._bare or line.startswith(b"{"):
+                self._bare = True
+                self._data.append(line)
+                self._size += len(line)
         self._check_room(len(self._partial))
         return events
+
+    def finish(self) -> list[bytes]:
+        """At the end of the stream, the data of an event that lacks its blank line. It may have been cut short."""
+        return self.feed(b"\n\n\n")
 
     def _lines(self, chunk: bytes) -> list[bytes]:
         if not chunk:

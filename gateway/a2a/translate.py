@@ -7,7 +7,8 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from gateway.a2a.events import KINDS, ROLES, STATES, TERMINAL, WAITING, WIRE_STATES, kind_of, read_part
+from gateway.a2a.events import KINDS, ROLES, STATES, TERMINAL, WAITING, WIRE_STATES, kind_of
+from gateway.a2a.parts import MAX_PARTS, part_from_03, part_to_03
 from gateway.a2a.rules import (
     Malformed,
     Rule,
@@ -29,9 +30,6 @@ V03 = "0.3"
 EXTENSIONS_HEADER: dict[str, str] = {V1: "A2A-Extensions", V03: "X-A2A-Extensions"}
 
 _VERSION = re.compile(r"(1\.0|0\.[23])(\.[0-9]+)?")
-# 0.3 data must be an object. The official SDK wraps any other value, and marks the part's metadata with this key.
-_WRAPPED = "data_part_compat"
-_FILE_FIELDS = {"raw": "bytes", "url": "uri", "filename": "name", "mediaType": "mimeType"}
 _FINAL = TERMINAL | WAITING
 
 
@@ -109,53 +107,10 @@ def _object(members: dict[str, _Shape], *required: str, tag: str | None = None, 
     return _Shape(to_03, from_03)
 
 
-def _part_to_03(value: object) -> Json:
-    part = read_part(value)
-    if "text" in part:
-        part["kind"] = "text"
-    elif "data" in part:
-        part["kind"] = "data"
-        if not isinstance(part["data"], dict):
-            part["data"] = {"value": part["data"]}
-            part["metadata"] = {**part.get("metadata", {}), _WRAPPED: True}
-    else:
-        if "raw" in part:
-            # ProtoJSON allows URL-safe base64 without padding, which a 0.3 reader would decode wrongly.
-            raw = part["raw"].replace("-", "+").replace("_", "/")
-            part["raw"] = raw if "\n" in raw else raw + "=" * (-len(raw) % 4)
-        unknown = part["file"] if isinstance(part.get("file"), dict) else {}
-        part["file"] = unknown | {old: part.pop(new) for new, old in _FILE_FIELDS.items() if new in part}
-        part["kind"] = "file"
-    return part
-
-
-_PART_03: Rules = {"kind": string, "file": record(dict.fromkeys(_FILE_FIELDS.values(), string)), "metadata": struct}
-
-
-def _part_from_03(value: object) -> Json:
-    part = fields(value, _PART_03)
-    if part.pop("kind", "file") == "file" and "file" in part:
-        file = part.pop("file")
-        if "bytes" not in file and "uri" not in file:
-            raise Malformed("must have bytes or uri", "file")
-        if "bytes" in file:  # 1.0 has room for only one, and the content itself loses nothing
-            file.pop("uri", None)
-        part |= {new: file.pop(old) for new, old in _FILE_FIELDS.items() if old in file}
-        if file:
-            part["file"] = file
-    elif "metadata" in part and part["metadata"].get(_WRAPPED) and "data" in part:
-        if not isinstance(part["data"], dict) or "value" not in part["data"]:
-            raise Malformed(f"is required where metadata has {_WRAPPED}", "data.value")
-        part["data"] = part["data"]["value"]
-        if metadata := {name: item for name, item in part.pop("metadata").items() if name != _WRAPPED}:
-            part["metadata"] = metadata
-    return read_part(part)
-
-
 _STRING = _Shape(string, string)
 _STATE = _Shape(one_of(STATES), one_of(WIRE_STATES))
 _ROLE = _Shape(one_of(ROLES), one_of({short: wire for wire, short in ROLES.items()}))
-_PARTS = _list(_Shape(_part_to_03, _part_from_03))
+_PARTS = _list(_Shape(part_to_03, part_from_03))
 _MESSAGE = _object({"messageId": _STRING, "role": _ROLE, "parts": _PARTS}, tag="message", needs={"messageId": ""})
 _ARTIFACT = _object({"artifactId": _STRING, "parts": _PARTS}, needs={"artifactId": ""})
 _STATUS = _object({"state": _STATE, "message": _MESSAGE}, needs={"state": "unknown"})
@@ -264,7 +219,12 @@ def _renamed(names: dict[str, str], required: str) -> Rule:
 _CONFIGURATION: Rules = {"returnImmediately": boolean, "taskPushNotificationConfig": _WEBHOOK.to_03}
 _CONFIGURATION_03: Rules = {"blocking": boolean, "pushNotificationConfig": _WEBHOOK.from_03}
 _SEND_RULES: Rules = {"message": _MESSAGE.to_03, "configuration": record(_CONFIGURATION)}
-_SEND_RULES_03: Rules = {"message": _MESSAGE.from_03, "configuration": record(_CONFIGURATION_03)}
+_SENT_03 = _object(
+    {"messageId": _STRING, "role": _ROLE, "parts": _Shape(_PARTS.to_03, each(part_from_03, MAX_PARTS))},
+    tag="message",
+    needs={"messageId": ""},
+)
+_SEND_RULES_03: Rules = {"message": _SENT_03.from_03, "configuration": record(_CONFIGURATION_03)}
 
 
 def _send_to_03(value: object) -> Json:

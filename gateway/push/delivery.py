@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from hashlib import sha256
 
+from gateway.a2a.answer import answer_of
 from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.events import TERMINAL, WAITING
-from gateway.a2a.fold import answer_of
 from gateway.a2a.results import status
 from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps

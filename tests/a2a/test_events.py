@@ -4,11 +4,14 @@ import re
 import pytest
 from a2a.compat.v0_3 import types as v03
 from a2a.types import a2a_pb2 as v1
+from google.protobuf.json_format import MessageToDict, ParseDict
 from hypothesis import given, settings
 
-from gateway.a2a.events import STATES, check_message, ids_of, read_event, text_of, with_history, with_ids
-from gateway.a2a.fold import TaskFold, answer_of
-from gateway.a2a.translate import result_to_03
+from gateway.a2a.answer import answer_of
+from gateway.a2a.events import STATES, check_message, ids_of, read_event, with_history, with_ids
+from gateway.a2a.fold import TaskFold
+from gateway.a2a.parts import MAX_PARTS, text_of
+from gateway.a2a.translate import params_from_03, result_to_03
 from tests.a2a.samples import damaged, events, quick
 
 MESSAGE = {"messageId": "m", "role": "ROLE_USER", "parts": [{"text": "hi"}]}
@@ -106,3 +109,49 @@ def test_history_is_cut_to_its_latest_messages(length, kept):
 
 def test_text_rejoins_a_surrogate_pair_and_keeps_a_lone_half():
     assert text_of([{"text": "\ufeffa\ud83d"}, {"data": 1}, {"text": "\ude42b\ud83d"}]) == "\ufeffa🙂b\ud83d"
+
+
+@quick
+@given(events)
+def test_every_spelling_of_an_event_reads_the_same(event):
+    proto = ParseDict(event, v1.StreamResponse())
+    old = result_to_03("SendStreamingMessage", event)
+    [body] = event.values()
+    for spelling in (
+        MessageToDict(proto, use_integers_for_enums=True),
+        MessageToDict(proto, preserving_proto_field_name=True),
+        old,
+        {name: value for name, value in old.items() if name != "kind"},
+        body | {"kind": old["kind"]},
+        {next(iter(event)): old},
+    ):
+        assert ParseDict(read_event(spelling), v1.StreamResponse()) == proto
+
+
+@pytest.mark.parametrize("state", [5, "5", "canceled", "CANCELLED", "TASK_STATE_CANCELLED"])
+def test_a_state_may_be_spelled_in_any_dialect(state):
+    assert read_event({"id": "t", "status": {"state": state}})["task"]["status"]["state"] == "TASK_STATE_CANCELED"
+
+
+@pytest.mark.parametrize(
+    ("result", "where"),
+    [
+        ({"message": {"role": "agent", "text": "hi"}}, "message.parts is required"),
+        ({"role": "agent", "content": "hi"}, "message.content must be a list"),
+        ({"taskId": "t", "artifact": {"text": "hi"}}, "artifactUpdate.artifact.parts is required"),
+        ({"id": "t", "status": {"state": True}}, "task.status.state must be one of"),
+        ({"id": "t", "status": {"state": 9}}, "task.status.state must be one of"),
+    ],
+)
+def test_content_in_an_unknown_place_is_not_read_as_an_empty_answer(result, where):
+    with pytest.raises(ValueError, match=where):
+        read_event(result)
+
+
+def test_too_many_parts_are_refused_before_any_is_read():
+    check_message(MESSAGE | {"parts": [{"text": ""}] * MAX_PARTS})
+    many = MESSAGE | {"parts": [1] * (MAX_PARTS + 1)}
+    with pytest.raises(ValueError, match="parts must have at most 10,000 items"):
+        check_message(many)
+    with pytest.raises(ValueError, match="parts must have at most 10,000 items"):
+        params_from_03("SendMessage", {"message": many | {"role": "user"}})

@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.a2a.answer import answer_of
 from gateway.a2a.events import WIRE_STATES
-from gateway.a2a.fold import TaskFold, answer_of
+from gateway.a2a.fold import TaskFold
 from tests.a2a.samples import events, quick
 
 FILE = {"url": "https://example.com/report.pdf"}

@@ -9,7 +9,7 @@ from tests.a2a.samples import quick
 
 STREAM = (
     "\ufeffdata: one\n\n: a comment\n\nevent: ping\ndata: {}\n\nid: 3\n\ndata:\n\n"
-    "event: error\ndata:two\ndata:  lines\n\ndata: a\u2028🙂\n\ndata: unfinished\n"
+    "event: other\ndata:two\ndata:  lines\n\ndata: a\u2028🙂\n\ndata: unfinished\n"
 ).encode()
 
 

@@ -5,9 +5,11 @@ import logging
 import time
 from contextlib import suppress
 
+from gateway.a2a.answer import add_message, joined
 from gateway.a2a.changes import SETTLED, question_of, sent_messages, state_of
 from gateway.a2a.events import WAITING, ids_of
 from gateway.a2a.hints import send_params
+from gateway.a2a.parts import size_of, text_of
 from gateway.a2a.results import result_of
 from gateway.core.background import Background
 from gateway.core.codec import MAX_BYTES, Json
@@ -15,6 +17,7 @@ from gateway.core.failure import Again, AgentError, Failure, Reason, task_is_gon
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
 from gateway.executors.a2a.client import STREAM, Client, Replies
+from gateway.executors.a2a.gaps import fills_gap
 from gateway.policy.retry import poll_delays
 from gateway.transport import failures
 
@@ -45,6 +48,10 @@ class Exchange:
         """False while a continued task has shown nothing but what it asked before."""
         self._repeat: Json | None = None
         self._message: Json | None = None
+        self._messages: list[Json] = []
+        """Those that came before any task. They are passed on as one, since clients stop at a stream's first."""
+        self._unfinished: set[str] = set()
+        """The artifacts whose last chunk has not come."""
 
     async def run(self) -> SkillResult:
         try:
@@ -85,12 +92,15 @@ class Exchange:
             self._opening = None
         else:
             replies, event = await self._open()
+        if self._request.extensions:
+            self._request.activated = self._client.activated(replies)
         try:
-            while event is not None and not await self._take(event):
-                if replies.size > MAX_BYTES:
-                    replies.size, self._cut = 0, True
-                    self._forget()
+            measure_at = MAX_BYTES
+            while event is not None and not await self._receive(event):
+                if replies.size > measure_at:
+                    measure_at = replies.size + max(self._make_room(), MAX_BYTES // 8)
                 event = await replies.next()
+            await self._take_messages()
         finally:
             if self._settled and not replies.complete:
                 self._background.spawn(_drain(replies))
@@ -116,12 +126,49 @@ class Exchange:
     def _sending(self) -> None:
         self._sent = True
 
+    async def _receive(self, event: Json) -> bool:
+        if self._context_id is None and (message := event.get("message")):
+            add_message(self._messages, message)
+            # One message is an ordinary answer. From the second on, they are progress toward one.
+            if len(self._messages) > 1:
+                for told in self._messages if len(self._messages) == 2 else (message,):
+                    await self._run.progress(text_of(told["parts"]))
+            return False
+        if self._messages:
+            await self._take_messages()
+        if update := event.get("artifactUpdate"):
+            if update.get("lastChunk"):
+                self._unfinished.discard(update["artifact"].get("artifactId", ""))
+            elif self._task_id in (None, update["taskId"]):
+                self._unfinished.add(update["artifact"].get("artifactId", ""))
+        return await self._take(event)
+
+    async def _take_messages(self) -> None:
+        if messages := self._messages:
+            self._messages = []
+            await self._take({"message": messages[0] if len(messages) == 1 else joined(messages)})
+
+    def _make_room(self) -> int:
+        """Bound what the stream has left in memory, and say how much more fits. What was replaced does not count."""
+        if self._context_id is None:
+            room = MAX_BYTES - size_of(self._messages)
+            if room < 0:
+                raise failures.invalid(self._agent, f"sent an answer of more than {MAX_BYTES >> 20} MiB.")
+            return room
+        room = MAX_BYTES - size_of(self._run.assembled().reply)
+        if room >= 0:
+            return room
+        self._cut = True
+        self._forget()
+        return MAX_BYTES
+
     async def _take(self, event: Json) -> bool:
         """Pass an event on, and say whether it was the last that matters."""
         body = event.get("task") or event.get("statusUpdate")
         state = state_of(body) if body else None
         if not self._moved and body and state in WAITING and self._asked_before(body["status"]):
-            self._repeat = event
+            if "artifacts" in body or not self._repeat or "artifacts" not in self._repeat.get("task", ()):
+                self._repeat = event  # unless the agent keeps no artifacts, and its question is in one
             return False
         self._moved, self._repeat = True, None
         self._message = event.get("message")
@@ -132,8 +179,7 @@ class Exchange:
             self._task_id, self._context_id = task_id, context_id or ""
         elif task_id != self._task_id and not self._message:
             return False  # about some other task, such as a subtask
-        # A message that names a task may be the first word on it; one that names none is the whole answer.
-        self._settled = state in SETTLED or (self._message is not None and self._context_id is None and not task_id)
+        self._settled = state in SETTLED
         await self._run.emit(event)
         return self._settled
 
@@ -149,6 +195,8 @@ class Exchange:
         with suppress(*(() if self._cut else (Failure, TimeoutError))):
             async with asyncio.timeout(None if self._cut else WAIT_FOR_EARLIER_TURNS):
                 task = await self._fetch()
+            if self._cut and not fills_gap(task, self._unfinished, unreadable=True):
+                raise failures.invalid(self._agent, f"sent an answer of more than {MAX_BYTES >> 20} MiB.")
             if state_of(task) in SETTLED:
                 self._run.restore(task)
 
@@ -169,6 +217,10 @@ class Exchange:
             unheard = broken and self._context_id is None and self._request.question is None
             if unheard and self._request.message_id not in sent_messages(task):
                 raise self._lost("broke the connection, and its task shows no sign of the message.")
+            unreadable = broken is not None and broken.reason is Reason.INVALID_AGENT_RESPONSE
+            if not fills_gap(task, self._unfinished, unreadable):
+                self._settled = True
+                raise broken if broken and unreadable else self._lost("broke off its answer, and does not keep it.")
             if last_word and earlier not in (None, task):
                 last_word = None
             earlier = task

@@ -1,6 +1,7 @@
 """One replica of an A2A agent: its card, its calls and its tasks."""
 
 import asyncio
+from dataclasses import replace
 from typing import NamedTuple
 
 from multidict import CIMultiDict
@@ -15,8 +16,9 @@ from gateway.core.executor import Offer, TaskHolder
 from gateway.core.failure import Again, AgentError, Failure
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
-from gateway.executors.a2a.client import CARD, Client
+from gateway.executors.a2a.client import CARD, Client, StreamingRefused
 from gateway.executors.a2a.exchange import Exchange
+from gateway.executors.a2a.jsonrpc import JsonRpcClient
 from gateway.executors.a2a.location import card_locations, endpoint_of, folder_of
 from gateway.transport import failures
 from gateway.transport.remote import Remote
@@ -47,12 +49,19 @@ class A2AExecutor(TaskHolder):
         self._public: Card | None = None
         self._etag: str | None = None
         self._client: Client | None = None
+        self._streams = True
+        """False once the agent has turned out to have no streaming method, until its card changes."""
 
     async def execute(self, request: SkillRequest) -> SkillResult:
         client = self._client or await self._connect()
-        result = await Exchange(client, request, self._background).run()
+        try:
+            result = await Exchange(client, request, self._background).run()
+        except StreamingRefused:
+            self._streams = False
+            self._client = client = replace(client, streaming=False)
+            result = await Exchange(client, request, self._background).run()
         if result.error and result.error.get("code") in _WRONG_VERSION:
-            self._client = None
+            self._client, self._streams = None, True
         return result
 
     async def get(self, task_id: str) -> Json:
@@ -110,9 +119,9 @@ class A2AExecutor(TaskHolder):
             url = self._url.join(URL(endpoint))
         else:
             url = endpoint_of(self._locations[self._found], card.url) if card else self._url
-        streaming = stream if stream is not None else bool(card and card.streaming)
+        streaming = self._streams and (stream if stream is not None else bool(card and card.streaming))
         protocol, tenant = (protocol or card.protocol, card.tenant) if card else (protocol or V1, None)
-        return Client(self._remote, url, protocol, tenant, streaming)
+        return JsonRpcClient(self._remote, url, protocol, tenant, streaming)
 
     async def _read_card(self) -> None:
         problems = []
@@ -132,7 +141,7 @@ class A2AExecutor(TaskHolder):
         if card and card.extended and read_via(card.extensions) is None:
             card = await self._read_extended(card)
         if card != self.card:
-            self.card = card
+            self.card, self._streams = card, True
         self._client = self._client_for(card)
 
     async def _read_public(self, index: int) -> str | None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from gateway.a2a.events import read_part
+from gateway.a2a.parts import read_part
 from gateway.a2a.translate import params_from_03
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason

@@ -1,0 +1,139 @@
+"""What the two bindings over HTTP share: a response is one JSON document, or server-sent events of them."""
+
+from abc import abstractmethod
+from contextlib import suppress
+from typing import Any
+
+from gateway.a2a.errors import read_error, words_of
+from gateway.a2a.sse import SseReader, opens_stream
+from gateway.core.codec import MAX_BYTES, Json, loads
+from gateway.core.failure import AgentError, Failure, Reason
+from gateway.executors.a2a.client import CARD, STREAM, Client, Replies
+from gateway.transport import failures
+from gateway.transport.connection import Response
+
+# A refusal of the gateway's credentials may quote them.
+_NOT_QUOTED = frozenset({401, 403, 407})
+
+
+class HttpClient(Client):
+    __slots__ = ()
+
+    @abstractmethod
+    def event_of(self, result: Any) -> Json:
+        """Raises ValueError."""
+
+    @abstractmethod
+    def error_of(self, method: str, status: int, document: Any) -> Json | None:
+        """The agent's own error in a response that is no success, or None where the HTTP status is the story."""
+
+
+class HttpReplies(Replies):
+    __slots__ = ("_client", "_ended", "_first", "_method", "_ready", "_response", "_sse", "size")
+
+    def __init__(self, client: HttpClient, method: str, response: Response) -> None:
+        self._client = client
+        self._method = method
+        self._response = response
+        streams = response.status == 200 and "text/event-stream" in response.headers.get("Content-Type", "").lower()
+        self._sse = SseReader(MAX_BYTES) if streams else None
+        self._ready: list[bytes] = []
+        self._first = True
+        self._ended = False
+        self.size = 0
+
+    async def next(self) -> Json | None:
+        try:
+            if self._sse is None:
+                return None if self._ended else await self._whole()
+            while not self._ready:
+                if self._ended:
+                    return None
+                chunk = await self._client.remote.chunk(self._response)
+                self.size += len(chunk)
+                self._ended = not chunk
+                self._ready = (self._sse.feed(chunk) if chunk else self._last(self._sse))[::-1]
+            return self._read(loads(self._ready.pop()))
+        except ValueError as error:
+            raise self._client.unreadable(error) from None
+
+    def header(self, name: str) -> str | None:
+        return self._response.headers.get(name)
+
+    @property
+    def complete(self) -> bool:
+        return self._response.content.is_eof()
+
+    def close(self) -> None:
+        self._response.release()
+
+    def _last(self, sse: SseReader) -> list[bytes]:
+        """An event that lacks its blank line counts if it is whole JSON."""
+        events = sse.finish()
+        try:
+            for data in events:
+                loads(data)
+        except ValueError:
+            raise failures.interrupted(self._client.remote.agent, "ended its stream inside an event.") from None
+        return events
+
+    async def _whole(self) -> Json | None:
+        remote, response = self._client.remote, self._response
+        start = b""
+        if self._method == STREAM and response.status == 200:
+            start = await remote.chunk(response)
+            if opens_stream(start):  # under the wrong content type
+                self._sse = SseReader(MAX_BYTES)
+                self._ready = self._sse.feed(start)[::-1]
+                return await self.next()
+        self._ended = True
+        body = await remote.read(response)
+        if start:
+            body[:0] = start
+        if response.status < 300:
+            return self._read(loads(body))
+        raise self._refusal(body)
+
+    def _refusal(self, body: bytearray) -> Failure | AgentError:
+        client, status = self._client, self._response.status
+        failure = failures.from_status(client.remote.agent, self._response, body)
+        document = _document(body)
+        # A chained gateway's own word on whether the work ran outranks any status, but for a refusal of our key.
+        if isinstance(document, dict) and (error := read_error(document.get("error"))) and Failure.from_json(error):
+            chained = client.raised(error, False)
+            if isinstance(chained, Failure) and chained.reason is not Reason.UNAUTHENTICATED:
+                return chained
+        if error := client.error_of(self._method, status, document):
+            return client.raised(error, self._method == STREAM)
+        if isinstance(document, dict) and status not in _NOT_QUOTED and (words := words_of(document)):
+            failure.message += f" It said: {words[:500]}"
+        return failure
+
+    def _read(self, document: Any) -> Json:
+        """Only JSON-RPC has an envelope, and not every agent that speaks it writes one around each event."""
+        if not isinstance(document, dict):
+            raise ValueError("the reply is not a JSON object")
+        first, self._first = self._first, False
+        if (reported := document.get("error")) and (error := read_error(reported)):
+            raise self._client.raised(error, first and self._method == STREAM)
+        result = document.get("result")
+        if self._method == CARD:
+            return {"card": result or document}
+        try:
+            return self._client.event_of(document if result is None else result)
+        except ValueError:
+            if result is None and not isinstance(document.get("message"), dict) and (error := read_error(document)):
+                raise self._client.raised(error, first and self._method == STREAM) from None
+            if result is None and "jsonrpc" in document:
+                raise ValueError("the reply has no result and no error") from None
+            raise
+
+
+def _document(body: bytearray) -> Any:
+    """The JSON in the body of an error, which may be framed as an event. None if there is none."""
+    with suppress(ValueError, IndexError):
+        if opens_stream(bytes(body[:16])):
+            sse = SseReader(MAX_BYTES)
+            return loads((sse.feed(bytes(body)) + sse.finish())[0])
+        return loads(body)
+    return None

@@ -1,0 +1,42 @@
+"""A2A over JSON-RPC."""
+
+from typing import Any
+
+from gateway.a2a.errors import METHOD_NOT_FOUND, read_error
+from gateway.a2a.events import read_event
+from gateway.a2a.translate import METHODS_03, V03, params_to_03
+from gateway.core.codec import Json, dumps
+from gateway.core.request import SkillRequest
+from gateway.executors.a2a.client import STREAM, Replies
+from gateway.executors.a2a.http import HttpClient, HttpReplies
+from gateway.transport.connection import Sending
+
+# With these the HTTP status is the story, even if the body is a JSON-RPC error.
+_STATUS_DECIDES = frozenset({401, 403, 404, 408, 413, 429, 502, 503, 504})
+
+
+class JsonRpcClient(HttpClient):
+    __slots__ = ()
+
+    async def open(
+        self, method: str, params: Json, request: SkillRequest | None = None, sending: Sending | None = None
+    ) -> Replies:
+        headers = self.headers(params, request)
+        headers["Accept"] = "text/event-stream" if method == STREAM else "application/json"
+        if self.protocol == V03:
+            call = {"jsonrpc": "2.0", "id": 1, "method": METHODS_03[method], "params": params_to_03(method, params)}
+        else:
+            params = {**params, "tenant": self.tenant} if self.tenant else params
+            call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        return HttpReplies(self, method, await self.remote.send(self.url, headers, dumps(call), sending))
+
+    def event_of(self, result: Any) -> Json:
+        return read_event(result)
+
+    def error_of(self, method: str, status: int, document: Any) -> Json | None:
+        match document:
+            case {"error": {"code": int(code)}} if code == METHOD_NOT_FOUND and method == STREAM and status == 404:
+                return read_error(document["error"])
+            case {"error": {"code": int(), "message": str()} as error} | {"jsonrpc": _, "error": error}:
+                return None if status in _STATUS_DECIDES else read_error(error)
+        return None
