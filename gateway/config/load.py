@@ -12,7 +12,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from gateway.config.references import broken_references
+from gateway.config.references import broken_references, header_clashes
 from gateway.config.settings import AgentEntry, GatewaySettings, Settings, suggestion
 from gateway.config.variables import Expansion, Key
 from gateway.core.codec import Json
@@ -77,12 +77,13 @@ def parse_settings(document: Json, source: str, directory: Path, environment: Ma
     context = {"directory": directory, "written": expansion.written}
     try:
         settings = Settings.model_validate(document, context=context)
-        agents = settings.agents
+        agents, clashes = settings.agents, list(header_clashes(settings))
     except ValidationError as error:
         for detail in error.errors():
             problems.setdefault(_as_written(detail["loc"], document), _explain(detail, document))
-        agents = dict(_valid_agents(document, context))
+        agents, clashes = dict(_valid_agents(document, context)), []
     found = [*((_dotted(key), problem) for key, problem in problems.items()), *broken_references(document, agents)]
+    found += clashes
     if found:
         raise ConfigError([f"{source}: {key}: {expansion.conceal(problem)}" for key, problem in found])
     return settings

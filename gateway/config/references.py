@@ -8,10 +8,11 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import urlsplit
 
-from gateway.config.settings import suggestion
+from gateway.config.settings import Settings, suggestion
 from gateway.core.address import is_loopback
 from gateway.core.codec import Json
 from gateway.executors import AgentSettings
+from gateway.transport.settings import CredentialSettings
 
 
 def broken_references(document: Json, valid: Mapping[str, AgentSettings]) -> Iterator[tuple[str, str]]:
@@ -29,14 +30,15 @@ def broken_references(document: Json, valid: Mapping[str, AgentSettings]) -> Ite
         yield "gateway.anonymous", "would let anyone past the callers' keys; remove it, or remove the callers"
     if gateway.get("anonymous") is not True and not (callers or "jwt" in document):
         yield from _exposures(gateway)
-    for field in ("key", "subject"):
+    for field in ("key", "subject", "group"):
         first: dict[str, str] = {}
         for name, entry in callers.items():
-            value = _table(entry).get(field)
-            if value and isinstance(value, str) and first.setdefault(value.strip(), name) != name:
-                yield f"callers.{name}.{field}", f"is the same as that of callers.{first[value.strip()]}"
-            if value and field == "subject" and "jwt" not in document:
-                yield f"callers.{name}.subject", "needs a [jwt] table"
+            given = _table(entry).get(field)
+            for value in given if isinstance(given, list) else [given]:
+                if value and isinstance(value, str) and first.setdefault(value.strip(), name) != name:
+                    yield f"callers.{name}.{field}", f"is the same as that of callers.{first[value.strip()]}"
+            if given and field != "key" and "jwt" not in document:
+                yield f"callers.{name}.{field}", "needs a [jwt] table"
 
     tiers = {str(_table(entry).get("tier")) for entry in (*agents.values(), document.get("defaults"))}
     for name, profile in _table(document.get("profiles")).items():
@@ -49,6 +51,14 @@ def broken_references(document: Json, valid: Mapping[str, AgentSettings]) -> Ite
     for name, agent in valid.items():
         for key, problem in agent.problems(name, valid):
             yield f"agents.{name}.{key}", problem
+
+
+def header_clashes(settings: Settings) -> Iterator[tuple[str, str]]:
+    """A header that is both forwarded and set, perhaps one of them by `[defaults]`."""
+    for name, agent in settings.agents.items():
+        entry = settings.effective(agent)
+        if isinstance(entry, CredentialSettings):
+            yield from ((f"agents.{name}.forward_headers", problem) for problem in entry.header_clashes())
 
 
 def _exposures(gateway: Json) -> Iterator[tuple[str, str]]:

@@ -15,7 +15,7 @@ from yarl import URL
 from gateway.core.settings import Duration, LocalPath, Model, Name, Names, OneOrMany, beside_config
 from gateway.executors import AgentSettings, SharedSettings, settings_for, type_names
 from gateway.store import is_redis
-from gateway.transport.settings import CredentialSettings, HttpUrl
+from gateway.transport.settings import CredentialSettings, HttpUrl, Proxy, SigningKeyFile, TlsSettings
 
 
 def suggestion(word: str, known: Any) -> str:
@@ -141,6 +141,9 @@ class GatewaySettings(Model):
     """A file to append one JSON line to for each call and refusal."""
     tls: ServerTlsSettings | None = None
     """Serves HTTPS."""
+    signing_keys: Annotated[list[SigningKeyFile], OneOrMany] = Field(default_factory=list)
+    """PEM files of P-256 or RSA keys for `identity`: the first signs, and all are published. By default the gateway
+    makes a new key each day, and keeps it in the store."""
 
     @field_validator("store")
     @classmethod
@@ -170,22 +173,26 @@ class Permissions(Model):
 
 
 class CallerSettings(Permissions):
-    key: Annotated[SecretStr, AfterValidator(_key)] | None = None
-    """The API key, sent as `Authorization: Bearer` or as `X-API-Key`."""
+    key: Annotated[list[Annotated[SecretStr, AfterValidator(_key)]], OneOrMany] = Field(default_factory=list)
+    """The API key, sent as `Authorization: Bearer` or as `X-API-Key`. With several, a rotation can overlap."""
     subject: Name | None = None
     """The `sub` of the JWTs that stand for this caller."""
+    group: Name | None = None
+    """Applies these rules to every JWT that has this in `[jwt] groups_claim`. Each subject stays its own owner."""
+    delegates: bool = False
+    """Whether it may name the user that it acts for, in `X-On-Behalf-Of`. Its users are kept apart like callers."""
     admin: bool = False
     """Whether it sees every caller's runs, agents' addresses and `/metrics`."""
 
     @model_validator(mode="after")
     def _has_credentials(self) -> Self:
-        if self.key is None and self.subject is None:
-            raise ValueError("a caller needs a `key`, or the `subject` of its JWTs")
+        if not (self.key or self.subject or self.group):
+            raise ValueError("a caller needs a `key`, or the `subject` or `group` of its JWTs")
         return self
 
 
 class JwtSettings(Permissions):
-    """The permissions here go to each subject that has no entry under `callers`."""
+    """The permissions here go to each subject that no entry under `callers` names, by `subject` or by `group`."""
 
     issuer: str
     """The `iss` that tokens must have."""
@@ -193,6 +200,12 @@ class JwtSettings(Permissions):
     """The `aud` that tokens must have."""
     jwks_url: HttpUrl
     """Where the issuer publishes its keys."""
+    groups_claim: str = "groups"
+    """The claim that lists a subject's groups. Dots lead into objects, as in "realm_access.roles"."""
+    tls: TlsSettings | None = None
+    """A private authority, or a client certificate, for `jwks_url`."""
+    proxy: Annotated[Proxy | None, Field(repr=False)] = None
+    """The HTTP proxy for `jwks_url`, or false for none. By default `HTTPS_PROXY` and the like."""
 
 
 class ProfileSettings(Model):

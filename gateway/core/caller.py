@@ -1,7 +1,7 @@
 """Who is calling, and what they may use."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from hashlib import sha256
 from uuid import UUID
@@ -14,6 +14,28 @@ class Caller:
     agents: tuple[str, ...] | None = None
     rate: str | None = None
     admin: bool = False
+    delegates: bool = False
+    user: str | None = None
+    """The user that a delegating caller acts for. Each of its users is an owner of its own."""
+    subject: str | None = None
+    """The `sub` of this caller's JWTs."""
+    groups: tuple[str, ...] = ()
+    """The entries under `callers` that apply through the groups in its JWT, in file order."""
+    token: str | None = field(default=None, repr=False, compare=False)
+    """The user's own JWT, for token exchange. It is never stored."""
+    token_expires: float = field(default=0.0, compare=False)
+    key_headers: tuple[str, ...] = field(default=(), compare=False)
+    """The request's headers that hold a gateway key, in lower case. They are never forwarded."""
+
+    @property
+    def entries(self) -> tuple[str, ...]:
+        """The names by which a rule in the file can mean this caller: its own, and then its groups'."""
+        return (self.name, *self.groups)
+
+    @property
+    def principal(self) -> str:
+        """Who an agent is told is calling."""
+        return self.user or self.subject or self.name or "anonymous"
 
     @property
     def restricted(self) -> bool:
@@ -31,7 +53,8 @@ class Caller:
 
     def scoped(self, *words: str) -> str:
         """An id that no other caller can arrive at. It has the shape of a UUID, since some agents insist on one."""
-        return str(UUID(bytes=sha256(ascii((self.name, *words)).encode()).digest()[:16], version=4))
+        owner = self.name if self.user is None else (self.name, self.user)
+        return str(UUID(bytes=sha256(ascii((owner, *words)).encode()).digest()[:16], version=4))
 
 
 ANONYMOUS = Caller("")

@@ -19,21 +19,22 @@ from pydantic import PlainValidator, ValidationInfo, WithJsonSchema
 _DOTTED = r"\w+(?:\.\w+)*"
 
 
-def check_function(function: Any) -> None:
-    """Raise ValueError unless this can be called with one argument, for one answer."""
+def check_function(function: Any, arguments: int = 1) -> None:
+    """Raise ValueError unless this can be called with that many arguments, for one answer."""
     if not callable(function):
         raise ValueError("expected a function")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ValueError("expected a function that returns its answer, not a generator")
     try:
-        inspect.signature(function).bind(None)
+        inspect.signature(function).bind(*[None] * arguments)
     except TypeError:
-        raise ValueError("expected a function that takes one argument") from None
+        count = "one argument" if arguments == 1 else f"{arguments} arguments"
+        raise ValueError(f"expected a function that takes {count}") from None
     except ValueError:
         pass  # some built-in functions publish no signature
 
 
-def _function(value: Any, info: ValidationInfo) -> Any:
+def _function(value: Any, info: ValidationInfo, arguments: int = 1) -> Any:
     if not callable(value):
         if not (isinstance(value, str) and re.fullmatch(f"{_DOTTED}:{_DOTTED}", value)):
             raise ValueError('expected "package.module:function"')
@@ -47,7 +48,7 @@ def _function(value: Any, info: ValidationInfo) -> Any:
             # The text of any other exception may hold a secret.
             frame = traceback.extract_tb(error.__traceback__)[-1]
             raise ValueError(f"importing it raised {type(error).__name__} at {frame.filename}:{frame.lineno}") from None
-    check_function(value)
+    check_function(value, arguments)
     return value
 
 
@@ -74,3 +75,8 @@ def _import(name: str, directory: Path) -> ModuleType:
 
 Function = Annotated[Callable[[Any], Any], PlainValidator(_function), WithJsonSchema({"type": "string"})]
 """A function of one argument, or its name. It is imported when the settings are read."""
+FunctionOfThree = Annotated[
+    Callable[[Any, Any, Any], Any],
+    PlainValidator(lambda value, info: _function(value, info, 3)),
+    WithJsonSchema({"type": "string"}),
+]

@@ -15,7 +15,7 @@ os.register_at_fork(after_in_child=_random.seed)
 class Trace(NamedTuple):
     trace_id: str
     span_id: str
-    flags: str = "01"
+    flags: str = "00"
     state: str | None = None
     baggage: str | None = None
     inherited: bool = False
@@ -31,9 +31,9 @@ def read_trace(traceparent: str | None = None, state: str | None = None, baggage
     if traceparent and (match := _TRACEPARENT.match(traceparent)):
         return Trace(match[1], match[2], match[3], state, baggage, True)
     # The trace id is the default correlation id, so a time prefix keeps that index append-only. W3C asks only that
-    # the last seven bytes be random.
+    # the last seven bytes be random. It is not marked as sampled: only a sampler decides that, where export is on.
     trace_id = time.time_ns() // 1_000_000 << 84 | _random.getrandbits(84)
-    return Trace(f"{trace_id:032x}", f"{_random.getrandbits(64) or 1:016x}", "01", None, baggage)
+    return Trace(f"{trace_id:032x}", f"{_random.getrandbits(64) or 1:016x}", "00", None, baggage)
 
 
 def new_id() -> str:

@@ -21,6 +21,7 @@ from gateway.core.codec import dumps, loads
 from gateway.core.executor import Executor
 from gateway.core.settings import Duration, Model, Name, Names, OneOrMany
 from gateway.store import Store
+from gateway.transport.identity import Signer
 
 ENTRY_POINTS = "a2a_gateway.executors"
 
@@ -32,6 +33,8 @@ class Host:
     session: ClientSession
     store: Store
     background: Background
+    signer: Signer | None = None
+    """None where agents are only checked, and not called."""
 
 
 class RetrySettings(Model):

@@ -7,13 +7,14 @@ from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
+from gateway.core.calling import THREADS, ThreadsStuck, UserFunction
 from gateway.core.executor import Executor
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.importing import Function, check_function
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
 from gateway.executors import AgentSettings, Host
-from gateway.executors._calling import THREADS, ThreadsStuck, UserFunction, checked_result, report_crash
+from gateway.executors._calling import checked_result, report_crash
 
 
 class Settings(AgentSettings):

@@ -1,13 +1,15 @@
 """Agents behind a plain HTTP endpoint."""
 
-import logging
+import re
 from collections.abc import Mapping
-from typing import Annotated, Any
+from contextlib import suppress
+from typing import Annotated, Any, Literal, Self
 from uuid import UUID
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 from yarl import URL
 
+from gateway.core.calling import UserFunction
 from gateway.core.codec import Json, dumps, loads
 from gateway.core.executor import Executor
 from gateway.core.failure import Again, Failure, Reason
@@ -16,13 +18,18 @@ from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
 from gateway.core.settings import Duration
 from gateway.executors import AgentSettings, Host
-from gateway.executors._calling import UserFunction, checked_result, json_bytes
+from gateway.executors._calling import checked_result, json_bytes, report_crash
 from gateway.transport import failures
 from gateway.transport.connection import Response
 from gateway.transport.remote import Remote
 from gateway.transport.settings import RemoteSettings
+from gateway.transport.template import UrlTemplate
 
-log = logging.getLogger("gateway")
+_QUOTED_CHARACTERS = 1000
+
+
+def _upper(value: Any) -> Any:
+    return value.upper() if isinstance(value, str) else value
 
 
 class Settings(RemoteSettings, AgentSettings):
@@ -30,6 +37,10 @@ class Settings(RemoteSettings, AgentSettings):
     """The kind of executor."""
     timeout: Duration = 30.0
     """The time for one attempt."""
+    method: Annotated[Literal["GET", "POST", "PUT", "PATCH", "DELETE"], BeforeValidator(_upper)] = "POST"
+    """The HTTP method. A GET has no body, and is `idempotent` by default. `url` may hold `{name}`s from the payload."""
+    body: Literal["envelope", "payload"] = "envelope"
+    """Whether to send `{item, ctx}`, or the payload as it is. A DELETE has a body only if this is set."""
     to_request: Function | None = None
     """A function, as `package.module:function`, that takes the request and returns the JSON body to send."""
     from_response: Function | None = None
@@ -37,8 +48,24 @@ class Settings(RemoteSettings, AgentSettings):
     default_confidence: Annotated[float, Field(ge=0, le=1)] = 0.7
     """The `confidence` of a reply that has `position` and `reasoning` only."""
 
+    @field_validator("url", mode="before")
+    @classmethod
+    def _fixed_origin(cls, urls: Any) -> Any:
+        for url in urls if isinstance(urls, list) else [urls]:
+            if isinstance(url, str) and re.match(r"(?:[^/]*//(?:[^/?]*@)?)?[^/?@]*\{[^/?@]*(?:[/?]|$)", url):
+                raise ValueError("a {name} can stand in the path or the query, but never in the scheme or the host")
+        return urls
+
+    @model_validator(mode="after")
+    def _method_and_body(self) -> Self:
+        if self.to_request and (self.method == "GET" or "body" in self.model_fields_set):
+            raise ValueError("`to_request` makes the body, so it cannot go with `body` or with a GET")
+        if self.method == "GET" and "idempotent" not in self.model_fields_set:
+            self.__dict__["idempotent"] = True  # still a default, which `[defaults]` can replace
+        return self
+
     def build(self, name: str, host: Host) -> Mapping[str, Executor]:
-        remote = Remote(name, self, self.timeout, host.session)
+        remote = Remote(name, self, self.timeout, host)
         return {url: HttpExecutor(URL(url), remote, self) for url in self.url}
 
 
@@ -46,40 +73,60 @@ class HttpExecutor:
     type = "http"
 
     def __init__(self, url: URL, remote: Remote, settings: Settings) -> None:
-        self._url = url
+        self._template = UrlTemplate(url)
         self._remote = remote
+        self._method = settings.method
+        body_is_set = bool({"body", "to_request"} & settings.model_fields_set)
+        self._has_body = self._method != "GET" and (self._method != "DELETE" or body_is_set)
+        self._sends_payload = settings.body == "payload"
         self._to_request = UserFunction(settings.to_request) if settings.to_request else None
         self._from_response = UserFunction(settings.from_response) if settings.from_response else None
         self._confidence = settings.default_confidence
 
     async def execute(self, request: SkillRequest) -> SkillResult:
         remote = self._remote
-        body = await self._body(request)
+        url = self._template.fill(request.payload)
+        body = await self._body(request) if self._has_body else None
         headers = remote.headers_for(request)
         headers["Accept"] = "application/json, text/plain;q=0.9, */*;q=0.1"
         headers["X-Workstream-Trace-Id"] = str(UUID(request.trace.trace_id))
         headers["X-Workstream-Attempt"] = str(request.attempt)
-        response = await remote.send(self._url, headers, body)
+        response = await remote.send(url, headers, body, method=self._method, caller=request.caller)
         reply = await remote.read(response)
         if response.status >= 300:
+            if failures.is_service_answer(response, reply):
+                return self._failed(response, reply)
             raise failures.from_status(remote.agent, response, reply)
         return await self._result(self._decode(response, reply), request)
 
     async def probe(self) -> None:
-        await self._remote.reach(self._url)
+        await self._remote.reach(self._template.url)
 
     async def _body(self, request: SkillRequest) -> bytes:
         if self._to_request is None:
-            return dumps(_envelope(request))
+            return dumps(request.payload if self._sends_payload else _envelope(request))
         try:
             return json_bytes(await self._to_request(request))
-        except Exception:
+        except Exception as error:
             agent = self._remote.agent
-            log.exception("to_request failed", extra={"agent": agent, "run_id": request.run_id})
+            report_crash("to_request failed", agent, request, error)
             message = f"`to_request` of {agent!r} failed, so nothing was sent. The gateway's log has the cause."
             raise Failure(
                 Reason.INTERNAL_ERROR, message, again=Again.OTHER_AGENT, reached=False, healthy=True
             ) from None
+
+    def _failed(self, response: Response, body: bytearray) -> SkillResult:
+        """The service said no. Its body is the data, and the message quotes it for callers who see nothing else."""
+        try:
+            text = body.decode(response.charset or "utf-8", "replace").strip()
+        except (LookupError, ValueError):
+            text = body.decode(errors="replace").strip()
+        data: Any = text or None
+        with suppress(ValueError):
+            data = loads(body)
+        words = f": {text[:_QUOTED_CHARACTERS]}" if text and response.content_type != "text/html" else "."
+        message = f"Agent {self._remote.agent!r} answered HTTP {response.status}{words}"
+        return SkillResult.failed(message, data, status=response.status)
 
     def _decode(self, response: Response, body: bytearray) -> Any:
         kind = response.content_type if "Content-Type" in response.headers else "text/plain"
@@ -106,8 +153,8 @@ class HttpExecutor:
             return SkillResult.of(reply)
         try:
             return checked_result(await self._from_response(reply))
-        except Exception:
-            log.exception("from_response failed", extra={"agent": self._remote.agent, "run_id": request.run_id})
+        except Exception as error:
+            report_crash("from_response failed", self._remote.agent, request, error)
             raise failures.invalid(self._remote.agent, "sent a reply that its `from_response` failed on.") from None
 
 

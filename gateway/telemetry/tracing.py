@@ -17,6 +17,7 @@ from opentelemetry.trace import (
     SpanKind,
     StatusCode,
     TraceFlags,
+    TraceState,
     set_span_in_context,
 )
 
@@ -67,7 +68,8 @@ class Tracing:
         parent = None
         if trace.inherited:
             flags = TraceFlags(int(trace.flags, 16))
-            parent = NonRecordingSpan(SpanContext(trace_id, int(trace.span_id, 16), run.parent is None, flags))
+            state = TraceState.from_header([trace.state]) if trace.state else None
+            parent = NonRecordingSpan(SpanContext(trace_id, int(trace.span_id, 16), run.parent is None, flags, state))
         if method := request.method:
             rpc = {"rpc.system.name": "jsonrpc", "rpc.method": method, "jsonrpc.protocol.version": "2.0"}
             span = self._start(run, method, SpanKind.SERVER, parent, rpc)

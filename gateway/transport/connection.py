@@ -6,7 +6,8 @@ middleware are all unwanted here, and it costs a seventh of a call. This is why 
 
 import asyncio
 import ssl
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Container
 
 import aiohttp
 from aiohttp.connector import Connection
@@ -20,7 +21,19 @@ Sending = Callable[[], None]
 """Called just before a request's first byte is written. Until then, cancelling the request leaves no trace."""
 
 
+class NotConnected(Exception):
+    """No connection could be opened, so nothing was sent."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
 class Response(HeadersMixin):
+    waited = 0.0
+    """The seconds from the request's first byte to a status that is no success."""
+    refusals: Container[int] = ()
+    """The statuses that this agent sends only before it starts work."""
+
     def __init__(self, message: RawResponseMessage, content: aiohttp.StreamReader, connection: Connection) -> None:
         self.status = message.code
         self.headers = self._headers = message.headers
@@ -61,33 +74,47 @@ def _noticed(closed: asyncio.Future[None]) -> None:
 
 
 class Destination:
-    """What all requests to one address have in common."""
+    """What all requests to one origin have in common."""
 
-    def __init__(self, url: URL, tls: ssl.SSLContext | bool, connector: aiohttp.BaseConnector, patience: float) -> None:
+    def __init__(
+        self,
+        origin: URL,
+        proxy: URL | None,
+        tls: ssl.SSLContext | bool,
+        connector: aiohttp.BaseConnector,
+        connect_timeout: float,
+    ) -> None:
         self._loop = asyncio.get_running_loop()
-        self._template = aiohttp.ClientRequest("GET", url, ssl=tls, loop=self._loop)
-        self._target = f" {url.raw_path_qs} HTTP/1.1"
+        self._template = aiohttp.ClientRequest("GET", origin, ssl=tls, proxy=proxy, loop=self._loop)
+        # HTTPS goes through a tunnel. Plain HTTP is handed to the proxy, which needs the whole address.
+        self._prefix = str(origin.origin()) if proxy and origin.scheme == "http" else ""
         self._connector = connector
-        self._timeout = aiohttp.ClientTimeout(connect=patience)
+        self._timeout = aiohttp.ClientTimeout(connect=connect_timeout)
 
-    async def request(self, headers: CIMultiDict[str], body: bytes | None, sending: Sending | None) -> Response:
-        """POST the body, or GET without one."""
-        fields = self._template.headers.copy()
-        fields.update(headers)
-        if body is not None:
-            fields["Content-Length"] = str(len(body))
+    async def connect(self) -> Connection:
         try:
-            connection = await self._connector.connect(self._template, [], self._timeout)
-        except TimeoutError as error:
-            raise aiohttp.ConnectionTimeoutError from error
+            return await self._connector.connect(self._template, [], self._timeout)
+        except (aiohttp.ClientError, OSError) as error:
+            raise NotConnected(error) from None
+
+    async def request(
+        self, method: str, target: str, headers: CIMultiDict[str], body: bytes | None, sending: Sending | None
+    ) -> Response:
+        connection = await self.connect()
         try:
+            # Only now, since connecting is what puts the proxy's credentials there.
+            fields = self._template.headers.copy()
+            fields.update(headers)
+            if body is not None:
+                fields["Content-Length"] = str(len(body))
             protocol = connection.protocol
             assert protocol is not None
             protocol.set_response_params(read_until_eof=True, max_field_size=65536)
             if sending:
                 sending()
             writer = StreamWriter(protocol, self._loop)
-            await writer.write_headers(("GET" if body is None else "POST") + self._target, fields)
+            sent = time.monotonic()
+            await writer.write_headers(f"{method} {self._prefix}{target} HTTP/1.1", fields)
             if not body or len(body) > _SEND_APART:
                 writer.send_headers()
             if body:
@@ -101,4 +128,7 @@ class Destination:
                 connection.transport.abort()
             connection.close()
             raise
-        return Response(message, content, connection)
+        response = Response(message, content, connection)
+        if message.code >= 300:
+            response.waited = time.monotonic() - sent
+        return response

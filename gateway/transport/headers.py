@@ -3,27 +3,32 @@
 import time
 from collections.abc import Mapping
 
+from multidict import MultiMapping
+
 from gateway.core.failure import Failure, Reason
 from gateway.core.request import SkillRequest
 from gateway.core.trace import is_name, read_trace
+
+ON_BEHALF_OF = "X-On-Behalf-Of"
+IDENTITY = "X-Gateway-Identity"
 
 
 def read_flow(headers: Mapping[str, str], arrived: float) -> SkillRequest:
     """A request with everything that the caller's headers say, and no content yet."""
     get = headers.get
     request = SkillRequest(
-        trace=read_trace(get("traceparent"), _passable(get("tracestate")), _passable(get("baggage"))),
+        trace=read_trace(get("traceparent"), read_list(headers, "tracestate"), read_list(headers, "baggage")),
         correlation_id=_id(headers, "X-Correlation-Id") or "",
         parent_id=_id(headers, "X-Parent-Id"),
         idempotency_key=_id(headers, "Idempotency-Key"),
-        extensions=_passable(get("A2A-Extensions") or get("X-A2A-Extensions")),
+        extensions=read_list(headers, "A2A-Extensions") or read_list(headers, "X-A2A-Extensions"),
         headers=headers,
     )
     if left := get("X-Gateway-Timeout-Ms"):
         if not (left.isascii() and left.isdecimal() and len(left) < 13):
             raise Failure(Reason.INVALID_PARAMS, "X-Gateway-Timeout-Ms must be a whole number of milliseconds.")
         request.deadline = arrived + int(left) / 1000
-    if path := _passable(get("X-Gateway-Path")):
+    if path := read_list(headers, "X-Gateway-Path"):
         request.path = tuple(path.replace(" ", "").split(","))
     return request
 
@@ -56,5 +61,14 @@ def _id(headers: Mapping[str, str], name: str) -> str | None:
     return value or None
 
 
-def _passable(value: str | None) -> str | None:
-    return value if value and value.replace("\t", " ").isprintable() else None
+def read_lines(headers: Mapping[str, str], name: str) -> list[str]:
+    """Each line of this header that has a value which can be sent on."""
+    if name not in headers:
+        return []
+    lines = headers.getall(name) if isinstance(headers, MultiMapping) else [headers[name]]
+    return [line for line in lines if line and line.replace("\t", " ").isprintable()]
+
+
+def read_list(headers: Mapping[str, str], name: str) -> str | None:
+    """A header whose value is a list with commas, which a client may spread over several lines."""
+    return (",".join(read_lines(headers, name)) or None) if name in headers else None

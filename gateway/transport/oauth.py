@@ -1,16 +1,40 @@
-"""OAuth2 client credentials toward an agent."""
+"""OAuth 2 access tokens toward an agent: the gateway's own, or each user's by token exchange (RFC 8693)."""
 
 import asyncio
+import logging
 import time
 from base64 import b64encode
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from urllib.parse import quote_plus
 
-import aiohttp
-
-from gateway.core.codec import loads
-from gateway.core.failure import Again, Failure
+from gateway.core.caller import Caller
+from gateway.core.failure import Again, Failure, Reason
 from gateway.transport.failures import unreachable
-from gateway.transport.settings import OAuthSettings, TlsSettings
+from gateway.transport.issuer import IssuerClient, IssuerError
+from gateway.transport.settings import OAuthSettings
+
+log = logging.getLogger("gateway")
+MAX_USERS = 10_000
+_EXCHANGE = "urn:ietf:params:oauth:grant-type:token-exchange"
+_TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
+# With any other error it is the gateway's entry that the issuer objects to, and not this user.
+_ABOUT_THE_USER = ("invalid_grant", "invalid_request", "invalid_token", "access_denied")
+
+
+@dataclass(slots=True)
+class _Grant:
+    """One holder's access token."""
+
+    token: str | None = None
+    expires: float = 0.0
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    error: IssuerError | None = None
+    failed_at: float = 0.0
+    subject_token: str | None = None
+    """The longest-lived JWT that the user has shown, so that any later call of theirs renews their background work."""
+    subject_expires: float = 0.0
 
 
 class Tokens:
@@ -18,67 +42,98 @@ class Tokens:
         self,
         agent: str,
         settings: OAuthSettings,
-        tls: TlsSettings | None,
-        session: aiohttp.ClientSession,
-        patience: float,
+        issuer: IssuerClient,
+        sign: Callable[[Caller], Awaitable[str]] | None,
     ) -> None:
+        """`sign` makes a token to exchange for a user who brought none."""
+        self.exchanges = settings.grant == "token-exchange"
         self._agent = agent
         self._settings = settings
-        self._session = session
-        self._timeout = aiohttp.ClientTimeout(total=patience)
-        self._ssl = tls.context() if tls else None
-        if self._ssl:
-            # An agent behind a private authority often has a public issuer.
-            self._ssl.load_default_certs()
-        self._lock = asyncio.Lock()
-        self._token: str | None = None
-        self._expires = 0.0
-        self._failed: tuple[float, str, Again] = (0, "", Again.ANYWHERE)
+        self._issuer = issuer
+        self._sign = sign
+        self._own = _Grant()
+        self._users: OrderedDict[tuple[str, str], _Grant] = OrderedDict()
 
-    async def get(self) -> str:
-        asked = time.monotonic()
-        if self._token and asked < self._expires:
-            return self._token
-        async with self._lock:
+    async def get(self, caller: Caller | None, refused: str | None) -> str:
+        """A valid token, other than the one that the agent has just `refused`. Raises Failure."""
+        user = caller if self.exchanges else None
+        grant, asked = self._grant_of(user) if user else self._own, time.monotonic()
+        if refused and refused == grant.token:
+            grant.token = None
+        if grant.token and asked < grant.expires:
+            return grant.token
+        async with grant.lock:
             # Those who queued behind a refresh share its outcome, good or bad.
-            if self._failed[0] > asked:
-                raise self._failure()
-            if not self._token or asked >= self._expires:
-                self._token = await self._fetch()
-            return self._token
+            if grant.error and grant.failed_at > asked:
+                raise self._failure(grant.error, user)
+            if grant.token and asked < grant.expires:
+                return grant.token
+            try:
+                return await self._renew(grant, user)
+            except IssuerError as error:
+                grant.error, grant.failed_at = error.with_traceback(None), time.monotonic()
+                log.warning("no OAuth token was granted", extra={"agent": self._agent, "cause": str(error)})
+                raise self._failure(error, user) from None
 
-    def refused(self, token: str | None) -> None:
-        if token == self._token:
-            self._token = None
+    def _grant_of(self, user: Caller) -> _Grant:
+        key = (user.name, user.principal)
+        grant = self._users.setdefault(key, _Grant())
+        self._users.move_to_end(key)
+        if len(self._users) > MAX_USERS:
+            self._users.popitem(last=False)
+        if user.token_expires > grant.subject_expires:
+            grant.subject_token, grant.subject_expires = user.token, user.token_expires
+        return grant
 
-    async def _fetch(self) -> str:
-        settings = self._settings
-        form = {"grant_type": "client_credentials", "scope": " ".join(settings.scopes), "audience": settings.audience}
-        pair = f"{quote_plus(settings.client_id)}:{quote_plus(settings.client_secret.get_secret_value())}"
-        again = Again.ANYWHERE
+    async def _renew(self, grant: _Grant, user: Caller | None) -> str:
+        settings, secret = self._settings, self._settings.client_secret.get_secret_value()
+        form = await self._exchange_form(grant, user) if user else [("grant_type", "client_credentials")]
+        form += [("scope", " ".join(settings.scopes)), ("audience", settings.audience or "")]
+        form += [("resource", resource) for resource in settings.resource]
+        authorization = None
+        if settings.client_secret_post:
+            form += [("client_id", settings.client_id), ("client_secret", secret)]
+        else:
+            pair = f"{quote_plus(settings.client_id)}:{quote_plus(secret)}"
+            authorization = f"Basic {b64encode(pair.encode()).decode()}"
         try:
-            async with self._session.post(
-                settings.token_url,
-                data={name: value for name, value in form.items() if value},
-                headers={"Authorization": f"Basic {b64encode(pair.encode()).decode()}", "Accept": "application/json"},
-                ssl=self._ssl or True,
-                timeout=self._timeout,
-                allow_redirects=False,
-            ) as response:
-                grant = loads(await response.read()) if response.status == 200 else {}
-            match grant:
-                case {"access_token": str(token)} if token and token.isprintable():
-                    lifetime = float(grant.get("expires_in") or 300)
-                    self._expires = time.monotonic() + lifetime - min(30, lifetime / 5)
-                    return token
-            detail = f"the token endpoint answered HTTP {response.status} with no token"
-            if response.status < 500 and response.status != 429:
-                again = Again.OTHER_AGENT
-        except (aiohttp.ClientError, OSError, ValueError, TypeError) as error:
-            detail = f"the token request failed: {type(error).__name__}"
-        self._failed = (time.monotonic(), detail, again)
-        raise self._failure()
+            reply = await self._issuer.fetch([pair for pair in form if pair[1]], authorization)
+        except IssuerError as error:
+            # An issuer may quote what it was sent.
+            cause = str(error)
+            for hidden in filter(None, (secret, dict(form).get("subject_token"))):
+                cause = cause.replace(hidden, "***")
+            error.args = (cause[:400],)
+            raise
+        token = reply.get("access_token")
+        if not (isinstance(token, str) and token and token.isprintable()):
+            raise IssuerError("the issuer answered with no access_token")
+        try:
+            lifetime = float(reply.get("expires_in") or 300)
+        except (ValueError, TypeError, OverflowError):
+            raise IssuerError("the issuer's expires_in is not a number") from None
+        grant.token, grant.expires = token, time.monotonic() + lifetime - min(30, lifetime / 5)
+        return token
 
-    def _failure(self) -> Failure:
+    async def _exchange_form(self, grant: _Grant, user: Caller) -> list[tuple[str, str]]:
+        if grant.subject_token:
+            if grant.subject_expires <= time.time():
+                why = "and the user's token has expired. Call again with a fresh one."
+                raise self._user_failure(Reason.UNAUTHENTICATED, why)
+            token, kind = grant.subject_token, "access_token"
+        elif self._sign:
+            token, kind = await self._sign(user), "jwt"
+        else:
+            raise self._user_failure(Reason.FORBIDDEN, "and the gateway holds no token of the user's. Call with a JWT.")
+        return [("grant_type", _EXCHANGE), ("subject_token", token), ("subject_token_type", _TOKEN_TYPE + kind)]
+
+    def _failure(self, error: IssuerError, user: Caller | None) -> Failure:
+        if user and error.code in _ABOUT_THE_USER:
+            return self._user_failure(Reason.FORBIDDEN, "and the issuer refused to exchange their token.", str(error))
         why = "needs a token, and none could be had. Check `oauth` in its entry."
-        return unreachable(self._agent, why, *self._failed[1:])
+        return unreachable(self._agent, why, str(error), Again.OTHER_AGENT if error.refused else Again.ANYWHERE)
+
+    def _user_failure(self, reason: Reason, why: str, detail: str | None = None) -> Failure:
+        """One user's token says nothing of the agent's health, and is no reason to try another agent."""
+        message = f"Agent {self._agent!r} is called as the user, {why}"
+        return Failure(reason, message, reached=False, healthy=True, detail=detail)

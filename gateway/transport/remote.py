@@ -1,24 +1,28 @@
 """Requests to one agent, with its credentials."""
 
-import asyncio
-from functools import lru_cache, partial
+import logging
+from functools import lru_cache
 from typing import cast
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from gateway.core.caller import ANONYMOUS, Caller
 from gateway.core.codec import MAX_BYTES
+from gateway.core.failure import Again, Failure
 from gateway.core.request import SkillRequest
 from gateway.transport import failures
-from gateway.transport.connection import Destination, Response, Sending
-from gateway.transport.headers import write_flow
-from gateway.transport.oauth import Tokens
+from gateway.transport.connection import Destination, NotConnected, Response, Sending
+from gateway.transport.credentials import Credentials, Host
+from gateway.transport.headers import IDENTITY, ON_BEHALF_OF, read_lines, write_flow
+from gateway.transport.proxy import proxy_for
 from gateway.transport.settings import RemoteSettings
 
+log = logging.getLogger("gateway")
 CONNECT_SECONDS = 5.0
 _REDIRECTS = 3
-_BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, aiohttp.EofStream, OSError)
+_BROKEN = (NotConnected, aiohttp.ClientError, aiohttp.http.HttpProcessingError, aiohttp.EofStream, OSError)
 
 
 def open_session() -> aiohttp.ClientSession:
@@ -33,50 +37,71 @@ def open_session() -> aiohttp.ClientSession:
 class Remote:
     """Shared by an agent's replicas. Every method raises only Failure."""
 
-    def __init__(self, agent: str, settings: RemoteSettings, timeout: float, session: aiohttp.ClientSession) -> None:
+    def __init__(self, agent: str, settings: RemoteSettings, timeout: float, host: Host) -> None:
         self.agent = agent
         # Giving up on a connection before the attempt runs out is what makes "nothing was sent" certain.
         self.patience = min(CONNECT_SECONDS, timeout / 2)
-        tls = settings.tls.context() if settings.tls else True
-        reach = partial(Destination, tls=tls, connector=cast(aiohttp.BaseConnector, session.connector))
-        self._destination = lru_cache(256)(partial(reach, patience=self.patience))
-        self._headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
-        self._forward = settings.forward_headers
-        self._tokens = settings.oauth and Tokens(agent, settings.oauth, settings.tls, session, self.patience)
+        self.session_header = settings.session_header
+        self._settings = settings
+        self._tls = settings.tls.context() if settings.tls else True
+        self._connector = cast(aiohttp.BaseConnector, host.session.connector)
+        self._destination = lru_cache(256)(self._new_destination)
+        self._credentials = Credentials(agent, settings, host, self.patience)
+        self._forward = [name for name in settings.forward_headers if name.lower() != IDENTITY.lower()]
+        self._logged: str | None = None
 
     def headers_for(self, request: SkillRequest, work: bool = True) -> CIMultiDict[str]:
         headers = CIMultiDict(write_flow(request, work))
         for name in self._forward:
-            if (value := request.headers.get(name)) and value.isprintable():
-                headers.setdefault(name, value)
+            if name not in headers:
+                headers.extend([(name, line) for line in _forwarded(request, name)])
+        if self.session_header:
+            # An executor sees its agent's id for the conversation, which is already specific to one caller.
+            headers[self.session_header] = ANONYMOUS.scoped("session", request.context_id or request.run_id)
         return headers
 
+    async def authorize(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes | None, caller: Caller | None
+    ) -> None:
+        """Add the entry's credentials, for a request that does not go through `send`."""
+        await self._credentials.add(method, url, headers, body, caller, False)
+
     async def send(
-        self, url: URL, headers: CIMultiDict[str], body: bytes | None = None, sending: Sending | None = None
+        self,
+        url: URL,
+        headers: CIMultiDict[str],
+        body: bytes | None = None,
+        sending: Sending | None = None,
+        *,
+        method: str | None = None,
+        caller: Caller | None = None,
     ) -> Response:
-        """POST the body, or GET without one. The caller reads the response with `read` or `chunk`, or closes it."""
-        if self._headers:
-            headers.update(self._headers)
+        """By default POST the body, or GET without one. Read the response with `read` or `chunk`, or release it.
+
+        `caller` is whose work this is. Only a card or a probe has none.
+        """
+        method = method or ("GET" if body is None else "POST")
         if body is not None:
             headers.setdefault("Content-Type", "application/json")
-        token = None
-        renewed, redirects = False, 0
+        credentials = self._credentials
+        renew, renewed, redirects = False, False, 0
         while True:
-            if self._tokens:
-                token = await self._tokens.get()
-                headers["Authorization"] = f"Bearer {token}"
+            if credentials.present:
+                await credentials.add(method, url, headers, body, caller, renew)
             try:
-                response = await self._destination(url).request(headers, body, sending)
+                destination = self._destination(url.scheme, url.raw_authority)
+                response = await destination.request(method, url.raw_path_qs, headers, body, sending)
             except _BROKEN as error:
-                raise failures.from_exception(self.agent, error) from None
+                raise self._failure(error) from None
             if response.status < 300:
                 return response
-            if response.status == 401 and self._tokens and not renewed:
-                self._tokens.refused(token)
+            renew = response.status == 401 and credentials.renewable and not renewed
+            if renew:
                 renewed = True
-            elif redirects < _REDIRECTS and (target := _redirect(url, response, keeps_body=body is not None)):
+            elif redirects < _REDIRECTS and (target := _redirect(url, response, method)):
                 url, redirects = target, redirects + 1
             else:
+                response.refusals = self._settings.refusals
                 return response
             response.release()
 
@@ -101,15 +126,36 @@ class Remote:
     async def reach(self, url: URL) -> None:
         """Open a connection and close it, for an agent that has nothing harmless to be asked."""
         try:
-            async with asyncio.timeout(self.patience):
-                _, writer = await asyncio.open_connection(url.host, url.port)
-        except OSError as error:
-            raise failures.unreachable(self.agent, "could not be reached.", type(error).__name__) from None
-        writer.close()
+            (await self._destination(url.scheme, url.raw_authority).connect()).close()
+        except NotConnected as error:
+            raise self._failure(error) from None
+
+    def _new_destination(self, scheme: str, authority: str) -> Destination:
+        origin = URL(f"{scheme}://{authority}", encoded=True)
+        try:
+            proxy = proxy_for(origin, self._settings.proxy)
+        except ValueError as error:
+            raise failures.unreachable(self.agent, f"cannot be called: {error}.", again=Again.OTHER_AGENT) from None
+        return Destination(origin, proxy, self._tls, self._connector, self.patience)
+
+    def _failure(self, error: Exception) -> Failure:
+        failure = failures.from_exception(self.agent, error)
+        # A call that fails over succeeds, so its own line in the log would never show this.
+        if failure.again is Again.OTHER_REPLICA and failure.detail != self._logged:
+            self._logged = failure.detail
+            log.warning("a TLS handshake failed", extra={"agent": self.agent, "cause": failure.detail})
+        return failure
 
 
-def _redirect(url: URL, response: Response, keeps_body: bool) -> URL | None:
-    if response.status not in ((307, 308) if keeps_body else (301, 302, 303, 307, 308)):
+def _forwarded(request: SkillRequest, name: str) -> list[str]:
+    caller = request.caller
+    if name.lower() == ON_BEHALF_OF.lower():
+        return [caller.user] if caller.user else []
+    return [] if name.lower() in caller.key_headers else read_lines(request.headers, name)
+
+
+def _redirect(url: URL, response: Response, method: str) -> URL | None:
+    if response.status not in ((301, 302, 303, 307, 308) if method == "GET" else (307, 308)):
         return None
     try:
         target = url.join(URL(response.headers.get("Location", "")))

@@ -2,18 +2,30 @@
 
 import re
 import ssl
-from typing import Annotated, Self
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from yarl import URL
 
-from gateway.core.settings import LocalPath, Model, Names, OneOrMany
+from gateway.core.importing import FunctionOfThree
+from gateway.core.settings import LocalPath, Model, Names, OneOrMany, beside_config
 
 _TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
 _FRAMING = frozenset({"content-length", "transfer-encoding", "connection", "content-encoding", "upgrade", "expect"})
 
 
-def _http_url(text: str) -> str:
+def http_url(text: str) -> str:
     try:
         url = URL(text.strip())
         valid = url.scheme in ("http", "https") and url.host and url.port and " " not in url.host
@@ -24,7 +36,7 @@ def _http_url(text: str) -> str:
     return str(url.with_fragment(None))
 
 
-def _header_name(name: str) -> str:
+def header_name(name: str) -> str:
     if not _TOKEN.fullmatch(name):
         raise ValueError("not a valid header name")
     if name.lower() in _FRAMING:
@@ -39,21 +51,49 @@ def _header_value(value: SecretStr) -> SecretStr:
     return SecretStr(text)
 
 
-HttpUrl = Annotated[str, AfterValidator(_http_url)]
-HeaderName = Annotated[str, AfterValidator(_header_name)]
+def _proxy(value: Any) -> str | Literal[False]:
+    if value is False or value in ("", "false"):
+        return False
+    if not isinstance(value, str):
+        raise ValueError('expected an address such as "http://127.0.0.1:3128", or false')
+    return http_url(value)
+
+
+def _signing_key(path: Any, info: ValidationInfo) -> str:
+    from gateway.transport.signing_key import SigningKey
+
+    if not isinstance(path, str | Path):
+        raise ValueError("expected a path in quotes")
+    try:
+        return SigningKey(beside_config(Path(path), info).read_text("utf-8-sig", errors="replace")).pem
+    except OSError as error:
+        raise ValueError(f"cannot read this file: {error.strerror}") from None
+
+
+Proxy = Annotated[str | Literal[False], PlainValidator(_proxy, json_schema_input_type=str | Literal[False])]
+SigningKeyFile = Annotated[SecretStr, BeforeValidator(_signing_key, json_schema_input_type=str)]
+"""Written as a path. It holds the file's text, so that a reload takes up a key that was replaced in place."""
+HttpUrl = Annotated[str, AfterValidator(http_url)]
+HeaderName = Annotated[str, AfterValidator(header_name)]
 
 
 class OAuthSettings(Model):
+    grant: Literal["client-credentials", "token-exchange"] = "client-credentials"
+    """Whether the token is the gateway's own, or each user's, got in exchange for their JWT (RFC 8693)."""
     token_url: HttpUrl
-    """Where tokens are issued, by the client credentials grant."""
+    """Where tokens are issued."""
     client_id: str
     """The gateway's name there."""
     client_secret: SecretStr
     """Its secret."""
+    client_secret_post: bool = False
+    """Sends those two in the form, for an issuer that does not take HTTP Basic."""
     scopes: Names = Field(default_factory=list)
     """The scopes to ask for."""
     audience: str | None = None
     """The `audience` to ask for, with issuers that need one."""
+    resource: Names = Field(default_factory=list)
+    """The `resource` to ask for (RFC 8707), or several."""
 
 
 class TlsSettings(Model):
@@ -85,11 +125,32 @@ class CredentialSettings(Model):
     headers: dict[HeaderName, Annotated[SecretStr, AfterValidator(_header_value)]] = Field(default_factory=dict)
     """Headers to send with every request, such as credentials."""
     forward_headers: Annotated[list[HeaderName], OneOrMany] = Field(default_factory=list)
-    """The caller's headers to pass on. No others are."""
+    """The caller's headers to pass on. No others are, nor one that holds a key of this gateway."""
     oauth: OAuthSettings | None = None
     """Fetches a bearer token for this agent."""
     tls: TlsSettings | None = None
     """A private authority, or a client certificate."""
+    auth: FunctionOfThree | None = None
+    """A function, as `module:function`, from a request's method, URL and body to headers for it, such as SigV4."""
+    identity: bool = False
+    """Tells the agent who is calling, in `X-On-Behalf-Of` and in a signed `X-Gateway-Identity`."""
+    proxy: Annotated[Proxy | None, Field(repr=False)] = None
+    """The HTTP proxy for this agent and its token issuer, or false for none. By default `HTTPS_PROXY` and the like."""
+    session_header: HeaderName | None = None
+    """A header that gets one stable value for each caller's conversation, for a host that keeps sessions apart."""
+    refusals: list[Annotated[int, Field(ge=400, le=599)]] = Field(default_factory=list)
+    """HTTP statuses that this agent sends only before it starts work, so that the call is safe to send again."""
+
+    def header_clashes(self) -> Iterator[str]:
+        """Ask this of an entry together with what it inherits."""
+        own = {name.lower(): "headers" for name in self.headers}
+        if self.oauth:
+            own["authorization"] = "oauth"
+        if self.session_header:
+            own[self.session_header.lower()] = "session_header"
+        for name in self.forward_headers:
+            if key := own.get(name.lower()):
+                yield f"{name} is also set by `{key}`; remove one of the two"
 
 
 class RemoteSettings(CredentialSettings):

@@ -18,7 +18,7 @@ WHOLE = {
             "priority": 1,
             "tier": "best",
             "skills": ["s"],
-            "forward_headers": ["X"],
+            "forward_headers": ["Y"],
             "tls": {},
             "oauth": {"token_url": "http://t", "client_id": "i", "client_secret": "s"},
         }

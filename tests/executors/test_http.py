@@ -113,7 +113,7 @@ async def test_other_replies_are_passed_on(serve, service, reply, text, data):
         (Response(b"\x89PNG", media_type="image/png"), "INVALID_AGENT_RESPONSE", "perhaps"),
         (Response(b"\xff", media_type="text/plain"), "INVALID_AGENT_RESPONSE", "perhaps"),
         (Response("secret", status_code=500), "OUTCOME_UNKNOWN", "perhaps"),
-        (Response("secret", status_code=422), "AGENT_UNAVAILABLE", "no"),
+        (Response("secret", status_code=403), "AGENT_UNAVAILABLE", "no"),
     ],
 )
 async def test_what_is_no_answer_is_an_error_and_is_not_sent_again(serve, service, reply, reason, ran):

@@ -27,6 +27,6 @@ class Settings(RemoteSettings, AgentSettings):
     """Whether to use the agent's stream. By default the card decides."""
 
     def build(self, name: str, host: Host) -> Mapping[str, Executor]:
-        remote = Remote(name, self, self.timeout, host.session)
+        remote = Remote(name, self, self.timeout, host)
         overrides = Overrides(self.endpoint, self.protocol, self.stream)
         return {url: A2AExecutor(URL(url), remote, overrides, host.background) for url in self.url}

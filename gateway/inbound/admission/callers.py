@@ -1,25 +1,32 @@
 """From a request's credentials to a caller."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from gateway.config.settings import Permissions, Settings
+from gateway.config.callers import JWT_PREFIX, caller_for
+from gateway.config.settings import Settings
 from gateway.core.caller import ANONYMOUS, Caller
 from gateway.core.failure import Failure, Reason
+from gateway.core.trace import is_name
+from gateway.inbound.errors import Refusal
 from gateway.runtime import Runtime
+from gateway.transport.headers import ON_BEHALF_OF, read_lines
 
 if TYPE_CHECKING:
-    from gateway.inbound.admission.tokens import Issuer
+    from gateway.inbound.admission.tokens import Claims, Issuer
+
+_CACHED_CALLERS = 2000
 
 
 class Callers:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._settings: Settings | None = None
-        self._by_key: dict[bytes, Caller] = {}
-        self._by_subject: dict[str, Caller] = {}
         self._issuer: Issuer | None = None
 
     async def identify(self, http: web.Request) -> Caller:
@@ -28,22 +35,50 @@ class Callers:
             self._load(settings)
         if not settings.secured:
             return ANONYMOUS
-        scheme, _, token = http.headers.get("Authorization", "").partition(" ")
+        headers = http.headers
+        scheme, _, token = headers.get("Authorization", "").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
-        key = http.headers.get("X-API-Key")
+        key = headers.get("X-API-Key")
         # Digests are compared, never keys, so the time taken tells nothing of how much of a key was right.
-        if caller := self._by_key.get(_digest(key or token)):
-            return caller
-        if token and self._issuer and settings.jwt and (subject := await self._issuer.subject(token)):
-            # No name under `callers` has a colon, so no token can pose as one of them.
-            return self._by_subject.get(subject) or _caller(f"jwt:{subject}", settings.jwt)
-        problem = "These credentials are not valid" if key or token else "This gateway needs credentials"
-        raise Failure(Reason.UNAUTHENTICATED, f"{problem}. Send your key as `Authorization: Bearer` or `X-API-Key`.")
+        caller = self._by_key.get(_digest(key or token))
+        if caller is None and token and self._issuer and (claims := await self._issuer.verify(token)):
+            caller = self._by_token(token, claims)
+        if caller is None:
+            problem = "These credentials are not valid" if key or token else "This gateway needs credentials"
+            advice = "Send your key as `Authorization: Bearer` or `X-API-Key`."
+            raise Failure(Reason.UNAUTHENTICATED, f"{problem}. {advice}")
+        if caller.delegates and ON_BEHALF_OF in headers:
+            # Its own JWT is not its user's, and must not be exchanged as if it were.
+            caller = replace(caller, user=_user(headers.getall(ON_BEHALF_OF)), token=None, token_expires=0.0)
+        if self._forwarded and (key_headers := self._key_headers(headers)):
+            caller = replace(caller, key_headers=key_headers)
+        return caller
+
+    def _key_headers(self, headers: Mapping[str, str]) -> tuple[str, ...]:
+        """The forwarded headers that hold any caller's key, alone or after a scheme such as `Bearer`."""
+        return tuple(
+            name
+            for name in self._forwarded
+            for line in read_lines(headers, name)
+            if any(_digest(text.strip()) in self._by_key for text in (line, line.partition(" ")[2], *line.split()))
+        )
 
     def _load(self, settings: Settings) -> None:
-        callers = [(entry, _caller(name, entry, entry.admin)) for name, entry in settings.callers.items()]
-        self._by_key = {_digest(entry.key.get_secret_value()): caller for entry, caller in callers if entry.key}
-        self._by_subject = {entry.subject: caller for entry, caller in callers if entry.subject}
+        entries = settings.callers.items()
+        self._by_key = {
+            _digest(key.get_secret_value()): caller_for(settings, name) for name, entry in entries for key in entry.key
+        }
+        by_subject = {entry.subject: name for name, entry in entries if entry.subject}
+        groups = [(name, entry.group) for name, entry in entries if entry.group]
+
+        def by_token(token: str, claims: "Claims") -> Caller:
+            name = by_subject.get(claims.subject) or JWT_PREFIX + claims.subject
+            joined = tuple(entry for entry, group in groups if group in claims.groups)
+            return replace(caller_for(settings, name, groups=joined), token=token, token_expires=claims.expires)
+
+        self._by_token = lru_cache(_CACHED_CALLERS)(by_token)
+        forwarders = (settings.defaults, *settings.agents.values())
+        self._forwarded = {name.lower() for entry in forwarders for name in getattr(entry, "forward_headers", ())}
         if settings.jwt is None:
             self._issuer = None
         elif self._settings is None or self._settings.jwt != settings.jwt:
@@ -57,11 +92,13 @@ def has_credentials(http: web.Request) -> bool:
     return "Authorization" in http.headers or "X-API-Key" in http.headers
 
 
-def _caller(name: str, permissions: Permissions, admin: bool = False) -> Caller:
-    skills, agents = (
-        None if names is None or "*" in names else tuple(names) for names in (permissions.skills, permissions.agents)
-    )
-    return Caller(name, skills, agents, permissions.rate, admin)
+def _user(lines: list[str]) -> str:
+    """An empty or a doubled name is refused, since guessing would give one user's work to another."""
+    user = lines[0].strip(" \t")
+    if len(lines) > 1 or not is_name(user):
+        message = f"{ON_BEHALF_OF} must be given once, as 1 to 256 printable characters."
+        raise Refusal(400, Reason.INVALID_REQUEST, message)
+    return user
 
 
 def _digest(key: str) -> bytes:

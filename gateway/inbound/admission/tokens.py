@@ -3,67 +3,127 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
+from typing import NamedTuple
 
 import aiohttp
 import jwt
 
 from gateway.config.settings import JwtSettings
-from gateway.core.codec import loads
+from gateway.core.codec import Json
+from gateway.core.failure import Reason
+from gateway.inbound.errors import Refusal
+from gateway.transport.issuer import IssuerClient, IssuerError
 
 log = logging.getLogger("gateway")
-KEYS_LAST_SECONDS = 300
+KEYS_TTL = 300
+FETCH_TIMEOUT = 5
 REFETCH_SECONDS = 1
 """Made-up key ids cannot make the gateway ask the issuer more often than this."""
-_ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+MAX_VERIFIED = 2000
+_RSA = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"]
+_ALGORITHMS = [*_RSA, "ES256", "ES384", "ES512", "EdDSA"]
+
+
+class Claims(NamedTuple):
+    subject: str
+    groups: frozenset[str]
+    expires: float
+
+
+class _Key(NamedTuple):
+    jwk: jwt.PyJWK
+    algorithms: list[str]
 
 
 class Issuer:
     def __init__(self, settings: JwtSettings, session: aiohttp.ClientSession) -> None:
         self._settings = settings
-        self._session = session
-        self._keys: dict[str | None, jwt.PyJWK] = {}
+        self._client = IssuerClient(settings.jwks_url, settings.tls, settings.proxy, session, FETCH_TIMEOUT)
+        self._keys: dict[str | None, _Key] = {}
+        self._verified: dict[str, Claims] = {}
+        """Checking a signature costs a third of a call, and a client sends one token many times."""
         self._fetched = float("-inf")
+        self._reachable = True
         self._lock = asyncio.Lock()
 
-    async def subject(self, token: str) -> str | None:
-        """Whom the token stands for, if it is valid."""
+    async def verify(self, token: str) -> Claims | None:
+        """None for a token that is not valid. Raises Failure when the issuer's keys are needed and cannot be had."""
+        known = self._verified.get(token)
+        if known and time.time() < known.expires and time.monotonic() - self._fetched < KEYS_TTL:
+            return known
         try:
-            key = await self._key(jwt.get_unverified_header(token).get("kid"))
-            if key is None:
-                return None
-            claims = jwt.decode(
-                token,
-                key,
-                _ALGORITHMS,
-                issuer=self._settings.issuer,
-                audience=self._settings.audience,
-                leeway=5,
-                options={"require": ["exp", "sub"]},
-            )
-        except (jwt.PyJWTError, ValueError):
+            claims = await self._decode(token)
+        except (jwt.PyJWTError, ValueError, TypeError, OverflowError) as error:
+            log.warning("a JWT was refused", extra={"cause": str(error)[:200]})
             return None
-        subject: str = claims["sub"]
-        return subject if subject.isprintable() else None
+        if len(self._verified) >= MAX_VERIFIED:
+            self._verified.clear()
+        self._verified[token] = claims
+        return claims
 
-    async def _key(self, key_id: str | None) -> jwt.PyJWK | None:
+    async def _decode(self, token: str) -> Claims:
+        settings = self._settings
+        key = await self._key(jwt.get_unverified_header(token).get("kid"))
+        claims = jwt.decode(
+            token,
+            key.jwk.key,
+            key.algorithms,
+            issuer=settings.issuer,
+            audience=settings.audience,
+            leeway=5,
+            options={"require": ["exp", "sub"]},
+        )
+        subject = claims["sub"]
+        # A header would lose the spaces around a name, and so pass it on as someone else's.
+        if not (isinstance(subject, str) and subject and subject.isprintable() and subject == subject.strip()):
+            raise ValueError("its `sub` is not a printable name")
+        return Claims(subject, _groups(claims, settings.groups_claim), float(claims["exp"]))
+
+    async def _key(self, key_id: str | None) -> _Key:
         asked = time.monotonic()
-        if key_id not in self._keys or (asked - self._fetched > KEYS_LAST_SECONDS and not self._lock.locked()):
+        if key_id not in self._keys or (asked - self._fetched > KEYS_TTL and not self._lock.locked()):
             async with self._lock:
                 if self._fetched < asked:
                     # Waiting, where refusing would be simpler, lets a key that was only just published work at once.
                     await asyncio.sleep(max(self._fetched + REFETCH_SECONDS - time.monotonic(), 0))
                     await self._fetch()
-        return self._keys.get(key_id)
+        if key := self._keys.get(key_id):
+            return key
+        if self._reachable:
+            raise ValueError("the issuer publishes no signing key with its `kid`")
+        message = "The gateway cannot read its token issuer's keys, so it cannot check this token. Try again shortly."
+        raise Refusal(503, Reason.OVERLOADED, message, REFETCH_SECONDS)
 
     async def _fetch(self) -> None:
         """On failure the last good keys stay."""
         try:
-            async with self._session.get(
-                self._settings.jwks_url, timeout=aiohttp.ClientTimeout(total=5), allow_redirects=False
-            ) as response:
-                keys = jwt.PyJWKSet.from_dict(loads(await response.read())).keys
-            signing = [key for key in keys if key.public_key_use in (None, "sig")]
-            self._keys = {key.key_id: key for key in signing} | ({None: signing[0]} if len(signing) == 1 else {})
-        except (aiohttp.ClientError, OSError, ValueError, AttributeError, jwt.PyJWTError) as error:
-            log.warning("the JWT issuer's keys could not be read", extra={"cause": type(error).__name__})
+            self._keys = _signing_keys(await self._client.fetch())
+            self._verified, self._reachable = {}, True
+        except IssuerError as error:
+            log.warning("the JWT issuer's keys could not be read", extra={"cause": str(error)[:400]})
+            self._reachable = False
         self._fetched = time.monotonic()
+
+
+def _signing_keys(key_set: Json) -> dict[str | None, _Key]:
+    listed = key_set.get("keys")
+    if not isinstance(listed, list):
+        raise IssuerError("`jwks_url` serves no JWK set")
+    keys = []
+    for entry in listed:
+        # One key of a kind that cannot be used here must not spoil the others.
+        with suppress(jwt.PyJWTError, ValueError, TypeError, AttributeError, KeyError):
+            jwk = jwt.PyJWK(entry)
+            if jwk.public_key_use in (None, "sig") and jwk.algorithm_name in _ALGORITHMS:
+                # A curve implies its algorithm. An RSA key that names none may be used with any of six.
+                keys.append(_Key(jwk, _RSA if jwk.key_type == "RSA" and not entry.get("alg") else [jwk.algorithm_name]))
+    return {key.jwk.key_id: key for key in keys} | ({None: keys[0]} if len(keys) == 1 else {})
+
+
+def _groups(claims: Json, name: str) -> frozenset[str]:
+    """A claim's name may itself hold dots, as a URL does. Otherwise they lead into objects."""
+    value: object = claims
+    for key in [name] if name in claims else name.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return frozenset(group for group in (value if isinstance(value, list) else [value]) if isinstance(group, str))

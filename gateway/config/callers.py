@@ -1,0 +1,50 @@
+"""What the file allows a caller, by its own entry or by those of its groups."""
+
+from collections.abc import Sequence
+
+from gateway.config.settings import CallerSettings, Permissions, Settings
+from gateway.core.caller import Caller
+
+JWT_PREFIX = "jwt:"
+"""Begins the name of a subject that has no entry. No name under `callers` has a colon, so none can be posed as."""
+Patterns = tuple[str, ...] | None
+
+
+def caller_for(settings: Settings, name: str, user: str | None = None, groups: tuple[str, ...] = ()) -> Caller:
+    """`groups` are names of entries. A name that the file no longer knows may use nothing."""
+    own = settings.callers.get(name)
+    subject = own.subject if own else name.removeprefix(JWT_PREFIX) if name.startswith(JWT_PREFIX) else None
+    entries: list[CallerSettings] = [own] if own else [settings.callers[g] for g in groups if g in settings.callers]
+    rules: Sequence[Permissions] = entries or ([settings.jwt] if subject and settings.jwt else [])
+    if not rules:
+        nothing = () if name else None
+        return Caller(name, nothing, nothing, user=user, subject=subject)
+    skills, agents = _combined(rules)
+    admin, delegates = any(entry.admin for entry in entries), any(entry.delegates for entry in entries)
+    return Caller(name, skills, agents, rules[0].rate, admin, delegates, user, subject, groups)
+
+
+def _combined(rules: Sequence[Permissions]) -> tuple[Patterns, Patterns]:
+    """Rules add up, but never to a pair of a skill and an agent that none allows. There the earlier one holds."""
+    skills, agents = _patterns(rules[0].skills), _patterns(rules[0].agents)
+    for rule in rules[1:]:
+        more_skills, more_agents = _patterns(rule.skills), _patterns(rule.agents)
+        if _covers(more_agents, agents) and _covers(more_skills, skills):
+            skills, agents = more_skills, more_agents
+        elif _covers(more_agents, agents):
+            skills = _union(skills, more_skills)
+        elif _covers(more_skills, skills):
+            agents = _union(agents, more_agents)
+    return skills, agents
+
+
+def _patterns(names: list[str] | None) -> Patterns:
+    return None if names is None or "*" in names else tuple(names)
+
+
+def _covers(wide: Patterns, narrow: Patterns) -> bool:
+    return wide is None or (narrow is not None and set(narrow) <= set(wide))
+
+
+def _union(first: Patterns, second: Patterns) -> Patterns:
+    return None if first is None or second is None else tuple(dict.fromkeys(first + second))

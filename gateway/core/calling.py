@@ -1,0 +1,72 @@
+"""Calling a user's Python function without blocking the event loop."""
+
+import asyncio
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+THREADS = 32
+
+
+class ThreadsStuck(Exception):
+    """The function was not called: each of its threads is still held by a call that timed out or was canceled."""
+
+
+class UserFunction:
+    """A plain function runs on threads of its own, so that a slow one holds up nobody else's, nor DNS look-ups."""
+
+    def __init__(self, function: Callable[..., Any], threads: int | None = None) -> None:
+        self.plain = not (inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__))
+        self._function = function
+        self._threads = threads or THREADS
+        # One for each thread. A thread cannot be stopped, so one whose call was cancelled stays until it returns.
+        self._busy: set[asyncio.Future[Any]] = set()
+        self._changed = asyncio.Event()
+
+    async def __call__(self, *arguments: Any) -> Any:
+        """Raises only an Exception, unless the call itself is cancelled."""
+        try:
+            value = await self._on_thread(arguments) if self.plain else self._function(*arguments)
+            return await value if inspect.isawaitable(value) else value
+        except (SystemExit, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise RuntimeError(f"the function raised {error!r}") from error
+
+    async def _on_thread(self, arguments: tuple[Any, ...]) -> Any:
+        loop = asyncio.get_running_loop()
+        outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+
+        def deliver(value: Any, error: BaseException | None) -> None:
+            self._busy.discard(outcome)
+            self._changed.set()
+            if not outcome.done():
+                outcome.set_result((value, error))
+
+        def work() -> None:
+            value = error = None
+            try:
+                value = self._function(*arguments)
+            except BaseException as raised:
+                error = raised
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(deliver, value, error)
+
+        while len(self._busy) >= self._threads:
+            if all(other.cancelled() for other in self._busy):
+                raise ThreadsStuck
+            self._changed.clear()
+            await self._changed.wait()
+        # Not a pool's thread: the interpreter waits for those, and so one stuck call would keep it from exiting.
+        threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+        self._busy.add(outcome)
+        try:
+            value, error = await outcome
+        finally:
+            self._changed.set()
+        if error is not None:
+            raise error
+        return value

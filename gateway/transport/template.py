@@ -1,0 +1,61 @@
+"""Addresses such as `https://erp.example.com/items/{sku}`, filled from a call's payload."""
+
+import re
+from typing import Any
+from urllib.parse import quote, unquote
+
+from yarl import URL
+
+from gateway.core.codec import Json, dumps
+from gateway.core.failure import Failure, Reason
+
+MAX_URL_LENGTH = 8000
+# An address has been normalised by the time it gets here, and its braces with it.
+_PLACEHOLDER = re.compile(r"%7B([A-Za-z0-9_][A-Za-z0-9_.-]*)%7D")
+# Servers decode a path before they resolve it, and some take `\` or `;` as the end of a segment.
+_DOT_SEGMENT = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])")
+
+
+class UrlTemplate:
+    def __init__(self, url: URL) -> None:
+        self.url = url
+        self._plain = not _PLACEHOLDER.search(url.raw_path_qs)
+
+    def fill(self, payload: Json) -> URL:
+        """Raises Failure."""
+        url = self.url
+        if self._plain:
+            return url
+        path = "/".join(_segment(segment, payload) for segment in url.raw_path.split("/"))
+        query = _fill(url.raw_query_string, payload)
+        if len(path) + len(query) > MAX_URL_LENGTH:
+            raise _invalid(f"The payload makes this agent's address longer than {MAX_URL_LENGTH} characters.")
+        return URL.build(scheme=url.scheme, authority=url.raw_authority, path=path, query_string=query, encoded=True)
+
+
+def _segment(template: str, payload: Json) -> str:
+    segment = _fill(template, payload)
+    if segment != template and (not segment or _DOT_SEGMENT.search(unquote(segment))):
+        names = " and ".join(f"payload.{name}" for name in _PLACEHOLDER.findall(template))
+        raise _invalid(f"{names} goes into a path, so it cannot be empty, nor have a `.` or `..` segment.")
+    return segment
+
+
+def _fill(template: str, payload: Json) -> str:
+    return _PLACEHOLDER.sub(lambda match: _value(match[1], payload), template)
+
+
+def _value(name: str, payload: Json) -> str:
+    value: Any = payload
+    for key in [name] if name in payload else name.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    if not isinstance(value, str | int | float):
+        raise _invalid(f"This agent's address needs payload.{name}, as a string, a number or a boolean.")
+    try:
+        return quote(value[: MAX_URL_LENGTH + 1] if isinstance(value, str) else dumps(value).decode(), safe="")
+    except UnicodeError:
+        raise _invalid(f"payload.{name} is not valid Unicode.") from None
+
+
+def _invalid(message: str) -> Failure:
+    return Failure(Reason.INVALID_PARAMS, message, reached=False, healthy=True)
