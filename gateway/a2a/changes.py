@@ -3,7 +3,7 @@
 from hashlib import sha256
 
 from gateway.a2a.events import STATES, TERMINAL, WAITING
-from gateway.core.codec import Json, dumps
+from gateway.core.codec import Json, dumps_ascii
 
 SETTLED = TERMINAL | WAITING
 
@@ -40,7 +40,7 @@ def changes(old: Json | None, new: Json) -> list[Json]:
 def question_of(status: Json) -> str:
     """A digest of what a waiting task asks, a colon, and a digest of this very asking of it."""
     message = status.get("message", {})
-    digests = (sha256(dumps(fact)).hexdigest()[:16] for fact in (message.get("parts"), message.get("messageId")))
+    digests = (sha256(dumps_ascii(fact)).hexdigest()[:16] for fact in (message.get("parts"), message.get("messageId")))
     return ":".join(digests)
 
 

@@ -10,10 +10,14 @@ from typing import Any, TypeAlias
 
 import ujson
 
+from gateway.core.meter import MAX_BYTES as MAX_BYTES
+from gateway.core.meter import MAX_VALUES, Meter
+
 Json: TypeAlias = dict[str, Any]
 
-MAX_BYTES = 32 * 1024 * 1024
 MAX_DEPTH = 128
+_LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
+"""Some clients split a stream of events at these."""
 
 
 def _finite(literal: str) -> float:
@@ -26,11 +30,15 @@ def _finite(literal: str) -> float:
 _decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
 
 
-def loads(data: bytes | bytearray) -> Any:
+def loads(data: bytes | bytearray, meter: Meter | None = None) -> Any:
     """Parse UTF-8 JSON, or raise ValueError with a message that is fit for the sender.
 
-    A bytearray is emptied on the way, so that a large document is never in memory three times.
+    `meter` is one that has been fed all of the data already. A bytearray is emptied on the way, so that a large
+    document is never in memory three times.
     """
+    if meter is None and len(data) > MAX_VALUES:
+        meter = Meter()
+        meter.feed(data)
     text = data.decode().removeprefix("\ufeff")
     if isinstance(data, bytearray):
         data.clear()
@@ -38,7 +46,7 @@ def loads(data: bytes | bytearray) -> Any:
         value = _decode(text)
     except RecursionError:
         raise ValueError(f"nested deeper than {MAX_DEPTH} levels") from None
-    if len(text) > 2 * MAX_DEPTH and text.count("{") + text.count("[") > MAX_DEPTH:
+    if len(text) > 2 * MAX_DEPTH and (meter.containers if meter else text.count("{") + text.count("[")) > MAX_DEPTH:
         _check_depth(value)
     return value
 
@@ -49,11 +57,21 @@ def loads_own(data: bytes) -> Any:
 
 
 def dumps(value: Any) -> bytes:
-    """Raises ValueError or TypeError. ASCII output hides U+2028 from clients that would split a line on it."""
+    """UTF-8 JSON, which is as long as its content. Raises ValueError or TypeError."""
     try:
-        return ujson.dumps(value, escape_forward_slashes=False, allow_nan=False).encode()
+        text = ujson.dumps(value, ensure_ascii=False, escape_forward_slashes=False, allow_nan=False)
     except OverflowError as error:
         raise ValueError(str(error)) from None
+    if not text.isascii():
+        for character, escape in _LINE_BREAKS.items():
+            text = text.replace(character, escape)
+    # Half a surrogate pair has no UTF-8, and Python's escape for it is JSON's too.
+    return text.encode("utf-8", "backslashreplace")
+
+
+def dumps_ascii(value: Any) -> bytes:
+    """JSON with all else escaped: for a header, or for a digest that is compared with stored ones."""
+    return ujson.dumps(value, escape_forward_slashes=False, allow_nan=False).encode()
 
 
 def _check_depth(value: Any) -> None:

@@ -15,7 +15,7 @@ from gateway.inbound.errors import public_error
 KEEP_ALIVE_INTERVAL = 2.0
 """The official Python clients give up after 5 s of silence."""
 STALL_TIMEOUT = 60.0
-_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+_HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 T = TypeVar("T")
 
 

@@ -12,7 +12,7 @@ from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.events import TERMINAL, WAITING
 from gateway.a2a.results import status
 from gateway.core.caller import Caller
-from gateway.core.codec import Json, dumps
+from gateway.core.codec import Json, dumps_ascii
 from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
 from gateway.core.record import RunRecord
 from gateway.dispatch.ledger import Ledger
@@ -128,4 +128,6 @@ def _digest(webhook: Json, task: Json) -> str:
     """Changes when there is something new to post, or a new address to post it to."""
     status = task["status"]
     question = answer_of({"task": task})[:2] if state_of(task) in WAITING else None
-    return sha256(dumps((webhook["config"]["url"], status["state"], status.get("message"), question))).hexdigest()[:16]
+    return sha256(
+        dumps_ascii((webhook["config"]["url"], status["state"], status.get("message"), question))
+    ).hexdigest()[:16]

@@ -18,6 +18,10 @@ def test_values_keep_their_types(value):
     assert repr(loads(dumps(value))) == repr(value)
 
 
+def test_text_is_written_as_long_as_it_is_but_for_what_some_clients_take_for_a_line_break():
+    assert dumps("я😀\\\ud83d\u2028\x85") == '"я😀\\\\\\ud83d\\u2028\\u0085"'.encode()
+
+
 def test_long_integers_and_half_surrogates_are_kept():
     text = b'[123456789012345678901234567890,3,3.0,"\\ud83d"]'
     assert dumps(loads(text)) == text

@@ -74,7 +74,7 @@ class RpcEndpoint:
             if response.status != 200:
                 return response
             # The Go and .NET clients read any 200 as events, and would take a JSON body for an empty success.
-            return web.Response(body=frame(dumps(refused)), content_type="text/event-stream")
+            return web.Response(body=frame(dumps(refused)), content_type="text/event-stream", charset="utf-8")
 
     def _failed(self, call: Invocation, error: Failure | AgentError, params: object) -> None:
         if failure := (error if isinstance(error, Failure) else Failure.from_json(error.error)):

@@ -1,0 +1,173 @@
+"""The `max_memory` budget: one count of the bytes of content held, and the rules for who waits when it is high.
+
+Each kind of holder stops at its own share, so that those who free memory can go on after those who add to it have
+stopped: first large requests and reads, then agents' answers, and last small calls.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from gateway.core.failure import Failure, Reason
+
+SMALL = 64 * 1024
+"""Content up to this size never waits for memory."""
+REQUEST_SHARE = 3 / 4
+ANSWER_SHARE = 7 / 8
+UPLOAD_SHARE = 1 / 4
+"""Bodies that are still arriving. They are counted apart, or requests that wait to be parsed would block each other."""
+ADMISSION_TIMEOUT = 30.0
+TURN_TIMEOUT = 1.0
+"""How long an answer that is read past the budget keeps the others waiting. Its agent may have gone quiet."""
+_WAITER_BYTES = 2 * 1024 * 1024
+"""A waiting request has part of its body in its connection's buffers, so the budget allows one for each 2 MiB."""
+
+
+def out_of_memory() -> Failure:
+    message = "The gateway holds as much content as its max_memory allows. Try again shortly."
+    return Failure(Reason.OVERLOADED, message, retry_after=1)
+
+
+class Memory:
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.held = 0
+        self.arriving = 0
+        self._waiting: dict[asyncio.Future[None], Callable[[], bool]] = {}
+        self._queued_requests = 0
+        self._turn: Lease | None = None
+        self._turn_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def full(self) -> bool:
+        """Whether even a small call must be refused."""
+        return self.held >= self.limit
+
+    def lease(self) -> "Lease":
+        return Lease(self)
+
+    async def begin_upload(self, size: int) -> None:
+        """Wait for room for a body that is about to be read, or raise OVERLOADED. `end_upload` gives it back."""
+
+        def take() -> bool:
+            if self.arriving and self.arriving + size > self.limit * UPLOAD_SHARE:
+                return False
+            self.arriving += size
+            return True
+
+        await self.admit(take, lambda: self.end_upload(size))
+
+    def end_upload(self, size: int) -> None:
+        self.arriving -= size
+        self.wake()
+
+    async def admit(self, take: Callable[[], bool], undo: Callable[[], None]) -> None:
+        """Wait, for a bounded time and in a bounded queue, until `take` succeeds."""
+        if take():
+            return
+        if self._queued_requests >= max(self.limit // _WAITER_BYTES, 16):
+            raise out_of_memory()
+        self._queued_requests += 1
+        try:
+            async with asyncio.timeout(ADMISSION_TIMEOUT):
+                await self.until(take, undo)
+        except TimeoutError:
+            raise out_of_memory() from None
+        finally:
+            self._queued_requests -= 1
+
+    async def until(self, take: Callable[[], bool], undo: Callable[[], None]) -> None:
+        """`take` is tried whenever memory is freed. If it succeeded for a waiter that has left, `undo` is called."""
+        taken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._waiting[taken] = take
+        try:
+            await taken
+        except asyncio.CancelledError:
+            if not taken.cancelled():
+                undo()
+            raise
+        finally:
+            self._waiting.pop(taken, None)
+
+    def wake(self) -> None:
+        for taken, take in self._waiting.items():
+            if not taken.done() and take():
+                taken.set_result(None)
+
+    def free(self, lease: "Lease", size: int) -> None:
+        self.held -= size
+        if self._waiting or self._turn:
+            self.end_turn(lease)
+
+    def take_turn(self, lease: "Lease") -> bool:
+        """Past their share, answers are read one at a time. Halves of many answers could otherwise fill the budget."""
+        if self._turn is None:
+            self._turn = lease
+            self._turn_timer = asyncio.get_running_loop().call_later(TURN_TIMEOUT, self.end_turn, lease)
+        return self._turn is lease
+
+    def end_turn(self, lease: "Lease") -> None:
+        if self._turn is lease and self._turn_timer:
+            self._turn_timer.cancel()
+            self._turn = None
+        self.wake()
+
+
+class Lease:
+    """What one holder has of the budget. Each `keep`, and its creation, is matched by one `release`."""
+
+    __slots__ = ("_memory", "_users", "size")
+
+    def __init__(self, memory: Memory) -> None:
+        self.size = 0
+        self._memory = memory
+        self._users = 1
+
+    def charge(self, size: int) -> None:
+        """Count content that is in memory already, and cannot be refused."""
+        if self._users:
+            self.size += size
+            self._memory.held += size
+
+    def refund(self, size: int) -> None:
+        size = min(size, self.size)
+        self.size -= size
+        self._memory.free(self, size)
+
+    def try_charge(self, size: int) -> bool:
+        """Count the content of new work if there is room. What is larger than the budget needs it nearly to itself."""
+        memory = self._memory
+        share = memory.limit * REQUEST_SHARE
+        size = min(size, int(share * 7 / 8))
+        if memory.held + size > share:
+            return False
+        self.charge(size)
+        return True
+
+    async def reserve(self, size: int) -> None:
+        """`try_charge`, with a wait for room. Raises OVERLOADED."""
+        await self._memory.admit(lambda: self.try_charge(size), lambda: None)
+
+    async def grow_to(self, size: int) -> None:
+        """Count an answer that is arriving. This may wait, which holds the agent back, but it never fails."""
+        memory = self._memory
+
+        def take() -> bool:
+            more = size - self.size
+            if size > SMALL and memory.held + more > memory.limit * ANSWER_SHARE and not memory.take_turn(self):
+                return False
+            self.charge(more)
+            return True
+
+        if size > self.size and not take():
+            await memory.until(take, lambda: None)
+
+    def keep(self) -> None:
+        """Hold on to this for one more user, such as a run that outlives its request."""
+        if self._users:
+            self._users += 1
+
+    def release(self) -> None:
+        if self._users:
+            self._users -= 1
+            if not self._users and self.size:
+                self.refund(self.size)
