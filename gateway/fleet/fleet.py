@@ -9,11 +9,14 @@ from contextlib import suppress
 
 from gateway.config.settings import Settings
 from gateway.core.background import Background
+from gateway.core.caller import Caller
+from gateway.core.codec import Json
 from gateway.core.executor import Discovery, Executor
 from gateway.core.failure import Failure
 from gateway.core.registry import Endpoint, Profile, Registry
 from gateway.executors import AgentSettings, Host
 from gateway.fleet.member import Member
+from gateway.fleet.search import SkillSearch
 from gateway.policy.health import Health
 from gateway.store import StoreUnavailable
 
@@ -41,6 +44,7 @@ class Fleet:
         self._closable: list[Endpoint] = []
         self._settled = asyncio.Event()
         self._background = Background()
+        self._search = SkillSearch()
 
     @property
     def registry(self) -> Registry:
@@ -62,6 +66,10 @@ class Fleet:
 
     async def settled(self) -> None:
         await self._settled.wait()
+
+    async def search(self, caller: Caller, query: str, limit: int) -> list[Json]:
+        await self.settled()
+        return await self._search.find(self.registry, caller, query, limit)
 
     async def reload(self, settings: Settings) -> None:
         """The old routes serve until the new agents' cards are in. If this raises, nothing has changed."""
@@ -85,6 +93,7 @@ class Fleet:
 
     async def close(self) -> None:
         self._settled.set()
+        self._search.close()
         await self._background.close()
         for endpoint in self._closable:
             if endpoint.close:
