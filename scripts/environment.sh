@@ -15,11 +15,21 @@ find_python() {
     local python
     for python in python3 python3.{15..11} python; do
         if "$python" -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
-            echo "$python"
+            command -v "$python"
             return
         fi
     done
     fail "Python 3.11 or newer is needed, with its venv module (on Debian: apt install python3-venv)."
+}
+
+has_uv() {
+    uv --version >/dev/null 2>&1
+}
+
+# The tests mostly wait, so more workers than cores pays.
+test_workers() {
+    local workers=$(($(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) * 2))
+    echo $((workers < 16 ? workers : 16))
 }
 
 # install_into FOLDER NAME SPEC PIP_ARGUMENTS...
@@ -35,7 +45,7 @@ install_into() {
     # The root is part of the stamp because an editable install points at it.
     [[ $(cat "$stamp" 2>/dev/null) == "$ROOT $(cksum <"$spec")" ]] && return
     echo "Installing into $folder ..." >&2
-    if command -v uv >/dev/null; then
+    if has_uv; then
         uv pip install --quiet --python "$folder/bin/python" "$@" || exit
     else
         "$folder/bin/python" -m ensurepip --default-pip >/dev/null || exit

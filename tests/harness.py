@@ -12,9 +12,13 @@ import aiohttp
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """A port that the kernel hands to nobody else for a minute, so that tests can run side by side.
+
+    It is left in TIME_WAIT, where only a server that asks for it by number, with SO_REUSEADDR, can have it.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        server.accept()[0].close()
+        return server.getsockname()[1]
 
 
 async def eventually(check, seconds=10):

@@ -14,10 +14,11 @@ from pathlib import Path
 
 import aiohttp
 
+from tests.harness import free_port
 from tests.interop import scenarios
 from tests.interop.callers import DirectCaller
 from tests.interop.matrix import AGENTS, CLIENTS, Agent, Client
-from tests.interop.programs import Processes, free_port
+from tests.interop.programs import Processes
 
 CHECK_TIMEOUT = 60
 CHECKS_AT_ONCE = 8
@@ -50,7 +51,6 @@ async def start_agents(processes: Processes, agents: set[Agent]) -> dict[Agent, 
     """Returns the origin of each."""
     ports = {}
     for program in {agent.program for agent in agents}:
-        # One at a time, so that no port is chosen twice.
         port = ports[program] = free_port()
         name = "-".join(filter(None, (Path(program.file).stem, program.environment, *program.arguments)))
         await processes.server(name, [*program.command, str(port)], port)

@@ -32,11 +32,6 @@ class Program:
         return [python if self.file.endswith(".py") else "node", HERE / self.file, *self.arguments]
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
 class Pipe:
     """The driver's side of clients/lines.py."""
 
