@@ -3,7 +3,8 @@
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from gateway.core.codec import Json, dumps
+from gateway.a2a.error_data import with_details
+from gateway.core.codec import Json
 from gateway.core.failure import Reason
 
 ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
@@ -60,12 +61,10 @@ _CODES = {kind.reason: code for code, kind in KINDS.items()}
 def to_status(error: Json) -> Json:
     """A JSON-RPC error as the `error` of an HTTP+JSON reply. Its `code` is the HTTP status, and `status` gRPC's."""
     kind = KINDS.get(error["code"], KINDS[INTERNAL_ERROR])
-    details = _details(error.get("data"))
+    details = _details(with_details(error).get("data"))
     info = _info(details)
     if not info:
         metadata = {} if error["code"] in KINDS else {"code": str(error["code"])}
-        if (data := error.get("data")) is not None and not details:
-            metadata["data"] = data if isinstance(data, str) else dumps(data).decode()
         details = [{"@type": ERROR_INFO, "reason": kind.reason, "domain": _DOMAIN, "metadata": metadata}, *details]
     elif kind.http in (429, 503) and isinstance(facts := info.get("metadata"), dict) and facts.get("ran") == "perhaps":
         kind = KINDS[Reason.OUTCOME_UNKNOWN]
@@ -75,10 +74,15 @@ def to_status(error: Json) -> Json:
 def from_status(status: Any) -> Json | None:
     """The reverse. None unless the error names its reason: a status alone may be any proxy's."""
     details = _details(status.get("details")) if isinstance(status, dict) else []
-    reason = _info(details).get("reason")
+    info = _info(details)
+    reason = info.get("reason")
     if not isinstance(reason, str) or reason not in _CODES:
         return None
-    return {"code": _CODES[reason], "message": words_of(status) or reason, "data": details}
+    code = _CODES[reason]
+    if code == INTERNAL_ERROR:  # which stands in for an agent's own codes
+        with suppress(ValueError, TypeError, KeyError):
+            code = int(info["metadata"]["code"])
+    return {"code": code, "message": words_of(status) or reason, "data": details}
 
 
 def read_error(value: Any) -> Json | None:

@@ -1,0 +1,94 @@
+"""A2A 1.0 over gRPC: between protobuf's bytes and the gateway's dicts. It needs the extra `grpc`."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from a2a.types import a2a_pb2
+from google.protobuf import json_format, message, message_factory  # type: ignore[import-untyped]
+from google.rpc import code_pb2, error_details_pb2, status_pb2  # type: ignore[import-untyped]
+
+from gateway.core.codec import Json
+
+STATUS_TRAILER = "grpc-status-details-bin"
+_SERVICE = a2a_pb2.DESCRIPTOR.services_by_name["A2AService"]
+SERVICE: str = _SERVICE.full_name
+_UNFIT = (json_format.Error, message.Error, TypeError, ValueError, AttributeError, OverflowError, SystemError)
+_EXACT_INTEGERS = 2**53
+_DETAIL_TYPES = error_details_pb2  # importing them is what lets protobuf read and write them
+_TRAILER_BYTES = 4096
+"""Clients drop a response whose metadata passes 8 kB, and the message is in it twice."""
+
+
+class Method(NamedTuple):
+    request: Any
+    response: Any
+    """The classes to give to `encode` and `decode`."""
+    streams: bool
+
+
+METHODS: dict[str, Method] = {
+    method.name: Method(
+        message_factory.GetMessageClass(method.input_type),
+        message_factory.GetMessageClass(method.output_type),
+        method.server_streaming,
+    )
+    for method in _SERVICE.methods
+}
+
+
+def encode(kind: Any, value: Json) -> bytes:
+    """Fields that the proto file lacks are left out. Raises ValueError for what protobuf cannot carry."""
+    try:
+        data: bytes = json_format.ParseDict(value, kind(), ignore_unknown_fields=True).SerializeToString()
+    except _UNFIT:
+        why = "text that is not Unicode, bad base64, a wrong type or deep nesting"
+        raise ValueError(f"the {kind.DESCRIPTOR.name} has {why}, which protobuf cannot carry") from None
+    return data
+
+
+def decode(kind: Any, data: bytes) -> Json:
+    """Raises ValueError."""
+    try:
+        value: Json = _with_integers(json_format.MessageToDict(kind.FromString(data)))
+    except _UNFIT:
+        raise ValueError(f"the bytes are no {kind.DESCRIPTOR.full_name} that JSON can carry") from None
+    return value
+
+
+def encode_status(status: Json) -> bytes:
+    """The trailer for what `errors.to_status` gives. A detail that is too long or of an unknown type is left out."""
+    written = status_pb2.Status(code=code_pb2.Code.Value(status["status"]), message=status_message(status))
+    for detail in status["details"]:
+        with suppress(*_UNFIT):
+            one = json_format.ParseDict({"details": [detail]}, status_pb2.Status())
+            if written.ByteSize() + one.ByteSize() < _TRAILER_BYTES:
+                written.details.extend(one.details)
+    data: bytes = written.SerializeToString()
+    return data
+
+
+def decode_status(trailer: bytes) -> Json:
+    """What `errors.from_status` takes, as far as the trailer can be read."""
+    status: Json = {"details": []}
+    with suppress(*_UNFIT):
+        read = status_pb2.Status.FromString(trailer)
+        status["message"] = read.message
+        for detail in read.details:
+            with suppress(*_UNFIT):
+                status["details"].append(json_format.MessageToDict(detail))
+    return status
+
+
+def status_message(status: Json) -> str:
+    """The message to end the call with, which clients compare with the trailer's."""
+    text: str = status["message"]
+    return text.encode(errors="replace")[: _TRAILER_BYTES // 5].decode(errors="ignore")
+
+
+def _with_integers(value: Any) -> Any:
+    """Protobuf holds every number in data and metadata as a double, which would turn 3 into 3.0."""
+    if isinstance(value, dict):
+        return {name: _with_integers(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_with_integers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= _EXACT_INTEGERS else value
