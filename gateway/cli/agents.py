@@ -1,5 +1,7 @@
 """`a2a-gateway agents`."""
 
+import time
+
 import click
 
 from gateway.cli.options import json_option, key_option, url_option
@@ -32,7 +34,7 @@ def agents(url: str, key: str | None, as_json: bool) -> None:
 
 def _row(agent: Json) -> tuple[object, ...]:
     replicas = agent["replicas"]
-    healthy = all(replica["healthy"] and not replica["failures"] for replica in replicas)
+    healthy = all(replica["healthy"] for replica in replicas)
     health = "up" if healthy else "degraded" if agent["healthy"] else "down"
     latencies = [replica["latencyMs"] for replica in replicas if replica["latencyMs"]]
     return (
@@ -51,5 +53,11 @@ def _notes(agent: Json) -> list[str]:
     for replica in agent["replicas"]:
         if replica["lastError"]:
             where = replica.get("address") or (replica["id"] if len(agent["replicas"]) > 1 else None)
-            notes.append(f"Last error of {agent['name']}{f' at {where}' if where else ''}: {replica['lastError']}")
+            when = f"{duration(max(time.time() - replica['lastErrorAt'], 0) * 1000)} ago"
+            notes.append(
+                f"Last error of {agent['name']}{f' at {where}' if where else ''}, {when}: {replica['lastError']}"
+            )
+    if drain := agent.get("drain"):
+        left = f"Open tasks: {drain.get('tasks', 'unknown')}. Calls under way: {drain.get('calls', 'unknown')}."
+        notes.append(f"{agent['name']} is draining. {'It can be removed.' if drain['removable'] else left}")
     return notes

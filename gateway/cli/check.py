@@ -14,14 +14,14 @@ from gateway.core.codec import Json
 
 @click.command(short_help="Validate the config file, probe its agents, and print the routes.")
 @config_option
-@click.option("--offline", is_flag=True, help="Only validate the file, and contact no agent.")
+@click.option("--offline", is_flag=True, help="Only validate the file: contact no agent, and need no secrets.")
 @json_option
 def check(config: Path, offline: bool, as_json: bool) -> None:
     """Validate the config file, probe each agent, and print the routing table.
 
-    Where several agents have a skill, the first takes its calls. The others are shadowed: they get a call only on
-    failover, as its target, or through a profile. This runs no skill and does not touch the gateway's store, so it
-    is safe beside a running gateway.
+    Where several agents have a skill, the first takes its calls, or their weights share them. The others are shadowed:
+    they get a call only on failover, as its target, or through a profile. This runs no skill and does not touch the
+    gateway's store, so it is safe beside a running gateway.
 
     Exits with 0 if all is well, 2 for a mistake in the file, and 3 if an agent or one of its replicas is down.
     """
@@ -37,15 +37,26 @@ def check(config: Path, offline: bool, as_json: bool) -> None:
         elif not offline:
             print_lines("It has no agents. `a2a-gateway add URL` registers one.")
     print_stderr(*(": ".join(filter(None, (replica["address"], replica["problem"]))) for replica in problems))
+    print_stderr(*(f"Not checked: {problem}" for problem in report.get("unchecked", ())))
     sys.exit(Exit.NOTHING_RAN if problems else Exit.DONE)
 
 
 async def _report(config: Path, offline: bool) -> Json:
     from gateway.cli.probe import probe_agents
-    from gateway.config.load import load_settings
-    from gateway.core.registry import Registry
+    from gateway.config.load import ConfigError, load_settings
+    from gateway.core.registry import Registry, Route
+    from gateway.policy.health import Health
+    from gateway.policy.limits import Limits
+    from gateway.policy.ordering import Ordering
 
-    settings = load_settings(config)
+    try:
+        settings = load_settings(config)
+    except ConfigError as error:
+        if not offline:
+            raise
+        if mistakes := [problem for problem in error.problems if problem not in error.missing_secrets]:
+            raise ConfigError(mistakes) from None
+        return {"valid": True, "unchecked": error.problems}
     if offline:
         return {"valid": True}
     found = await probe_agents(settings)
@@ -60,10 +71,16 @@ async def _report(config: Path, offline: bool) -> Json:
         }
         for agent, replicas in found
     ]
-    routes = [
-        {"skill": skill, "agent": first.name, "shadowed": [agent.name for agent in others]}
-        for skill, (first, *others) in sorted(Registry(agent for agent, _ in found).skills.items())
-    ]
+    ordering, routes = Ordering(Health(), Limits(settings.gateway.max_calls)), []
+    for skill, claimants in sorted(Registry(agent for agent, _ in found).skills.items()):
+        forecast = {agent.name: share for agent, share in ordering.forecast(Route("skill", claimants)).items()}
+        shadowed = [name for name, share in forecast.items() if not share]
+        route: Json = {"skill": skill, "agent": next(iter(forecast), None), "shadowed": shadowed}
+        if len(shares := {name: round(share, 4) for name, share in forecast.items() if share}) > 1:
+            route["shares"] = shares
+        if draining := [agent.name for agent in claimants if agent.drain]:
+            route["draining"] = draining
+        routes.append(route)
     return {"valid": True, "agents": agents, "routes": routes, "default": settings.gateway.default}
 
 
@@ -83,5 +100,11 @@ def _print_tables(report: Json, replicas: list[tuple[Json, Json]]) -> None:
     headings = ("Agent", "Health", "Type", "Priority", "Address", "Skills")
     print_table(headings, rows, whole=headings[:-1])
     print_lines("")
-    routes = [(route["skill"], route["agent"], ", ".join(route["shadowed"])) for route in report["routes"]]
+    routes = map(_route_row, report["routes"])
     print_table(("Skill", "Goes to", "Shadowed"), [*routes, ("(any other)", report["default"] or "(no route)", "")])
+
+
+def _route_row(route: Json) -> tuple[str, str, str]:
+    shares = ", ".join(f"{name} {share * 100:.3g}%" for name, share in route.get("shares", {}).items())
+    others = [*route["shadowed"], *(f"{name} (draining)" for name in route.get("draining", ()))]
+    return route["skill"], shares or route["agent"] or "(no route)", ", ".join(others)

@@ -1,10 +1,11 @@
 """Reads `agents.toml`, and reports all of its mistakes at once."""
 
+import errno
 import os
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -29,14 +30,17 @@ _WORDING = {
     **dict.fromkeys(("float_type", "float_parsing"), "expected a number"),
     **dict.fromkeys(("bool_type", "bool_parsing"), "expected true or false"),
 }
+_NO_KEY_FILE = re.compile(rf": cannot (load these files|read this file): {os.strerror(errno.ENOENT)}$")
 
 
 class ConfigError(Exception):
     """One line for each mistake. A line quotes nothing but keys and names, since any other value may be a secret."""
 
-    def __init__(self, problems: list[str]) -> None:
+    def __init__(self, problems: list[str], missing_secrets: Sequence[str] = ()) -> None:
         super().__init__("\n".join(problems))
         self.problems = problems
+        self.missing_secrets = missing_secrets
+        """Those of the lines that say only that this machine lacks a variable, a key or a certificate."""
 
 
 def load_settings(path: Path, environment: Mapping[str, str] = os.environ) -> Settings:
@@ -85,7 +89,11 @@ def parse_settings(document: Json, source: str, directory: Path, environment: Ma
     found = [*((_dotted(key), problem) for key, problem in problems.items()), *broken_references(document, agents)]
     found += clashes
     if found:
-        raise ConfigError([f"{source}: {key}: {expansion.conceal(problem)}" for key, problem in found])
+        lines = {f"{source}: {key}: {expansion.conceal(problem)}": key for key, problem in found}
+        unset = set(map(_dotted, expansion.unset))
+        # Two keys that name one variable are the same whatever it holds.
+        unknown = {line for line, key in lines.items() if key in unset and "is the same as" not in line}
+        raise ConfigError([*lines], [line for line in lines if line in unknown or _NO_KEY_FILE.search(line)])
     return settings
 
 

@@ -14,6 +14,8 @@ class Expansion:
 
     def __init__(self, environment: Mapping[str, str]) -> None:
         self.problems: dict[Key, str] = {}
+        self.unset: set[Key] = set()
+        """The keys whose only problem is a variable that is not set."""
         self.written: dict[str, str] = {}
         """Each string that was expanded, as the file spells it."""
         self._environment = environment
@@ -50,11 +52,13 @@ class Expansion:
                 return value
             elif fallback is None and name not in self._environment and name not in unset:
                 unset.append(name)
-            return fallback or ""
+            # Left as written, so that two secrets that are both missing do not look the same.
+            return match[0] if fallback is None and name in unset else fallback or ""
 
         expanded = _VARIABLE.sub(replace, text)
         self.written[expanded] = text
-        if unset:
+        if unset and key not in self.problems:
+            self.unset.add(key)
             which = f"variable {unset[0]} is" if len(unset) == 1 else f"variables {' and '.join(unset)} are"
-            self.problems.setdefault(key, f"the environment {which} not set")
+            self.problems[key] = f"the environment {which} not set"
         return expanded

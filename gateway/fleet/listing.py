@@ -6,6 +6,9 @@ from gateway.core.registry import Agent, Registry, Route
 from gateway.core.request import SkillRequest
 from gateway.dispatch.routing import Routing
 from gateway.policy.health import Health
+from gateway.store import RunQuery, Store, StoreUnavailable
+
+_OPEN = ("submitted", "working", "input-required", "auth-required")
 
 
 def list_skills(registry: Registry, routing: Routing, caller: Caller) -> Json:
@@ -20,9 +23,12 @@ def list_skills(registry: Registry, routing: Routing, caller: Caller) -> Json:
     return {"skills": skills, "default": default.name if default and default.visible_to(caller) else None}
 
 
-def list_agents(registry: Registry, health: Health, caller: Caller) -> Json:
-    agents = registry.agents_for(caller)
-    return {"agents": [_agent(agent, health, caller) | {"default": agent is registry.default} for agent in agents]}
+async def list_agents(registry: Registry, health: Health, store: Store, caller: Caller) -> Json:
+    agents = []
+    for agent in registry.agents_for(caller):
+        entry = describe_agent(agent, registry, health, caller)
+        agents.append(entry | {"drain": await _work_left(agent, health, store)} if agent.drain else entry)
+    return {"agents": agents}
 
 
 async def explain(routing: Routing, request: SkillRequest) -> Json:
@@ -46,7 +52,20 @@ async def explain(routing: Routing, request: SkillRequest) -> Json:
     return route
 
 
-def _agent(agent: Agent, health: Health, caller: Caller) -> Json:
+async def _work_left(agent: Agent, health: Health, store: Store) -> Json:
+    """What removing a draining agent would strand, on any of the gateway's replicas."""
+    try:
+        pages = [await store.runs(RunQuery(agent=agent.name, state=state, tasks=True, limit=1)) for state in _OPEN]
+        latest = (await store.runs(RunQuery(agent=agent.name, limit=1))).runs
+    except StoreUnavailable:
+        return {"removable": False}
+    tasks = sum(page.total or 0 for page in pages)
+    calls = sum(health[endpoint.holder].in_flight for endpoint in agent.endpoints)
+    last_call = latest[0].started if latest else None
+    return {"removable": not (tasks or calls), "tasks": tasks, "calls": calls, "lastCallAt": last_call}
+
+
+def describe_agent(agent: Agent, registry: Registry, health: Health, caller: Caller) -> Json:
     replicas = []
     for endpoint in agent.endpoints:
         vitals = health[endpoint.holder]
@@ -57,6 +76,7 @@ def _agent(agent: Agent, health: Health, caller: Caller) -> Json:
             "inFlight": vitals.in_flight,
             "latencyMs": vitals.latency and round(vitals.latency * 1000, 1),
             "lastError": vitals.last_error,
+            "lastErrorAt": vitals.last_error_at,
         }
         replicas.append(replica | {"address": endpoint.address} if caller.admin else replica)
     skills = agent.skills_for(caller)
@@ -66,7 +86,10 @@ def _agent(agent: Agent, health: Health, caller: Caller) -> Json:
         "description": agent.description,
         "healthy": any(replica["healthy"] for replica in replicas),
         "priority": agent.priority,
+        "weight": agent.weight,
         "tier": agent.tier,
+        "default": agent is registry.default,
+        "registered": agent.registered,
         "skills": skills,
         "cardMissing": agent.card_missing,
         "protocol": agent.about.get("protocol"),

@@ -33,3 +33,23 @@ async def test_a_bad_file_exits_with_2_and_lists_every_mistake(cli, write_config
     done = await cli("check", "--config", config, "--json")
     assert (done.code, len(done.err.splitlines())) == (2, 2)
     assert done.json["error"]["problems"] == done.err.splitlines()
+
+
+async def test_it_shows_the_shares_and_who_drains(cli, worker, write_config):
+    keys = {"old": {"drain": True}, "canary": {"weight": 5}, "stable": {"weight": 95}}
+    config = write_config(agents={name: {"url": worker.url, **more} for name, more in keys.items()})
+    row = (await cli("check", "--config", config)).out.splitlines()[-2]
+    assert row.split() == ["echo", "stable", "95%,", "canary", "5%", "old", "(draining)"]
+
+
+async def test_offline_it_needs_no_secrets_and_still_finds_mistakes(cli, write_config):
+    entry = {"url": "${NO_URL}", "headers": {"Authorization": "Bearer ${NO_TOKEN}"}, "tls": {"cert": "absent.pem"}}
+    callers = {"a": {"key": "key-${NO_A}"}, "b": {"key": "key-${NO_B}"}}
+    done = await cli("check", "--offline", "--config", write_config(agents={"one": entry}, callers=callers))
+    assert (done.code, done.err.count("Not checked: ")) == (0, 5)
+    assert (await cli("check", "--config", write_config(agents={"one": entry}))).code == 2
+    config = write_config(
+        agents={"one": entry | {"timout": 1}}, callers={"a": {"key": "${NO_A}"}, "b": {"key": "${NO_A}"}}
+    )
+    done = await cli("check", "--offline", "--config", config)
+    assert done.code == 2 and "timout" in done.err and "is the same as" in done.err and "not set" not in done.err

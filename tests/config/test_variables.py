@@ -25,7 +25,10 @@ def test_each_variable_gives_its_value_once_or_else_its_default(pieces):
         f"{before}${{V{n}{'' if default is None else ':-' + default}}}" for n, (before, _, default) in enumerate(pieces)
     )
     expansion = Expansion(environment)
-    expected = "".join(before + (value or default or "") for before, value, default in pieces)
+    expected = "".join(
+        before + (f"${{V{n}}}" if value is default is None else value or default or "")
+        for n, (before, value, default) in enumerate(pieces)
+    )
     assert expansion.expand({"${V0}": [written, 3]}) == {"${V0}": [expected, 3]}
     problem = expansion.problems.get(("${V0}", 0), "")
     for n, (_, value, default) in enumerate(pieces):

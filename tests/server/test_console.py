@@ -87,7 +87,10 @@ async def test_agents_show_health_protocol_latency_and_the_last_error_as_they_ch
 
     flaky.always(fake.http(503))
     await gateway.error("skill.execute", skill="other")
-    await expect(rows.first).to_contain_text(re.compile(r"flaky.*degraded.*503"))
+    await expect(rows.last).to_contain_text(re.compile(r"flaky.*healthy.*503.*\d\d:\d\d"))
+    await flaky.stop()
+    await gateway.error("skill.execute", skill="other")
+    await expect(rows.first).to_contain_text(re.compile(r"flaky.*down"))
 
 
 async def test_a_chained_gateway_shows_what_lies_behind_it(serve, gateway, page):

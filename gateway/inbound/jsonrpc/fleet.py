@@ -36,7 +36,8 @@ async def search_skills(call: Invocation, params: SearchParams) -> Json:
 async def list_agents(call: Invocation, params: NoParams) -> Json:
     """Lists the agents, with their health."""
     await call.runtime.fleet.settled()
-    return listing.list_agents(call.runtime.fleet.registry, call.runtime.health, call.caller)
+    runtime = call.runtime
+    return await listing.list_agents(runtime.fleet.registry, runtime.health, runtime.store, call.caller)
 
 
 METHODS = {

@@ -3,7 +3,7 @@
 import { to } from "./address.js";
 import { catalog } from "./catalog.js";
 import { h } from "./dom.js";
-import { count, duration, number } from "./format.js";
+import { count, duration, moment, number } from "./format.js";
 import { call } from "./gateway.js";
 import { agentHealth, replicaHealth } from "./health.js";
 import { badge, empty, link, tag } from "./widgets.js";
@@ -46,11 +46,11 @@ function cells(agent) {
   const latencies = replicas.map((replica) => replica.latencyMs).filter((ms) => ms !== null);
   const busy = replicas.reduce((sum, replica) => sum + replica.inFlight, 0);
   const worst = replicas.find((replica) => replicaHealth(replica) !== "healthy");
-  const lastError = worst?.lastError ?? replicas.find((replica) => replica.lastError)?.lastError;
+  const failed = worst ?? replicas.find((replica) => replica.lastError);
   return [
     [
       h("strong", name),
-      [agent.default && "default", agent.via && "gateway", agent.tier].filter(Boolean).map(tag),
+      labels(agent).filter(Boolean).map(tag),
       h("p.faint.clamp", agent.description),
       replicas.length > 1 ? replicaList(replicas) : replicas[0].address && h("p.faint", h("code", replicas[0].address)),
       agent.via && behind(agent),
@@ -64,8 +64,14 @@ function cells(agent) {
     skills.length
       ? chips(skills, name, FEW_SKILLS)
       : h("span.faint", agent.cardMissing ? "Unknown until its card can be read" : "None"),
-    lastError ? h(worst ? "span.bad" : "span.faint", lastError) : "–",
+    failed ? [h(worst ? "span.bad" : "span.faint", failed.lastError), h("p.faint", moment(failed.lastErrorAt))] : "–",
   ];
+}
+
+function labels(agent) {
+  const drain = agent.drain && (agent.drain.removable ? "drained" : "draining");
+  const weight = agent.weight !== null && `weight ${agent.weight}`;
+  return [agent.default && "default", agent.via && "gateway", agent.registered && "registered", agent.tier, weight, drain];
 }
 
 function chips(skills, agentName, most) {

@@ -1,6 +1,6 @@
 // One word for the health of a replica, and of an agent.
 
-export const replicaHealth = ({ healthy, failures }) => (!healthy ? "down" : failures ? "degraded" : "healthy");
+export const replicaHealth = ({ healthy }) => (healthy ? "healthy" : "down");
 
 export function agentHealth({ healthy, replicas }) {
   if (!healthy) return "down";
