@@ -14,7 +14,7 @@ from pathlib import Path
 
 import aiohttp
 
-from tests.harness import free_port
+from tests.harness import eventually, free_port
 from tests.interop import scenarios
 from tests.interop.callers import DirectCaller
 from tests.interop.matrix import AGENTS, CLIENTS, Agent, Client
@@ -73,6 +73,13 @@ async def run(checks: list[Check], processes: Processes, session: aiohttp.Client
     origins = await start_agents(processes, {check.agent for check in checks})
     gateway = None if direct else await start_gateway(processes, origins, clients)
     tally: Counter[str] = Counter()
+
+    async def is_ready() -> bool:
+        async with session.get(f"{gateway}/readyz") as response:
+            return response.ok
+
+    if gateway:
+        await eventually(is_ready, 60)
 
     def record(name: object, problem: str | None) -> None:
         tally["failed" if problem else "passed"] += 1

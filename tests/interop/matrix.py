@@ -41,9 +41,9 @@ class Client:
     """Lines that it needs under [gateway], in which {port} is a free port."""
 
 
-def framework(name, program, path, question, **more):
+def framework(name, program, path, question, *extra, **more):
     """A framework names its skills itself. Each outcome is compared with what the agent gives directly."""
-    scenarios = (*map(s.compared, (s.answer, s.stream, question, s.failure)), s.cancel, s.hang_up)
+    scenarios = (*map(s.compared, (s.answer, s.stream, question, s.failure)), s.cancel, s.hang_up, *extra)
     return Agent(name, program, path, scenarios, entry=f'skills = ["try.{name}"]', **more)
 
 
@@ -53,6 +53,7 @@ JS1 = Program("agents/js1_agent.mjs")
 LANGGRAPH = Program("agents/langgraph_agent.py", "langgraph")
 ADK = Program("agents/adk_agent.py", "adk")
 MAF = Program("agents/maf_agent.py", "maf")
+ADK_QUESTIONS = (s.question_by_confirmation, s.confirmation_recipe)
 ADK_FAILURE = "Agent execution failed."
 
 REST_AGENTS = [
@@ -72,8 +73,8 @@ AGENTS = [
     Agent("js1-plain", JS1, "/plain/", (*UNSTREAMED, s.integers), "jsonrpc 1.0", streams=False),
     # The server derives this assistant id from the graph's name.
     framework("langgraph", LANGGRAPH, "/a2a/c4aeadf8-c737-54aa-9d1b-1c0683331e37", s.question_by_interrupt),
-    framework("adk-plain", ADK, "/plain", s.question_by_confirmation, streams=False, fails_with=ADK_FAILURE),
-    framework("adk-streaming", ADK, "/streaming", s.question_by_confirmation, fails_with=ADK_FAILURE),
+    framework("adk-plain", ADK, "/plain", *ADK_QUESTIONS, streams=False, fails_with=ADK_FAILURE),
+    framework("adk-streaming", ADK, "/streaming", *ADK_QUESTIONS, fails_with=ADK_FAILURE),
     framework("maf-plain", MAF, "/plain/", s.question_in_answer, streams=False),
     framework("maf-streaming", MAF, "/streaming/", s.question_in_answer),
 ]

@@ -1,5 +1,6 @@
 """What is checked. Each scenario gets a caller, the agent behind it, and a tag that no other message has."""
 
+import ast
 import asyncio
 import base64
 import json
@@ -8,6 +9,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import wraps
 
+from gateway import AsyncClient
 from tests.interop.callers import DirectCaller
 from tests.interop.programs import HERE, CallError
 
@@ -15,6 +17,8 @@ AWKWARD = 'é 🙂 "q" \\ \u2028 <b>'
 DATA = {"count": 3, "ratio": 0.1, "large": 2**53 - 1, "nested": [{"none": None, "yes": True, "digits": "7"}]}
 FILE = {"raw": base64.b64encode(bytes(range(256))).decode(), "filename": "all.bin", "mediaType": "image/x-test"}
 DEADLINE_EXCEEDED = -31003
+MANUAL = (HERE.parents[1] / "docs/compatibility.md").read_text()
+(RECIPE,) = re.findall(r"```python\n(def confirm.*?)```", MANUAL, re.S)
 
 
 @dataclass
@@ -163,13 +167,24 @@ async def question_by_interrupt(caller, agent, tag):
     return expect(await caller.send(f"teal {tag}", ids=asked.ids), state="completed", text=f"teal {tag} it is")
 
 
+@needs("skills")
+async def confirmation_recipe(caller, agent, tag):
+    """The manual's whole example, on the gateway's Python client."""
+    code = RECIPE.replace('"paint"', repr(caller.skill)).replace("Paint the hall", f"ask {tag}")
+    async with AsyncClient(caller.url) as gateway:
+        await eval(compile(code, "recipe", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), names := {"gateway": gateway})
+        expect(names["done"], state="completed", text=f"Painted: ask {tag}")
+
+        asked = await gateway.execute(caller.skill, f"ask again {tag}")
+        refusal = names["confirm"](asked.message, confirmed=False)
+        done = await gateway.execute(caller.skill, parts=refusal, task_id=asked.task_id, context_id=asked.context_id)
+        assert "rejected" in done.text and not agent.printed[f"ran ask again {tag}"], f"got {done}"
+
+
 @needs("parts")
 async def question_by_confirmation(caller, agent, tag):
-    """ADK asks before it runs a tool. The answer is built by the manual's own recipe."""
-    (recipe,) = re.findall(
-        r"^def confirm\(.*?(?=^\S)", (HERE.parents[1] / "docs/compatibility.md").read_text(), re.M | re.S
-    )
-    exec(recipe, defined := {})
+    """ADK asks before it runs a tool. The answer is built by the manual's own function."""
+    exec(RECIPE.partition("\nasked =")[0], defined := {})
     asked = expect(await caller.send(f"ask {tag}"), state="input-required")
     assert not agent.printed[f"ran ask {tag}"], "the tool ran before it was confirmed"
     answered = await caller.send("", parts=defined["confirm"](asked.message), ids=asked.ids)
