@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from gateway.core.failure import Again as Again
     from gateway.core.failure import Failure as Failure
     from gateway.core.failure import Reason as Reason
+    from gateway.core.handle import RunError as RunError
     from gateway.core.request import SkillRequest as SkillRequest
     from gateway.core.result import SkillResult as SkillResult
     from gateway.executors import AgentSettings as AgentSettings
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from gateway.library.flows import Workflow as Workflow
     from gateway.library.gateway import Gateway as Gateway
     from gateway.library.handle import Handle as Handle
-    from gateway.library.handle import RunError as RunError
 
 _HOMES = {
     "Again": "core.failure",
@@ -38,7 +38,7 @@ _HOMES = {
     "Host": "executors",
     "Reason": "core.failure",
     "Router": "library.flows",
-    "RunError": "library.handle",
+    "RunError": "core.handle",
     "Settings": "config.settings",
     "SkillRequest": "core.request",
     "SkillResult": "core.result",

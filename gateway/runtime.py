@@ -7,23 +7,30 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
+from gateway.config.callers import caller_for
 from gateway.config.load import ConfigError, load_settings
 from gateway.config.settings import Settings
 from gateway.config.truncation import signs_of_truncation
 from gateway.core.background import Background
+from gateway.core.caller import Caller
+from gateway.core.record import RunRecord
 from gateway.dispatch.dispatcher import Dispatcher
-from gateway.dispatch.ledger import Ledger
-from gateway.dispatch.runs import Runs
-from gateway.dispatch.sweep import keep_sweeping
-from gateway.dispatch.tasks import Tasks
+from gateway.dispatch.resume import Resumption
+from gateway.dispatch.sends import Sends
 from gateway.executors import Host
 from gateway.fleet.fleet import Fleet
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 from gateway.push.pushes import Pushes
+from gateway.runs.active import ActiveRuns
+from gateway.runs.reader import Runs
+from gateway.runs.services import RunServices
+from gateway.runs.sweep import keep_sweeping
+from gateway.runs.tasks import Tasks
 from gateway.store import create_store
 from gateway.store.identity import Identity
 from gateway.telemetry.reporter import Reporter
+from gateway.transport.identity import Signer
 from gateway.transport.remote import open_session
 
 log = logging.getLogger("gateway")
@@ -38,6 +45,7 @@ class Runtime:
         self.source = source
         self.closing = False
         """Set once its server has closed the port."""
+        self.active = ActiveRuns()
         self.health = Health()
         self.limits = Limits(settings.gateway.max_calls)
         self._exit = AsyncExitStack()
@@ -67,27 +75,32 @@ class Runtime:
             self._identity = identity = Identity(self.store, location, self.settings.gateway.name)
             await identity.agree()
             self.session = await stack.enter_async_context(open_session())
-            self.ledger = Ledger(self.store)
+            self.signer = Signer(self.store, lambda: self.settings.gateway)
 
-            host = Host(self.session, self.store, Background())
+            host = Host(self.session, self.store, Background(), self.signer)
             # This is where the cancels for abandoned tasks are, so they get a moment to go out.
             stack.push_async_callback(host.background.close, 3)
             self.fleet = Fleet(host, self.health, lambda: identity.id)
             stack.push_async_callback(self.fleet.close)
-            self.reporter = Reporter(self.settings.gateway, self.fleet, self.ledger, self.health)
+            services = RunServices(self.store, self.active, self.fleet, self.limits, self._caller_of)
+            self.services = services
+            self.reporter = Reporter(self.settings.gateway, self.fleet, services, self.health)
             stack.push_async_callback(self.reporter.close)
             await self.fleet.start(self.settings)
 
-            self.dispatcher = Dispatcher(identity, self.fleet, self.ledger, self.health, self.limits)
-            self.tasks = Tasks(self.ledger, self.dispatcher.recovery)
-            self.runs = Runs(self.fleet, self.ledger, self.dispatcher, self.tasks)
-            self.pushes = Pushes(self.ledger, self.tasks, lambda: self.settings.push.allow)
+            retention = self.settings.gateway.retention
+            self.dispatcher = Dispatcher(identity, self.fleet, services, self.health, self.limits, retention)
+            self.tasks = Tasks(services)
+            self.runs = Runs(services, self.tasks)
+            self.pushes = Pushes(services, self.tasks, lambda: self.settings.push.allow)
             stack.push_async_callback(self.pushes.close)
             self.background = Background()
             stack.push_async_callback(self.background.close)
-            self.background.spawn(identity.keep_agreeing())
-            self.background.spawn(self.tasks.obey_replicas())
-            self.background.spawn(keep_sweeping(self.fleet, self.store, self.dispatcher.recovery))
+            self.sends = Sends(self.dispatcher, services.recorder, self.tasks, self.background)
+            self.resumption = Resumption(self.fleet, services, self.dispatcher, self.background)
+            self.background.supervise(identity.keep_agreeing)
+            self.background.supervise(self.tasks.obey_replicas)
+            self.background.supervise(keep_sweeping, self.fleet, self.store, services.recovery)
             stack.push_async_callback(self.dispatcher.close, 0)
             self._exit = stack.pop_all()
 
@@ -108,6 +121,9 @@ class Runtime:
         self.reporter.metrics.reloads["applied"] += 1
         if kept := [key for key in _NEED_RESTART if getattr(old.gateway, key) != getattr(new, key)]:
             log.warning("some changes take effect only after a restart", extra={"keys": kept})
+
+    def _caller_of(self, record: RunRecord) -> Caller:
+        return caller_for(self.settings, record.caller, record.user)
 
     def _store_location(self, stack: AsyncExitStack) -> str:
         if self.settings.gateway.store:

@@ -119,9 +119,9 @@ async def test_a_cancel_at_the_edge_reaches_a_call_that_is_still_queued(serve, a
     edge = await serve(agents=onto(inner))
     await inner.call("skill.start", skill="echo")
     queued = await edge.call("skill.start", skill="echo")
-    await eventually(lambda: len(inner.runtime.ledger.live) == 2)
+    await eventually(lambda: len(inner.runtime.active.by_id) == 2)
     await edge.call("run.cancel", runId=queued["runId"])
-    await eventually(lambda: len(inner.runtime.ledger.live) == 1)
+    await eventually(lambda: len(inner.runtime.active.by_id) == 1)
     assert len(far.sends) == 1
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import gateway as package
 from gateway import Again, ConfigError, Failure, Gateway, Reason, RunError, Settings, SkillResult
+from gateway.core.handle import UNREAD_BYTES
 from gateway.executors.command import Settings as Command
-from gateway.library.handle import UNREAD_BYTES
 from tests import fake_agent as fake
 from tests.harness import Client, eventually
 
@@ -279,7 +279,7 @@ async def test_closing_cancels_the_task_of_a_call_that_has_an_idempotency_key(ag
     remote.queue(fake.ack(), fake.hang())
     async with Gateway({"agents": {"a": {"url": remote.url}}}) as gateway:
         call = asyncio.create_task(gateway.execute("s", idempotency_key="k"))
-        await eventually(lambda: gateway._runtime.ledger.by_task)
+        await eventually(lambda: gateway._runtime.active.by_task)
     with pytest.raises(Failure, match="was canceled"):
         await call
     assert remote.cancels == list(remote.tasks)

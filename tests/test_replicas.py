@@ -308,7 +308,7 @@ async def test_a_result_that_redis_has_yet_to_take_is_not_given_up_for_lost(redi
     await redis.call("CONFIG", "SET", "maxmemory", "1")  # refuses writes, and serves reads
     gate.set()
     unclaimed = await gateway.execute()
-    await eventually(lambda: not gateway.runtime.ledger.live)
+    await eventually(lambda: not gateway.runtime.active.by_id)
     assert (await gateway.error("run.get", runId=run["runId"])).reason == "STORE_UNAVAILABLE"
     assert (await gateway.error("GetTask", id=unclaimed["taskId"])).reason == "STORE_UNAVAILABLE"
     await redis.call("CONFIG", "SET", "maxmemory", "0")
@@ -317,17 +317,17 @@ async def test_a_result_that_redis_has_yet_to_take_is_not_given_up_for_lost(redi
 
 async def test_a_hang_up_while_redis_is_slow_still_records_the_runs_end(redis, worker, serve):
     gateway = await serve(gateway={"store": redis.url}, agents={"worker": {"url": worker.url}})
-    ledger = gateway.runtime.ledger
+    active = gateway.runtime.active
     await gateway.execute()
     worker.queue(fake.ack(), fake.sleep(0.15))
     redis.freeze()
     call = asyncio.create_task(gateway.execute())
-    await eventually(lambda: any(run.outcome for run in ledger.live.values()))
-    [run_id] = ledger.live
+    await eventually(lambda: any(run.outcome for run in active.by_id.values()))
+    [run_id] = active.by_id
     call.cancel()
-    await eventually(lambda: not ledger.live)
+    await eventually(lambda: not active.by_id)
     redis.thaw()
-    assert ((await gateway.runtime.store.run(run_id)).state, ledger.by_task) == ("completed", {})
+    assert ((await gateway.runtime.store.run(run_id)).state, active.by_task) == ("completed", {})
 
 
 async def test_an_answer_just_after_a_replica_died_is_not_met_with_the_old_question(redis, worker, spawn):

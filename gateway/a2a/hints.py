@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from gateway.core.codec import Json
-from gateway.core.request import SkillRequest
+from gateway.core.request import AgentRequest, SkillRequest
 
 CHAIN = "urn:a2a-gateway:chain:1"
 MAX_HOPS = 8
@@ -30,23 +30,35 @@ def read_hints(params: Json) -> Json:
 
 def send_params(request: SkillRequest, immediately: bool) -> Json:
     """Whatever the caller wrote under the gateway's keys is replaced, so that only what was authorised travels on."""
-    if send := request.send:
-        params, message = _without(send, _OUR_PARAMS), _without(send["message"], _OUR_FIELDS)
-        configuration = _without(send.get("configuration"), _OUR_CONFIGURATION)
-        params["metadata"] = _hinted(send.get("metadata"), request)
-        message["metadata"] = _hinted(send["message"].get("metadata"), request)
+    sent = request.message
+    if envelope := sent.envelope:
+        params, message = _without(envelope, _OUR_PARAMS), _without(envelope["message"], _OUR_FIELDS)
+        configuration = _without(envelope.get("configuration"), _OUR_CONFIGURATION)
+        params["metadata"] = _hinted(sent.metadata, request)
+        message["metadata"] = _hinted(envelope["message"].get("metadata"), request)
     else:
-        params, configuration = {"metadata": _hinted(None, request)}, {}
-        message = {"messageId": request.message_id, "role": "ROLE_USER", "parts": request.all_parts(), **params}
+        params, configuration = {"metadata": _hinted(sent.metadata, request)}, {}
+        message = {"messageId": request.message_id, "role": "ROLE_USER", **params}
+    message["parts"] = list(sent.parts)
     if request.task_id:
         message["taskId"] = request.task_id
     if request.context_id:
         message["contextId"] = request.context_id
-    if request.references:
-        message["referenceTaskIds"] = request.references
+    if request.details.references:
+        message["referenceTaskIds"] = list(request.details.references)
     if immediately:
         configuration["returnImmediately"] = True
     params["message"], params["configuration"] = message, configuration
+    return params
+
+
+def task_params(request: AgentRequest, history_length: int | None = None) -> Json:
+    """For a read or a cancel that a caller asks for."""
+    params: Json = {}
+    if metadata := _without(request.message.metadata, _OUR_HINTS):
+        params["metadata"] = metadata
+    if history_length is not None:
+        params["historyLength"] = history_length
     return params
 
 
@@ -60,12 +72,12 @@ def _hinted(metadata: Json | None, request: SkillRequest) -> Json:
         hinted["skillHint"] = request.skill
         if metadata:
             hinted.update((key, request.skill) for key in _SKILL_KEYS if key in metadata)
-    if request.targets:
-        hinted["targets"] = list(request.targets)
+    if request.call.targets:
+        hinted["targets"] = list(request.call.targets)
     if request.mode != "real":
         hinted["mode"] = request.mode
-    if request.profile:
-        hinted["profile"] = request.profile
+    if request.call.profile:
+        hinted["profile"] = request.call.profile
     return hinted
 
 

@@ -1,39 +1,62 @@
 """Between the gateway's results and progress on one side, and A2A's tasks and events on the other."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from gateway.a2a.answer import answer_of, last_message
-from gateway.a2a.changes import state_of
+from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.events import WAITING, WIRE_STATES, ids_of
 from gateway.a2a.parts import is_thought, text_of
 from gateway.core.codec import Json
-from gateway.core.result import ERROR_STATES, SkillResult
+from gateway.core.result import ERROR_STATES, Answer, SkillResult
 from gateway.core.trace import new_id
 
 STEP = "a2a-gateway/step"
 CHUNK = "a2a-gateway/chunk"
 """Marks a flow's progress as a chunk of a step's answer, which is no artifact of the flow's own."""
+ERROR = "a2a-gateway/error"
+"""In the metadata of a task that the gateway holds: what its error has beside the message."""
 SKIPPED = "a2a-gateway/skipped"
 """A2A has no such state, so a skipped task is a completed one with this key in its metadata."""
 
 
-def result_of(reply: Json) -> SkillResult:
-    """The result in an agent's task, bare message or JSON-RPC error."""
+def result_of(answer: Answer) -> SkillResult:
+    """The view of an answer that `skill.execute` gives."""
+    reply = answer.reply
     if error := reply.get("error"):
-        return SkillResult(state="failed", error={"message": error["message"], "code": error["code"]}, reply=reply)
-    text, data, artifacts = answer_of(reply)
+        known = {key: error[key] for key in ("message", "code", "step") if key in error}
+        return SkillResult(state="failed", error=known)
     task = reply.get("task")
-    state = state_of(task) if task else "completed"
+    state = state_in(reply)
     metadata, message = (task.get("metadata"), last_message(task)) if task else (None, reply["message"])
     if message:
         # The ids that a caller may use are the result's, which need not be the agent's.
         message = {name: value for name, value in message.items() if name != "taskId" and name != "contextId"}
-    if task and state in ERROR_STATES:
-        said = text_of(task["status"].get("message", {}).get("parts", []))
-        text, error = "", {"message": said or f"The agent ended the task as {state}, and gave no reason."}
-    elif metadata and metadata.get(SKIPPED):
-        state = "skipped"
-    return SkillResult(text, data, state, artifacts, error, metadata=metadata, message=message, reply=reply)
+    if task is None or answer.own is None:
+        text, data, artifacts = answer_of(reply)
+    else:
+        text, data, artifacts = _content_of_own(task, answer.own)
+    if state in ERROR_STATES:
+        text, error = "", {"message": reason_in(reply)}
+    if answer.own is not None and metadata:
+        error = error and {**metadata.get(ERROR, {}), **error}
+        metadata = {key: value for key, value in metadata.items() if key != ERROR}
+    return SkillResult(text, data, state, artifacts, error, metadata=metadata, message=message)
+
+
+def state_in(reply: Json) -> str:
+    if (task := reply.get("task")) is None:
+        return "failed" if "error" in reply else "completed"
+    state = state_of(task)
+    return "skipped" if state == "completed" and "metadata" in task and task["metadata"].get(SKIPPED) else state
+
+
+def reason_in(reply: Json) -> str:
+    """Why a reply in an error state is so, in the agent's words."""
+    if error := reply.get("error"):
+        return str(error["message"])
+    said = text_of(reply["task"]["status"].get("message", {}).get("parts", []))
+    return said or f"The agent ended the task as {state_of(reply['task'])}, and gave no reason."
 
 
 def status(state: str, parts: list[Json], ids: Json, at: float | None = None) -> Json:
@@ -45,26 +68,49 @@ def status(state: str, parts: list[Json], ids: Json, at: float | None = None) ->
     return written
 
 
-def task_of(result: SkillResult, task_id: str, context_id: str, at: float) -> Json:
-    """The task that the gateway holds for an agent that has none of its own."""
+def answer_from(result: SkillResult, at: float | None = None) -> Answer:
+    """The task that the gateway holds for an agent that has none of its own. Its ids are filled in at the run's end."""
     artifacts = list(result.artifacts)
     text = result.error["message"] if result.error else result.text
-    parts: list[Json] = [{"text": text}] if text else []
-    if result.data is not None and not any(p.get("data") == result.data for a in artifacts for p in a["parts"]):
-        parts.append({"data": result.data})
     state = "completed" if result.state == "skipped" else result.state
-    if state == "completed" and parts and not any("text" in part for a in artifacts for part in a["parts"]):
+    their_text, their_data = _content_of_artifacts(artifacts)
+    parts: list[Json] = [{"text": text}] if text and (text != their_text or state != "completed") else []
+    if result.data is not None and result.data != their_data:
+        parts.append({"data": result.data})
+    if state == "completed" and parts and not their_text:
         artifacts.append({"artifactId": "result", "parts": parts})
         parts = []
-    elif state == "completed":
-        parts = [part for part in parts if "data" in part]
-    task = {"id": task_id, "contextId": context_id}
-    whole: Json = {**task, "status": status(state, parts, {"taskId": task_id, "contextId": context_id}, at)}
+    ids = {"taskId": "-", "contextId": "-"}
+    task: Json = {"id": "-", "contextId": "-", "status": status(state, parts, ids, at)}
+    if result.message and state in WAITING:
+        # A step's question keeps its parts as they were, since its answer may have to quote them.
+        task["status"]["message"] = {**result.message, **ids}
     if artifacts:
-        whole["artifacts"] = artifacts
+        task["artifacts"] = artifacts
+    metadata = dict(result.metadata or {})
     if result.state == "skipped":
-        whole["metadata"] = {SKIPPED: True}
-    return whole
+        metadata[SKIPPED] = True
+    if result.error and len(result.error) > 1:
+        metadata[ERROR] = {key: value for key, value in result.error.items() if key != "message"}
+    if metadata:
+        task["metadata"] = metadata
+    return Answer({"task": task}, len(result.artifacts))
+
+
+def _content_of_own(task: Json, own: int) -> tuple[str, Any, list[Json]]:
+    """Undoes `answer_from`: the result's own text and data go before any in its artifacts."""
+    artifacts = task.get("artifacts", [])
+    parts = artifacts[own]["parts"] if len(artifacts) > own else task["status"].get("message", {}).get("parts", [])
+    their_text, their_data = _content_of_artifacts(artifacts[:own])
+    data = [part["data"] for part in parts if "data" in part]
+    return text_of(parts) or their_text, data[-1] if data else their_data, artifacts[:own]
+
+
+def _content_of_artifacts(artifacts: list[Json]) -> tuple[str, Any]:
+    if not artifacts:
+        return "", None
+    text, data, _ = answer_of({"task": {"status": {"state": "TASK_STATE_COMPLETED"}, "artifacts": artifacts}})
+    return text, data
 
 
 def news_of(event: Json) -> Json | None:
@@ -76,9 +122,14 @@ def news_of(event: Json) -> Json | None:
         if "statusUpdate" in event and isinstance(step := update.get("metadata", {}).get(STEP), dict):
             return {**step, "type": "step"}
         state = state_of(update)
-        if state in ERROR_STATES or state in WAITING or state == "completed" or "message" not in update["status"]:
+        if state == "auth-required":
+            # The agent may go on by itself, so the result that would tell of this could be long in coming.
+            parts = update["status"].get("message", {}).get("parts", [])
+            news = {"state": state, "taskId": ids_of(event)[0]}
+        elif state in SETTLED or "message" not in update["status"]:
             return None
-        parts, news = update["status"]["message"]["parts"], {}
+        else:
+            parts, news = update["status"]["message"]["parts"], {}
         match update.get("metadata", {}).get(CHUNK):
             case {"artifactId": str(artifact_id), "append": bool(append)}:
                 news = {"artifactId": artifact_id, "append": append}

@@ -53,5 +53,5 @@ async def _run(config: Path, task: dict[str, Any], quiet: bool) -> Json:
                 return result
         finally:
             # Whoever can run the config file is its admin.
-            if handle.done() and (record := await gateway._runtime.store.run(handle.id)) and record.detail:
-                print_stderr(*plain(record.detail).splitlines())
+            if handle.detail:
+                print_stderr(*plain(handle.detail).splitlines())

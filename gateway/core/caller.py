@@ -6,6 +6,8 @@ from fnmatch import fnmatchcase
 from hashlib import sha256
 from uuid import UUID
 
+from gateway.core.record import RunRecord
+
 
 @dataclass(frozen=True, slots=True)
 class Caller:
@@ -50,6 +52,9 @@ class Caller:
 
     def may_use_agent(self, agent: str) -> bool:
         return _matches(agent, self.agents)
+
+    def owns(self, record: RunRecord) -> bool:
+        return record.caller == self.name and record.user == self.user
 
     def scoped(self, *words: str) -> str:
         """An id that no other caller can arrive at. It has the shape of a UUID, since some agents insist on one."""

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from gateway.core.codec import Json
-from gateway.core.request import SkillRequest
-from gateway.core.result import SkillResult
+from gateway.core.request import AgentRequest, SkillRequest
+from gateway.core.result import Answer, SkillResult
 
 
 class Executor(Protocol):
     """Does the work for one agent, or for one replica of it.
 
     `execute` returns a result when the agent answered, even with a failure, and raises Failure when no answer could be
-    had. A time-out or a cancel reaches it as an ordinary asyncio cancellation.
+    had. A time-out or a cancel reaches it as an ordinary asyncio cancellation. A `SkillResult` is checked and copied;
+    an `Answer` is taken as it is.
 
     An executor declares what else it can do by having any of these. `Endpoint` reads them, once.
 
@@ -30,22 +31,22 @@ class Executor(Protocol):
     @property
     def type(self) -> str: ...
 
-    async def execute(self, request: SkillRequest) -> SkillResult: ...
+    async def execute(self, request: SkillRequest) -> SkillResult | Answer: ...
 
 
 class TaskHolder(ABC):
     """An executor whose agent keeps tasks of its own. The gateway keeps them for every other executor.
 
-    Each method takes the agent's id for the task, and raises Failure or AgentError.
+    The request has the agent's id for the task. Each method raises Failure or AgentError.
     """
 
     holds_tasks = True
 
     @abstractmethod
-    async def get(self, task_id: str) -> Json: ...
+    async def get(self, request: AgentRequest, history_length: int | None = None) -> Json: ...
 
     @abstractmethod
-    async def cancel(self, task_id: str) -> Json: ...
+    async def cancel(self, request: AgentRequest) -> Json: ...
 
 
 @dataclass(frozen=True, slots=True)

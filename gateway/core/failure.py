@@ -76,6 +76,11 @@ class Failure(Exception):
         self.detail = detail
         self.metadata = metadata or {}
 
+    def copy(self) -> "Failure":
+        twin = Failure.__new__(type(self), self.message)
+        twin.__dict__.update(self.__dict__, metadata=self.metadata.copy())
+        return twin
+
     def to_json(self) -> Json:
         """The JSON-RPC error object."""
         info = {
@@ -94,8 +99,8 @@ class Failure(Exception):
                 "message": str(message),
                 "data": [{"reason": str(name), "metadata": {"ran": "no" | "perhaps" as ran} as metadata}, *_],
             } if name in Reason.__members__:
-                facts = {key: value for key, value in metadata.items() if isinstance(value, str)}
-                return cls(Reason[name], message, ran=ran == "perhaps", healthy=True, metadata=facts)
+                known = {key: value for key, value in metadata.items() if isinstance(value, str)}
+                return cls(Reason[name], message, ran=ran == "perhaps", healthy=True, metadata=known)
         return None
 
 

@@ -58,6 +58,8 @@ class Agent:
     retry: Backoff = field(default_factory=Backoff)
     idempotent: bool = False
     max_concurrency: int | None = None
+    concurrency_is_default: bool = False
+    """Whether that is its executor's bound, and not one from the file."""
     tier: str | None = None
     mock: SkillResult | None = None
     read_only: bool = False

@@ -1,40 +1,28 @@
-"""One call, in the form that every entrance hands to the dispatcher and the dispatcher hands to an executor."""
+"""What an executor gets: one attempt's view of a call, and its link to the run."""
 
+import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from gateway.core.caller import ANONYMOUS, Caller
+from gateway.core.call import Call, Origin
+from gateway.core.caller import Caller
 from gateway.core.codec import Json
+from gateway.core.message import Message
 from gateway.core.record import Mode, RunRecord
-from gateway.core.result import SkillResult
-from gateway.core.trace import Trace, read_trace
+from gateway.core.result import Answer, SkillResult
+from gateway.core.trace import Trace
 
 
 class RunLink(Protocol):
     """What an executor can do with the run that it is working for."""
 
-    leave_running: bool
-    """Set when the run is being stopped but its remote task must not be."""
-
     async def progress(self, text: str) -> None:
         """Tell whoever is watching. Waits while they are behind."""
 
-    async def step(self, step: Json) -> None:
-        """Report that a step began or ended: `id`, `skill`, `runId` and `state`."""
+    def explain(self, detail: str) -> None:
+        """Keep, for admins alone, a cause that may quote the caller's content."""
 
-    async def call(self, request: "SkillRequest") -> SkillResult:
-        """Run another skill as a step of this one. Raises Failure."""
-
-    async def recall(self, step: "SkillRequest") -> SkillResult | None:
-        """The answer that the step with this `run_id` got in an earlier turn, waiting for it if its task goes on.
-
-        None if the step may be called again; if it is a flow, it now has `resumes` set. If neither holds, this raises
-        OUTCOME_UNKNOWN.
-        """
-
-    async def save(self) -> None:
-        """Put the run on record now, so that it can be found if the gateway dies."""
+    # For an executor that holds tasks
 
     async def emit(self, event: Json) -> None:
         """Pass on an A2A event of the remote task."""
@@ -43,98 +31,182 @@ class RunLink(Protocol):
         """Drop the content that was emitted so far, and note that the events do not add up to the whole task."""
 
     def restore(self, task: Json) -> None:
-        """Make up for that with the whole task, which nobody is told of."""
+        """Replace the accumulated task without emitting events."""
 
-    def assembled(self) -> SkillResult:
-        """The result that the emitted events add up to."""
+    def assembled(self) -> Answer:
+        """The answer that the emitted events add up to."""
+
+    def activate(self, extensions: str) -> None:
+        """Report the A2A extensions that the agent says it is using."""
+
+    def acknowledged(self) -> bool:
+        """Whether any event has been emitted in this attempt."""
+
+    def keeps_task(self) -> bool:
+        """Whether the run is being stopped but its remote task must not be."""
+
+    # For an executor that calls other skills
+
+    async def call(self, step: Call) -> SkillResult:
+        """Run another skill as a step of this one. Raises Failure."""
+
+    async def recall(self, step: Call) -> SkillResult | Call | None:
+        """What became of the step with this `run_id` in an earlier turn, waiting for it if its task goes on.
+
+        That is its result, or the call that resumes it if it is a flow, or None if it may be called again. Otherwise
+        this raises OUTCOME_UNKNOWN.
+        """
+
+    async def step(self, step: Json) -> None:
+        """Report that a step began or ended: `id`, `skill`, `runId` and `state`."""
+
+    async def save(self) -> None:
+        """Put the run on record now, so that it can be found if the gateway dies."""
 
 
-@dataclass(slots=True)
-class SkillRequest:
+class Attempt(NamedTuple):
+    """What one agent is told in place of the call's own values."""
+
+    run_id: str
+    correlation_id: str
+    trace: Trace
+    number: int = 0
     skill: str | None = None
-    content: str = ""
-    payload: Json = field(default_factory=dict)
-    parts: Sequence[Json] = ()
-    """Further A2A parts, such as files."""
-
-    targets: Sequence[str] = ()
-    agent: str | None = None
-    """The strict form of a target: this agent or none."""
     context_id: str | None = None
     task_id: str | None = None
-    """The task that this call continues. An executor sees both ids as its own agent knows them."""
     references: Sequence[str] = ()
-
-    correlation_id: str = ""
-    parent_id: str | None = None
-    reply_topic: str | None = None
-    idempotency_key: str | None = None
-    profile: str | None = None
-    mode: Mode = "real"
-    record: bool = False
-    replay_of: str | None = None
-
-    caller: Caller = ANONYMOUS
-    method: str | None = None
-    """The JSON-RPC method that the call came by, if it came by one."""
-    trace: Trace = field(default_factory=read_trace)
-    deadline: float | None = None
-    """When the whole call must have ended, on the clock of `time.monotonic`."""
     path: tuple[str, ...] = ()
-    headers: Mapping[str, str] = field(default_factory=dict)
-    """The caller's HTTP headers, for an agent whose entry lists some to pass on."""
-    extensions: str | None = None
-    activated: str | None = None
-    """The A2A extensions that the caller asked for, and those that the agent then said it was using."""
-    send: Json | None = None
-    """An A2A caller's own params, which are carried to an A2A agent as they are."""
-    waits: bool = True
-    """False for a stream or a background run, where a time-out bounds the silence between events."""
-    resumes: RunRecord | None = None
-    """The interrupted run that this call takes up. Such a call brings no input of its own."""
-    repeat: bool = False
-    """Lets a resumed flow send a step again although it may have run."""
-
-    # The dispatcher sets the rest.
-    run_id: str = ""
-    attempt: int = 0
-    attempt_deadline: float | None = None
+    deadline: float | None = None
     question: str | None = None
     """A digest of what the continued task last asked, to tell it from the next question."""
-    run: RunLink = field(init=False, repr=False, compare=False)
-    """Set only while the run is under way."""
+    quiet: float | None = None
+    """For a call that nobody waits for: after how much silence to ask the agent whether its task lives."""
+    outlasts_consent: bool = False
+    """Whether to go on reading a stream after `auth-required`."""
+    proposed: bool = False
+    """Whether `context_id` is the gateway's name for a new conversation, which the agent is free to turn down."""
+
+
+class AgentRequest:
+    """Read-only, with the ids as this agent knows them. A read or a cancel of a task has no more than this."""
+
+    __slots__ = ("call", "details")
+
+    def __init__(self, call: Call, details: Attempt) -> None:
+        self.call = call
+        self.details = details
+
+    @property
+    def message(self) -> Message:
+        """The input itself, for an executor that only passes it on. It must not be changed."""
+        return self.call.message
 
     @property
     def message_id(self) -> str:
         """The same on every attempt."""
-        return str(self.send["message"]["messageId"]) if self.send else self.run_id
+        envelope = self.call.message.envelope
+        return str(envelope["message"]["messageId"]) if envelope else self.details.run_id
+
+    @property
+    def skill(self) -> str | None:
+        return self.details.skill
+
+    @property
+    def context_id(self) -> str | None:
+        return self.details.context_id
+
+    @property
+    def task_id(self) -> str | None:
+        return self.details.task_id
+
+    @property
+    def run_id(self) -> str:
+        return self.details.run_id
+
+    @property
+    def correlation_id(self) -> str:
+        return self.details.correlation_id
+
+    @property
+    def attempt(self) -> int:
+        return self.details.number
+
+    @property
+    def trace(self) -> Trace:
+        return self.details.trace
+
+    @property
+    def caller(self) -> Caller:
+        return self.call.origin.caller
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        return self.call.origin.headers
+
+    @property
+    def mode(self) -> Mode:
+        return self.call.mode
+
+    @property
+    def resumes(self) -> RunRecord | None:
+        return self.call.resumes
+
+
+class SkillRequest(AgentRequest):
+    """One attempt at a call. `payload`, `parts` and `metadata` are its own copies."""
+
+    __slots__ = ("_own", "run")
+
+    def __init__(self, call: Call, details: Attempt, run: RunLink) -> None:
+        super().__init__(call, details)
+        self.run = run
+        self._own: tuple[Json, list[Json]] | None = None
+
+    @property
+    def content(self) -> str:
+        return self.call.message.split()[0]
+
+    @property
+    def payload(self) -> Json:
+        return self._copies()[0]
+
+    @property
+    def parts(self) -> list[Json]:
+        """Further A2A parts, such as files."""
+        return self._copies()[1]
+
+    @property
+    def metadata(self) -> Json:
+        copy: Json = _copy(self.call.message.metadata or {})
+        return copy
 
     async def progress(self, text: str) -> None:
-        if hasattr(self, "run"):
-            await self.run.progress(text)
+        await self.run.progress(text)
 
-    def child(self, skill: str | None, **fields: Any) -> "SkillRequest":
-        """A request for one step: the same caller, flow, deadline and mode, with no content or ids of its own yet."""
-        return SkillRequest(
-            skill,
-            correlation_id=self.correlation_id,
-            parent_id=self.run_id,
-            profile=self.profile,
-            mode=self.mode,
-            caller=self.caller,
-            trace=self.trace,
-            deadline=self.attempt_deadline,
-            path=self.path,
-            headers=self.headers,
-            waits=self.waits,
-            repeat=self.repeat,
-            **fields,
+    def step_origin(self, extensions: str | None = None) -> Origin:
+        """The origin of a step: the same caller, flow and path, within this attempt's time."""
+        origin, details = self.call.origin, self.details
+        return Origin(
+            origin.caller,
+            details.trace,
+            None,
+            details.correlation_id,
+            details.run_id,
+            None,
+            details.deadline,
+            details.path,
+            origin.headers,
+            extensions,
         )
 
-    def all_parts(self) -> list[Json]:
-        """The text, the payload and any further parts, as A2A parts."""
-        parts: list[Json] = [{"text": self.content}] if self.content or not (self.payload or self.parts) else []
-        if self.payload:
-            parts.append({"data": self.payload})
-        parts.extend(self.parts)
-        return parts
+    def _copies(self) -> tuple[Json, list[Json]]:
+        if self._own is None:
+            _, payload, parts = self.call.message.split()
+            self._own = _copy((payload, parts)) if payload or parts else ({}, [])
+        assert self._own is not None
+        return self._own
+
+
+def _copy(value: Any) -> Any:
+    """For JSON this is a deep copy, in a tenth of `deepcopy`'s time."""
+    return pickle.loads(pickle.dumps(value))

@@ -2,16 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from gateway.core.codec import Json
 
 ERROR_STATES = frozenset({"failed", "rejected", "canceled"})
 
 
+class Answer(NamedTuple):
+    """The one copy of a call's answer. A `SkillResult`, and each protocol's reply, is a view of it."""
+
+    reply: Json
+    """In A2A 1.0, as `{"task": ...}`, `{"message": ...}` or `{"error": ...}`."""
+    own: int | None = None
+    """Set where the gateway made the task out of a `SkillResult`: how many of its artifacts were that result's own."""
+
+
 @dataclass(slots=True)
 class SkillResult:
-    """An executor fills in the first five fields at most; the dispatcher adds the rest."""
+    """What callers see of an answer. Of one that an executor returns, the agent and the ids are ignored."""
 
     text: str = ""
     data: Any = None
@@ -29,8 +38,6 @@ class SkillResult:
     """The task's."""
     message: Json | None = None
     """The agent's last message, whole."""
-    reply: Json | None = None
-    """The A2A agent's own answer, as `{"task": ...}`, `{"message": ...}` or `{"error": ...}`."""
 
     @classmethod
     def of(cls, value: Any) -> Self:
@@ -40,8 +47,8 @@ class SkillResult:
         return cls(text=value) if isinstance(value, str) else cls(data=value)
 
     @classmethod
-    def failed(cls, message: str, data: Any = None, **facts: Any) -> Self:
-        return cls(state="failed", data=data, error={"message": message, **facts})
+    def failed(cls, message: str, data: Any = None, **more: Any) -> Self:
+        return cls(state="failed", data=data, error={"message": message, **more})
 
     @property
     def is_error(self) -> bool:

@@ -1,154 +1,224 @@
-"""One try at one endpoint: its slot, its time-out, and the ids and hints that this agent may see."""
+"""The bottom of the stack: tries at one endpoint after another, each with its slot, its time-out and its ids."""
 
 import asyncio
-import logging
 import time
+from collections.abc import Awaitable, Sequence
+from functools import partial
 
+from gateway.a2a.results import answer_from, state_in
 from gateway.core.codec import Json
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.registry import Agent, Endpoint
-from gateway.core.result import SkillResult
+from gateway.core.request import Attempt, SkillRequest
+from gateway.core.result import Answer
 from gateway.core.trace import new_id
-from gateway.dispatch.cutoff import Cutoff
-from gateway.dispatch.ledger import Ledger
-from gateway.dispatch.routing import Plan
-from gateway.dispatch.run import Run
+from gateway.dispatch.job import Job
+from gateway.dispatch.link import Link, Steps
+from gateway.executors._calling import checked_result, report_crash
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
-
-log = logging.getLogger("gateway")
+from gateway.policy.retry import with_retries
+from gateway.runs.run import Remote, Run
+from gateway.runs.scope import CancelScope
+from gateway.runs.services import RunServices
 
 
 class Attempts:
-    __slots__ = ("_context_id", "_health", "_last", "_ledger", "_limits", "_plan", "_run", "_skill")
-
-    def __init__(self, run: Run, plan: Plan, ledger: Ledger, health: Health, limits: Limits) -> None:
-        self._run = run
-        self._plan = plan
-        self._ledger = ledger
+    def __init__(self, health: Health, limits: Limits, services: RunServices, steps: Steps) -> None:
         self._health = health
         self._limits = limits
-        request = run.request
-        self._skill = plan.task.skill if plan.task else request.skill
-        self._context_id = request.context_id
-        if request.caller.restricted:
+        self._active = services.active
+        self._observers = services.observers
+        self._recorder = services.recorder
+        self._steps = steps
+
+    def until_answered(self, job: Job) -> Awaitable[Answer]:
+        run, plan = job.run, job.plan
+        if job.call.targets and job.call.origin.caller.restricted:
             # The next gateway sees only this one's identity, and would honour any target.
-            request.targets = ()
+            job = job._replace(call=job.call._replace(targets=()))
         for agent in plan.route.candidates:
             if agent is plan.choices[0][0]:
                 break
-            why = "full" if limits.full(agent) else "down"
+            why = "full" if self._limits.full(agent) else "down"
             run.record.timeline.append({"kind": "passed", "at": run.elapsed(), "agent": agent.name, "why": why})
-        if task := plan.task:
-            run.continues = task
-            run.ids.continue_task(task)
-            request.task_id, request.question = task.remote_task or run.record.task_id, task.question
+        deadline = job.call.origin.deadline
+        return with_retries(
+            partial(self._attempt, job), plan.choices, self._limits, deadline, partial(self._sleep, job)
+        )
 
-    async def sleep(self, seconds: float) -> None:
-        run = self._run
+    async def _sleep(self, job: Job, seconds: float) -> None:
+        run = job.run
         run.record.timeline.append({"kind": "wait", "at": run.elapsed(), "ms": round(seconds * 1000, 2)})
-        with self._limits.aside(self._last, admitted=True):
+        with self._limits.aside(run.remote.agent if run.remote else job.plan.choices[0][0], admitted=True):
             await asyncio.sleep(seconds)
 
-    async def attempt(self, agent: Agent, endpoint: Endpoint) -> SkillResult:
-        run, vitals, tracer = self._run, self._health[endpoint.holder], self._ledger.tracer
+    async def _attempt(self, job: Job, agent: Agent, endpoint: Endpoint) -> Answer:
+        run, vitals, tracer = job.run, self._health[endpoint.holder], self._observers.tracer
+        if not self._limits.try_enter(agent):
+            await self._queue(job, agent)
+        elif acknowledge := job.call.origin.acknowledge:
+            acknowledge()
         entry: Json = {"kind": "attempt", "at": run.elapsed(), "agent": agent.name, "replica": endpoint.label}
-        self._last = agent
-        queued = self._limits.full(agent)
-        await self._limits.enter(agent)
-        if queued:
-            run.record.timeline.append({"kind": "queue", "at": entry["at"], "ms": run.elapsed() - entry["at"]})
-            entry["at"] = run.elapsed()
         vitals.in_flight += 1
-        vitals.calls += 1
         ran_before, run.ran = run.ran, True
         began = time.monotonic()
-        outcome = "canceled"
         try:
-            self._prepare(agent, endpoint, began)
+            remote = self._begin(run, agent, endpoint)
             entry["attempt"] = run.record.attempts
             run.record.timeline.append(entry)
             if tracer:
                 tracer.attempt_began(run, entry)
-            with Cutoff() as cutoff:
-                cutoff.at(time.monotonic() + agent.timeout, self._timed_out)
-                run.audience.silence = None if run.request.waits else (cutoff, agent.timeout)
-                result = await endpoint.executor.execute(run.request)
+            answer = await self._execute(job, remote, began)
             vitals.answered(time.monotonic() - began)
-            outcome = result.state
-            return result
-        except Failure as failure:
+            entry["outcome"] = state_in(answer.reply)
+            return answer
+        except Failure as raised:
+            failure = raised.copy()  # an executor may raise the same one for many calls
             run.ran = ran_before or failure.ran
-            if failure.reason is Reason.NO_ROUTE and run.remote and run.request.caller.restricted:
+            if failure.reason is Reason.NO_ROUTE and endpoint.holds_tasks and job.call.origin.caller.restricted:
                 # A chained gateway's hints are for this gateway's key, which may use more than the caller's.
                 failure.message = f"Agent {agent.name!r} has no route for this call."
-            outcome, entry["message"] = failure.reason.name, failure.message
-            if getattr(endpoint.executor, "delegates", False):
+            entry["outcome"], entry["message"] = failure.reason.name, failure.message
+            if endpoint.delegates:
                 # Its steps have had their own retries, and their own agents take the blame.
                 failure.again = Again.NOWHERE if failure.ran else Again.OTHER_AGENT
             elif not failure.healthy:
                 vitals.failed(failure.message)
-            raise
-        except Exception:
-            log.exception("an executor crashed", extra={"agent": agent.name, "run_id": run.record.id})
-            outcome, message = "INTERNAL_ERROR", f"The executor for {agent.name!r} crashed. The log has the cause."
-            vitals.failed(message)
-            raise Failure(Reason.INTERNAL_ERROR, message, ran=True) from None
+            raise failure from None
         finally:
             vitals.in_flight -= 1
             self._limits.leave(agent)
-            entry["outcome"], entry["ms"] = outcome, round((time.monotonic() - began) * 1000, 2)
+            entry.setdefault("outcome", "canceled")
+            entry["ms"] = round((time.monotonic() - began) * 1000, 2)
             if tracer:
                 tracer.attempt_ended(run, entry)
 
-    def _prepare(self, agent: Agent, endpoint: Endpoint, now: float) -> None:
-        run, plan = self._run, self._plan
-        request, record, caller = run.request, run.record, run.request.caller
-        run.begin_attempt((agent, endpoint))
+    async def _queue(self, job: Job, agent: Agent) -> None:
+        """A call that has been acknowledged, with nobody waiting for it, is never dropped for having waited long."""
+        run, call = job.run, job.call
+        turn = self._limits.join_queue(agent)
+        entry: Json = {"kind": "queue", "at": run.elapsed(), "agent": agent.name}
+        run.record.timeline.append(entry)
+        if call.origin.acknowledge:
+            call.origin.acknowledge()
+        unattended = call.origin.acknowledge is not None or (call.detached and not call.waits)
+        try:
+            await self._limits.wait(agent, turn, None if unattended else agent.timeout)
+        finally:
+            entry["ms"] = round(run.elapsed() - entry["at"], 2)
+
+    def _begin(self, run: Run, agent: Agent, endpoint: Endpoint) -> Remote:
+        record = run.record
+        if run.remote:
+            if not (run.ids.phase.shown or run.ids.continued):
+                self._active.drop_task(run)
+            run.ids.retry()
+        run.remote = remote = Remote(agent, endpoint)
         record.attempts += 1
-        record.agent, record.holder, request.attempt = agent.name, endpoint.holder, record.attempts
+        record.agent, record.holder = agent.name, endpoint.holder
+        return remote
 
-        skill = self._skill
-        if skill is None and caller.restricted:
-            allowed = agent.skills_for(caller)
-            skill = plan.context.skill if plan.context and plan.context.skill in allowed else allowed[0]
-        record.skill = request.skill = skill
-
-        if plan.context:
-            known_as, remote = plan.context.context_id, plan.context.remote_context
-        elif known_as := self._context_id:
-            remote = known_as if caller.anonymous else caller.scoped(known_as)
-        else:
-            known_as = remote = None if run.remote else record.context_id or new_id()
-        run.ids.use_context(known_as, remote)
-        request.context_id = known_as if getattr(endpoint.executor, "delegates", False) else remote
-
-        if plan.references:
-            # At any other holder, the same id could be some other caller's task.
-            request.references = [
-                held.remote_task or task_id if held else task_id
-                for task_id, held in plan.references
-                if held is None or caller.anonymous or held.holder == endpoint.holder
-            ]
-
-        limit = now + agent.timeout if request.waits else None
-        request.attempt_deadline = (
-            min(limit, request.deadline) if limit and request.deadline else limit or request.deadline
+    async def _execute(self, job: Job, remote: Remote, now: float) -> Answer:
+        run, call, agent = job.run, job.call, remote.agent
+        timeout = _timeout(job, remote)
+        deadline = call.origin.deadline
+        if timeout is not None and call.waits:
+            deadline = now + timeout if deadline is None else min(now + timeout, deadline)
+        envelope = call.message.envelope
+        link = Link(
+            run, remote, envelope["message"]["messageId"] if envelope else run.record.id, self._recorder, self._steps
         )
+        request = SkillRequest(call, _details(job, remote, deadline), link)
+        with CancelScope() as scope:
+            if not call.waits:
+                scope.idle, run.events.idle_timer = timeout, scope
+            scope.expire_at(
+                float("inf") if timeout is None else now + timeout, partial(_timed_out, run, scope, timeout)
+            )
+            try:
+                given = await remote.endpoint.executor.execute(request)
+                return given if isinstance(given, Answer) else answer_from(checked_result(given))
+            except Failure:
+                raise
+            except Exception as error:
+                report_crash("an executor crashed", agent.name, request, error)
+                message = f"The executor for {agent.name!r} crashed. An admin's run.get has the cause."
+                raise Failure(Reason.INTERNAL_ERROR, message, ran=True) from None
+            finally:
+                run.events.idle_timer = None
 
-    def _timed_out(self) -> Failure:
-        run, agent = self._run, self._last
-        late = "did not finish within" if run.request.waits else "was silent for"
-        message = f"Agent {agent.name!r} {late} its timeout of {agent.timeout:g} s. {aftermath(run)}"
-        # Work that was acknowledged is never sent again, idempotent or not.
-        again = Again.NOWHERE if run.record.remote_task else Again.ANYWHERE
-        return Failure(Reason.DEADLINE_EXCEEDED, message, ran=True, again=again)
+
+def _timeout(job: Job, remote: Remote) -> float | None:
+    """What bounds the attempt if its caller waits, and otherwise its silence until the agent names a task."""
+    agent, top = remote.agent, job.run
+    while top.parent:
+        top = top.parent
+    timeout: float | None = agent.timeout
+    # A flow is as quiet as its steps, which have limits of their own.
+    unbounded_flow = remote.endpoint.delegates and not job.call.waits
+    if agent.timeout_is_default and (top.call.origin.deadline is not None or unbounded_flow):
+        timeout = None
+    if agent.idle_timeout is not None and not (job.call.waits or remote.endpoint.holds_tasks):
+        return agent.idle_timeout if timeout is None else min(timeout, agent.idle_timeout)
+    return timeout
 
 
-def aftermath(run: Run) -> str:
-    """What became of the work of a run that was cut short."""
-    if not run.ran:
-        return "Nothing ran."
-    if run.record.remote_task:
-        return "Its task is being canceled."
-    return "It gave no task id to cancel, so it may still be running." if run.remote else "Some of it may have run."
+def _timed_out(run: Run, scope: CancelScope, timeout: float | None) -> Failure:
+    if scope.idle is None:
+        late = f"did not finish within its timeout of {timeout:g} s"
+    else:
+        late = f"was silent for its {'timeout' if scope.idle == timeout else 'idle_timeout'} of {scope.idle:g} s"
+    # Work that was acknowledged is never sent again, idempotent or not.
+    again = Again.NOWHERE if run.record.remote_task else Again.ANYWHERE
+    message = f"Agent {run.record.agent!r} {late}. {run.aftermath()}"
+    return Failure(Reason.DEADLINE_EXCEEDED, message, ran=True, again=again)
+
+
+def _details(job: Job, remote: Remote, deadline: float | None) -> Attempt:
+    """The skill and the ids as this agent is to see them."""
+    call, run, plan, endpoint = job.call, job.run, job.plan, remote.endpoint
+    record, caller, task = run.record, call.origin.caller, plan.task
+    skill = task.skill if task else call.skill
+    if skill is None and caller.restricted:
+        allowed = remote.agent.skills_for(caller)
+        skill = plan.context.skill if plan.context and plan.context.skill in allowed else allowed[0]
+    record.skill = skill
+
+    proposed = False
+    if plan.context:
+        known_as, context_id = plan.context.context_id, plan.context.remote_context
+    elif known_as := call.context_id:
+        context_id = known_as if caller.anonymous else caller.scoped(known_as)
+    elif endpoint.holds_tasks and caller.anonymous:
+        context_id = None
+    else:
+        # An id that the gateway made cannot be issued to another caller: see `runs.ownership`.
+        known_as = context_id = record.context_id if run.ids.phase.shown else new_id()
+        proposed = endpoint.holds_tasks
+    run.ids.use_context(known_as, context_id)
+
+    references: Sequence[str] = ()
+    if plan.references:
+        # At any other holder, the same id could be some other caller's task.
+        references = [
+            held.remote_task or task_id if held else task_id
+            for task_id, held in plan.references
+            if held is None or caller.anonymous or held.holder == endpoint.holder
+        ]
+    return Attempt(
+        record.id,
+        record.correlation_id,
+        run.observed.trace,
+        record.attempts,
+        skill,
+        known_as if endpoint.delegates else context_id,
+        task.remote_task or record.task_id if task else None,
+        references,
+        job.path,
+        deadline,
+        task.question if task else None,
+        None if call.waits else remote.agent.timeout,
+        not call.waits and run.parent is None,  # a flow pauses instead, and `resume` watches for the consent
+        proposed,
+    )

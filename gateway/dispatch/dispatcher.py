@@ -1,259 +1,223 @@
-"""Every call, from any entrance, goes through `_work`."""
+"""The one way through. Every call, from any door, becomes a run and passes the layers in `_stack`."""
 
 import asyncio
-import logging
 import time
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from gateway.core.background import Background
-from gateway.core.caller import Caller
+from gateway.core.call import Call
+from gateway.core.directory import Directory
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
-from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
 from gateway.core.trace import new_id
-from gateway.dispatch import modes
-from gateway.dispatch.attempts import Attempts, aftermath
-from gateway.dispatch.keys import Keys
-from gateway.dispatch.ledger import Ledger
-from gateway.dispatch.listener import Listener
-from gateway.dispatch.path import extend_path
-from gateway.dispatch.recall import Recall
-from gateway.dispatch.records import Outcome
-from gateway.dispatch.recovery import Recovery
-from gateway.dispatch.routing import Directory, Routing
-from gateway.dispatch.run import Run
+from gateway.dispatch.attempts import Attempts
+from gateway.dispatch.job import Job, Layer, stack
+from gateway.dispatch.layers.deadline import Deadline, out_of_time
+from gateway.dispatch.layers.idempotency import Idempotency
+from gateway.dispatch.layers.loops import LoopDetection
+from gateway.dispatch.layers.modes import Replay, rehearse
+from gateway.dispatch.layers.recording import Recording
+from gateway.dispatch.layers.turns import Turns
+from gateway.dispatch.routing import Routing
+from gateway.dispatch.steps import EarlierSteps
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
-from gateway.policy.retry import with_retries
+from gateway.policy.ordering import Ordering
+from gateway.runs.events import Relay, Subscription
+from gateway.runs.run import Run
+from gateway.runs.services import RunServices
+from gateway.runs.stream import Stream
 from gateway.store import StoreUnavailable
 from gateway.store.identity import Identity
 
-log = logging.getLogger("gateway")
+STOP_TIMEOUT = 5.0
 
 
 class Dispatcher:
     def __init__(
-        self, identity: Identity, directory: Directory, ledger: Ledger, health: Health, limits: Limits
+        self,
+        identity: Identity,
+        directory: Directory,
+        services: RunServices,
+        health: Health,
+        limits: Limits,
+        retention: float,
     ) -> None:
-        self.routing = Routing(directory, ledger, health, limits)
-        self.recovery = Recovery(directory, ledger, limits)
         self.draining = False
-        self._identity = identity
-        self._ledger = ledger
-        self._health = health
+        self._services = services
+        self._active = services.active
         self._limits = limits
         self._background = Background()
-        self._keys = Keys(ledger.store, self._background)
-        self._recall = Recall(directory, ledger.store, self.routing, self.recovery, self._background)
+        self.routing = Routing(directory, services.ownership, services.remote, Ordering(health, limits))
+        self.steps = EarlierSteps(directory, services, self.routing, self._background)
+        self._idempotency = Idempotency(services, self._background)
+        self._turns = Turns(services)
+        self._deadline = Deadline(retention)
+        self._loops = LoopDetection(identity)
+        self._attempts = Attempts(health, limits, services, self)
+        self.configure(())
 
-    async def execute(self, request: SkillRequest, parent: Run | None = None) -> SkillResult:
-        """Run a call in the caller's own task, so that cancelling the caller cancels it. A keyed call outlives that."""
-        if request.idempotency_key and parent is None:
-            run = await self.start(request)
-            await self.wait(run, request)
+    def configure(self, rules: Sequence[Layer]) -> None:
+        """Take on the layers that the settings ask for. Calls under way keep those that they began with."""
+        self._drive = self._stack(rules)
+
+    def _stack(self, rules: Sequence[Layer]) -> Callable[[Job], Coroutine[Any, Any, None]]:
+        """Outermost first. Before these, `_enrol` has settled whether the call gets a run of its own at all."""
+        layers: list[Layer] = [
+            self._idempotency.settle,  # outside the deadline, to see what a run that was cut short came to
+            self._deadline.enforce,  # outside everything that can wait
+            self._loops.check,  # before routing, since a loop's route resolves perfectly well
+            Replay(self._services.ownership).answer,  # needs no route: its agent may be gone
+            self.routing.route,
+            *rules,  # they need to know the agents, and apply to rehearsals too
+            rehearse,  # the last that may answer in an agent's place
+            self._turns.follow_up,  # takes a lock, so comes after all that may refuse
+        ]
+        # Recording is outermost, so that it sees every way to end.
+        return partial(Recording(self._services).drive, stack(layers, self._attempts.until_answered))
+
+    async def execute(self, call: Call, parent: Run | None = None, relay: Relay | None = None) -> Run:
+        """Run a call to its end. Cancelling the caller cancels it, unless it is detached."""
+        run = self._new_run(call, parent, relay)
+        if run.detached:
+            run = await self._start(run, None, announce=call.resumes is not None)
+            await self.wait(run, call)
         else:
-            run = self._admit(request, parent)
-            await self._drive(run)
-        return run.result()
+            self._active.add(run)
+            await self._drive(Job(call, run))
+        return run
 
-    async def start(
-        self, request: SkillRequest, listener: Listener | None = None, announce: bool = False, keep: bool = False
-    ) -> Run:
-        """Run a call in the background.
+    async def start(self, call: Call) -> Run:
+        """Run a call in the background. The run is on record when this returns, so its id can be given out."""
+        return await self._start(self._new_run(call), None, announce=True)
 
-        With `announce` the run is on record when this returns, so that its id can be given out. With `keep` its
-        result is stored. For a key that has been used, this is the run that used it.
-        """
-        run = self._admit(request, None)
-        run.detached = bool(keep or request.send or request.idempotency_key)
-        run.record.keeps = run.record.keeps or keep
-        if listener:
-            run.listen(listener)
-        if not (request.idempotency_key or announce):
-            run.task = asyncio.create_task(self._drive(run))
-            return run
-        # A caller who hangs up half-way must not leave a key claimed for a run that never began.
-        started = await asyncio.shield(self._background.spawn(self._enrol(run, listener, announce, keep)))
-        if isinstance(started, Failure):
-            raise started
-        return started
+    def stream(self, call: Call, announce: bool = False) -> Stream:
+        """Run a call, for a caller that reads its events. With `announce` the run is on record from entering on."""
+        return Stream(self._new_run(call), partial(self._start, announce=announce))
 
-    async def wait(self, run: Run, request: SkillRequest) -> None:
-        """Wait for the end of what `start` returned. A repeat has a deadline of its own, which stops only the wait."""
-        if run.request is request or request.deadline is None:
+    async def wait(self, run: Run, call: Call) -> None:
+        """Wait for the end of a call's run. A repeat has a deadline of its own, which stops only the wait."""
+        deadline = call.origin.deadline
+        if run.call is call or deadline is None:
             return await run.wait()
         try:
-            async with asyncio.timeout(request.deadline - time.monotonic()):
+            async with asyncio.timeout(deadline - time.monotonic()):
                 await run.wait()
         except TimeoutError:
             message = "The first call with this key is still running. Ask again later."
-            facts = {"correlationId": run.record.correlation_id, "runId": run.record.id}
-            raise Failure(Reason.DEADLINE_EXCEEDED, message, ran=True, metadata=facts) from None
+            ids = {"correlationId": run.record.correlation_id, "runId": run.record.id}
+            raise Failure(Reason.DEADLINE_EXCEEDED, message, ran=True, metadata=ids) from None
 
-    async def close(self, grace: float) -> None:
-        """Take no more calls, give the running ones time to finish, and stop the rest."""
-        self.draining = True
-        with suppress(TimeoutError):
-            async with asyncio.timeout(grace):
-                while self._ledger.live:
-                    await next(iter(self._ledger.live.values())).wait()
-        left = list(self._ledger.live.values())
-        for run in left:
-            if run.detached and run.ids.claimed:
-                message = "The gateway is shutting down. The task goes on at the agent: fetch it again shortly."
-                run.stop(Failure(Reason.OUTCOME_UNKNOWN, message, ran=True, metadata={"running": "yes"}), True)
-            elif run.parent is None:
-                run.stop(Failure(Reason.CANCELED, f"The gateway shut down. {aftermath(run)}"))
-        with suppress(TimeoutError):
-            async with asyncio.timeout(5):
-                for run in left:
-                    await run.wait()
-        await self._background.close()
+    async def recall(self, step: Call) -> SkillResult | Call | None:
+        return await self.steps.recall(step)
 
     def refusal(self) -> Failure | None:
         """What a new call would be turned away with now."""
-        if not self.draining and len(self._ledger.live) < self._limits.max_calls:
+        if not self.draining and len(self._active.by_id) < self._limits.max_calls:
             return None
         state = "is shutting down" if self.draining else "has as many calls as it may take"
         return Failure(Reason.OVERLOADED, f"The gateway {state}. Try again shortly.", retry_after=1)
 
-    def _admit(self, request: SkillRequest, parent: Run | None) -> Run:
-        request.run_id = request.run_id or new_id()
-        request.correlation_id = request.correlation_id or request.trace.trace_id
-        # A step belongs to a call that was admitted already.
-        if parent is None and (refusal := self.refusal()):
-            refusal.metadata["correlationId"] = request.correlation_id
+    async def close(self, grace: float) -> None:
+        """Take no more calls, give the running ones time to finish, and stop the rest."""
+        self.draining, runs = True, self._active.by_id
+        with suppress(TimeoutError):
+            async with asyncio.timeout(grace):
+                while runs:
+                    await next(iter(runs.values())).wait()
+        left = list(runs.values())
+        for run in left:
+            if run.detached and run.ids.phase.recorded:
+                message = "The gateway is shutting down. The task goes on at the agent: fetch it again shortly."
+                run.stop(Failure(Reason.OUTCOME_UNKNOWN, message, ran=True, metadata={"running": "yes"}), True)
+            elif run.parent is None:
+                run.cancel("The gateway shut down.")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(STOP_TIMEOUT):
+                for run in left:
+                    await run.wait()
+        await self._background.close()
+
+    def _new_run(self, call: Call, parent: Run | None = None, relay: Relay | None = None) -> Run:
+        origin, instance = call.origin, self._services.store.instance
+        if earlier := call.resumes:
+            record = replace(earlier, instance=instance, state="working", ended=None, error=None, kept=None)
+            record.timeline, record.reason, record.detail = list(earlier.timeline), None, None
+        else:
+            record = RunRecord(
+                call.run_id or new_id(),
+                origin.caller.name,
+                instance,
+                call.skill,
+                origin.correlation_id or origin.trace.trace_id,
+                origin.trace.trace_id,
+                time.time(),
+                origin.parent_id,
+                call.mode,
+                call.profile,
+                keeps=call.record or bool(origin.idempotency_key and parent is None),
+                user=origin.caller.user,
+            )
+        # A step belongs to a call that was admitted already, and has that call's deadline.
+        if parent is None:
+            self._admit(record)
+            if origin.deadline is not None:
+                record.deadline = time.time() + origin.deadline - time.monotonic()
+        return Run(call, record, parent, relay)
+
+    def _admit(self, record: RunRecord) -> None:
+        if refusal := self.refusal():
+            refusal.metadata["correlationId"] = record.correlation_id
             raise refusal
-        record = RunRecord(
-            request.run_id,
-            request.caller.name,
-            self._ledger.store.instance,
-            request.skill,
-            request.correlation_id,
-            request.trace.trace_id,
-            time.time(),
-            request.parent_id,
-            request.mode,
-            request.profile,
-            keeps=request.record or bool(request.idempotency_key and parent is None),
-        )
-        if request.deadline is not None and parent is None:
-            record.deadline = record.started + request.deadline - time.monotonic()
-        if earlier := request.resumes:
-            record = replace(earlier, instance=record.instance, state="working", ended=None, error=None, kept=None)
-        run = Run(request, record, self._ledger, self.execute, self._recall.step, parent)
-        request.run = self._ledger.live[record.id] = run
-        return run
 
-    async def _enrol(self, run: Run, listener: Listener | None, announce: bool, keep: bool) -> Run | Failure:
-        request, first = run.request, None
+    async def _start(self, run: Run, subscription: Subscription | None, announce: bool) -> Run:
+        """Drive the run in a task of its own. For a key that has been used, this gives the run that used it."""
+        if not (announce or run.call.origin.idempotency_key):
+            return await self._launch(run, subscription, announce)
+        # A caller who hangs up half-way must not leave a key or a lock taken for a run that never began.
+        started = await asyncio.shield(self._background.spawn(self._enrol(run, subscription, announce)))
+        if isinstance(started, Failure):
+            raise started
+        return started
+
+    async def _enrol(self, run: Run, subscription: Subscription | None, announce: bool) -> Run | Failure:
+        launch = partial(self._launch, subscription=subscription, announce=announce)
         try:
-            if request.idempotency_key:
-                first = await self._keys.claim(request, run.record)
-            if announce and first is None:
-                await self._announce(run, must=keep)
+            async with asyncio.timeout_at(run.call.origin.deadline):
+                started = await self._idempotency.deduplicate(run, partial(self._turns.lock_resume, launch=launch))
+        except TimeoutError:
+            return out_of_time(run)
         except Failure as failure:
-            await run.finish(failure)
             return failure
-        if first is None:
-            run.task = asyncio.create_task(self._drive(run))
-            return run
-        del self._ledger.live[run.record.id]
-        if self._ledger.on_repeat:
-            self._ledger.on_repeat(request, first)
-        original = self._ledger.live.get(first.id)
-        if original and original.outcome is None:
-            if listener:
-                original.listen(listener)
-            return original
-        run.record = first
-        self._background.spawn(self.recovery.adopt_outcome(run, original))
+        if subscription and started is not run:
+            started.subscribe(subscription)
+        return started
+
+    async def _launch(self, run: Run, subscription: Subscription | None, announce: bool) -> Run:
+        self._admit(run.record)
+        self._active.add(run)
+        try:
+            if announce:
+                await self._announce(run)
+        except BaseException as error:
+            # The write may still land, and must not stand for a run that may have begun.
+            failure = error.copy() if isinstance(error, Failure) else out_of_time(run)
+            self._background.spawn(self._services.recorder.finish(run, failure))
+            raise
+        if subscription:
+            run.subscribe(subscription)
+        self._background.spawn(self._drive(Job(run.call, run)))
         return run
 
-    async def _announce(self, run: Run, must: bool) -> None:
+    async def _announce(self, run: Run) -> None:
         """A stream still brings its answer if the store is down. A background run would be lost."""
         try:
-            await run.save()
+            await self._services.recorder.save(run)
         except StoreUnavailable:
-            if must:
-                if run.request.idempotency_key:
-                    await self._keys.release(run.request)
+            if run.call.detached:
                 raise
-
-    async def _drive(self, run: Run) -> None:
-        """Whatever happens to the work, the run ends with an outcome that is on record."""
-        request = run.request
-        if self._ledger.tracer:
-            self._ledger.tracer.run_began(run)
-        outcome: Outcome
-        cancellation = None
-        try:
-            with run.cutoff:
-                if request.deadline is not None:
-                    run.cutoff.at(request.deadline, lambda: _out_of_time(run))
-                outcome = await self._work(run)
-        except Failure as failure:
-            outcome = failure
-        except asyncio.CancelledError as error:
-            cancellation, outcome = error, Failure(Reason.CANCELED, f"The caller gave up. {aftermath(run)}")
-        except Exception:
-            log.exception("a call crashed", extra={"run_id": run.record.id})
-            outcome = Failure(Reason.INTERNAL_ERROR, "The gateway failed. Its log has the cause.")
-        if isinstance(outcome, Failure):
-            outcome.ran = outcome.ran or run.ran
-            if not outcome.ran and request.idempotency_key and run.parent is None:
-                await self._keys.release(request)
-        try:
-            await run.finish(outcome)
-        finally:
-            if request.reply_topic:
-                await self._publish(run, request.reply_topic, outcome)
-        if cancellation:
-            raise cancellation
-
-    async def _work(self, run: Run) -> SkillResult:
-        request, record = run.request, run.record
-        extend_path(request, f"{self._identity.name}@{self._identity.id}")
-        if request.mode == "replay":
-            result = await modes.replay(request, self._ledger)
-            record.agent = result.agent
-            return result
-
-        plan = await self.routing.plan(request)
-        record.rule = plan.route.rule
-        if plan.task and request.mode == "real":
-            # A task that began as a rehearsal stays one.
-            request.mode = record.mode = plan.task.mode
-        if plan.task and not plan.task.remote_task:
-            # An answer to a task that the gateway holds is a further turn of the same flow.
-            request.correlation_id = record.correlation_id = plan.task.correlation_id
-            request.profile = record.profile = request.profile or plan.task.profile
-        if request.mode != "real" and (stand_in := modes.stand_in(request.mode, plan)):
-            record.agent = plan.choices[0][0].name
-            return stand_in
-
-        if plan.task and plan.task.remote_task:
-            await self.recovery.confirm(plan.task, to_answer=True)
-        attempts = Attempts(run, plan, self._ledger, self._health, self._limits)
-        calling = partial(with_retries, attempts.attempt, plan.choices, self._limits, request.deadline, attempts.sleep)
-        if plan.task and not plan.task.remote_task:
-            return await self.recovery.alone(run, plan.task, calling)
-        return await calling()
-
-    async def _publish(self, run: Run, topic: str, outcome: Outcome) -> None:
-        message = {"error": outcome.to_json()} if isinstance(outcome, Failure) else {"result": outcome.to_json()}
-        try:
-            await self._ledger.store.publish(topic_channel(run.request.caller, topic), message)
-        except StoreUnavailable as error:
-            log.error("a result was not published", extra={"run_id": run.record.id, "cause": error.detail})
-
-
-def topic_channel(caller: Caller, topic: str) -> str:
-    return f"topic/{caller.scoped('topic', topic)}"
-
-
-def _out_of_time(run: Run) -> Failure:
-    return Failure(Reason.DEADLINE_EXCEEDED, f"The call ran out of time. {aftermath(run)} Allow a longer timeout.")

@@ -1,128 +1,130 @@
-"""From a request to the endpoints that may take it, in order."""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+"""From a call to the endpoints that may take it, in order."""
 
 from gateway.a2a.events import WAITING
-from gateway.core.failure import Failure, Reason, not_found
+from gateway.core.call import Call
+from gateway.core.directory import Directory
+from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
 from gateway.core.record import RunRecord
-from gateway.core.registry import Choice, Registry, Route
-from gateway.core.request import SkillRequest
-from gateway.dispatch.ledger import Ledger
-from gateway.policy.health import Health
-from gateway.policy.limits import Limits
+from gateway.core.registry import Registry, Route
+from gateway.core.result import Answer
+from gateway.dispatch.job import Job, Next, Plan
 from gateway.policy.ordering import Ordering
-
-
-class Directory(Protocol):
-    @property
-    def registry(self) -> Registry: ...
-
-    @property
-    def settling(self) -> bool:
-        """Whether first cards are still awaited."""
-
-    async def settled(self) -> None: ...
-
-
-@dataclass(slots=True)
-class Plan:
-    route: Route
-    choices: Sequence[Choice]
-    task: RunRecord | None = None
-    """The run that had the task which this call continues."""
-    context: RunRecord | None = None
-    """The run that last had its conversation."""
-    references: Sequence[tuple[str, RunRecord | None]] = ()
+from gateway.runs.ownership import Ownership, needs_proof
+from gateway.runs.remote import Asker, RemoteTasks, holder_of
 
 
 class Routing:
-    def __init__(self, directory: Directory, ledger: Ledger, health: Health, limits: Limits) -> None:
+    def __init__(self, directory: Directory, ownership: Ownership, remote: RemoteTasks, ordering: Ordering) -> None:
+        self.ordering = ordering
         self._directory = directory
-        self._ledger = ledger
-        self.ordering = Ordering(health, limits)
+        self._ownership = ownership
+        self._remote = remote
 
-    async def plan(self, request: SkillRequest) -> Plan:
+    async def route(self, job: Job, proceed: Next) -> Answer:
+        """The layer: gives the job its plan."""
+        call, run = job.call, job.run
+        plan = await self.plan(call)
+        run.choices, run.record.rule = plan.choices, plan.route.rule
+        if task := plan.task:
+            # A task that began as a rehearsal stays one.
+            call = call._replace(mode=task.mode if call.mode == "real" else call.mode)
+            if not task.remote_task:
+                # An answer to a task that the gateway holds is a further turn of the same flow.
+                call = call._replace(profile=call.profile or task.profile)
+                run.record.correlation_id = task.correlation_id
+            run.record.mode, run.record.profile = call.mode, call.profile
+        return await proceed(Job(call, run, job.path, plan))
+
+    async def plan(self, call: Call) -> Plan:
         if self._directory.settling:
             await self._directory.settled()
-        registry = self._directory.registry
-        if request.task_id or request.resumes:
-            plan = await self._follow_up(registry, request)
+        registry, origin = self._directory.registry, call.origin
+        if call.task_id or call.resumes:
+            plan = await self._follow_up(registry, call)
         else:
-            route = _resolve(registry, request)
-            if request.context_id and (held := await self._conversation(registry, request, route)):
+            route = _resolve(registry, call)
+            if call.context_id and (held := await self._conversation(registry, call, route)):
                 plan = held
             elif route:
-                plan = Plan(*self.ordering.order(route))
-            elif request.caller.restricted and request.method is None and request.parent_id:
+                route, choices = self.ordering.order(route)
+                plan = Plan(route, choices)
+            elif origin.caller.restricted and origin.method is None and origin.parent_id:
                 raise Failure(Reason.NO_ROUTE, "This caller may not use the step's skill or agents.")
             else:
-                named = [request.agent] if request.agent else request.targets
-                raise registry.no_route(request.skill, named, request.caller)
-        if request.references:
-            plan.references = [(task_id, await self._reference(request, task_id)) for task_id in request.references]
+                raise registry.no_route(call.skill, [call.agent] if call.agent else call.targets, origin.caller)
+        if call.references:
+            references = [(task_id, await self._reference(call, task_id)) for task_id in call.references]
+            return plan._replace(references=references)
         return plan
 
-    async def _follow_up(self, registry: Registry, request: SkillRequest) -> Plan:
-        record = request.resumes or await self._ledger.task(request.caller, request.task_id or "")
-        if not request.resumes:
-            if request.context_id and request.context_id != record.context_id:
+    async def _follow_up(self, registry: Registry, call: Call) -> Plan:
+        caller = call.origin.caller
+        record = call.resumes or await self._ownership.task(caller, call.task_id or "")
+        if not call.resumes:
+            if call.context_id and call.context_id != record.context_id:
                 raise Failure(Reason.INVALID_PARAMS, "contextId is not this task's. Leave it out, or send the task's.")
             if not record.remote_task and record.state not in WAITING:
                 advice = "Start a new task with the same contextId."
                 raise Failure(Reason.UNSUPPORTED_OPERATION, f"This task is {record.state}, not waiting. {advice}")
         choice = holder_of(registry, record)
-        allowed = choice[0].visible_to(request.caller) and request.caller.may_use_skill(record.skill or "")
-        if not allowed or request.agent not in (None, choice[0].name):
+        allowed = choice[0].visible_to(caller) and caller.may_use_skill(record.skill or "")
+        if not allowed or call.agent not in (None, choice[0].name):
             raise not_found("Task")
         return Plan(Route("task", [choice[0]]), [choice], record, record)
 
-    async def _conversation(self, registry: Registry, request: SkillRequest, route: Route | None) -> Plan | None:
-        context_id, caller = request.context_id or "", request.caller
-        records = await self._ledger.store.contexts(context_id, caller.scoped(context_id))
+    async def _conversation(self, registry: Registry, call: Call, route: Route | None) -> Plan | None:
+        caller = call.origin.caller
         held = [
             (choice, record)
-            for record in sorted(records, key=lambda record: -record.started)
-            if record.caller == caller.name and record.context_id == context_id
+            for record in await self._ownership.conversations(caller, call.context_id or "")
             if (choice := registry.holder(record.holder)) and choice[0].visible_to(caller)
         ]
-        if request.skill is not None or request.targets or request.agent:
-            held = [pair for agent in (route.candidates if route else ()) for pair in held if pair[0][0] is agent]
+        if call.skill is not None or call.targets or call.agent:
+            held = [pair for pair in held if route and pair[0][0] in route.candidates]
         else:
             # A router shares its conversation with its routes, and the next message is the router's to place.
             runs = {record.id for _, record in held}
             held = [pair for pair in held if pair[1].parent_id not in runs]
         for choice, record in held:
-            if await self._ledger.still_has_context(record):
+            if await self._still_means(record.remote_context, record, call):
                 return Plan(Route("context", [choice[0]]), [choice], None, record)
         return None
 
-    async def _reference(self, request: SkillRequest, task_id: str) -> RunRecord | None:
+    async def _reference(self, call: Call, task_id: str) -> RunRecord | None:
         try:
-            return await self._ledger.task(request.caller, task_id)
+            record = await self._ownership.task(call.origin.caller, task_id)
         except Failure as failure:
             # With no callers to keep apart, a task that the gateway never saw is the agent's business.
-            if request.caller.anonymous and failure.reason is Reason.TASK_NOT_FOUND:
+            if call.origin.caller.anonymous and failure.reason is Reason.TASK_NOT_FOUND:
                 return None
             raise
+        if not await self._still_means(record.remote_task, record, call):
+            raise not_found("Task")
+        return record
+
+    async def _still_means(self, remote_id: str | None, record: RunRecord, call: Call) -> bool:
+        """An agent that still has the record's task has not started counting again, and so has not reissued the id."""
+        if not needs_proof(record, remote_id):
+            return True
+        try:
+            await self._remote.get(record, Asker(call.origin))
+        except AgentError:
+            return False
+        except Failure as failure:
+            if task_is_gone(failure):
+                return False
+            failure.ran = False
+            raise
+        return True
 
 
-def holder_of(registry: Registry, record: RunRecord) -> Choice:
-    choice = registry.holder(record.holder)
-    if choice is None:
-        gone = f"Agent {record.agent!r}, or the replica of it that holds this task, is no longer registered."
-        raise Failure(Reason.AGENT_UNAVAILABLE, gone)
-    return choice
-
-
-def _resolve(registry: Registry, request: SkillRequest) -> Route | None:
-    caller = request.caller
-    if request.agent:
-        route = registry.resolve(request.skill, [request.agent], caller)
+def _resolve(registry: Registry, call: Call) -> Route | None:
+    caller = call.origin.caller
+    if call.agent:
+        route = registry.resolve(call.skill, [call.agent], caller)
         return route if route and route.rule == "target" else None
-    route = registry.resolve(request.skill, request.targets, caller, request.profile)
-    if route is None and request.skill is None and not request.targets:
+    route = registry.resolve(call.skill, call.targets, caller, call.profile)
+    if route is None and call.skill is None and not call.targets:
         agents = registry.agents_for(caller)
         return Route("default", agents) if len(agents) == 1 else None
     return route

@@ -24,7 +24,7 @@ def report_crash(event: str, agent: str, request: SkillRequest, error: Exception
 
 def keep_for_admins(request: SkillRequest, detail: str | None) -> None:
     if detail:
-        request.run.record.detail = detail[:MAX_DETAIL]  # type: ignore[attr-defined]
+        request.run.explain(detail[:MAX_DETAIL])
 
 
 def json_bytes(value: Any) -> bytes:
@@ -38,17 +38,20 @@ def checked_result(value: Any) -> SkillResult:
     text, state, data, artifacts, error = given.text, given.state, given.data, given.artifacts, given.error
     if not isinstance(text, str) or state not in _STATES:
         raise ValueError(f"a result's text is a string, and its state one of {', '.join(sorted(_STATES))}")
-    rest = json_bytes([data, artifacts, error]) if data is not None or artifacts or error else b""
+    metadata = given.metadata
+    rest = json_bytes([data, artifacts, error, metadata]) if data is not None or artifacts or error or metadata else b""
     if len(text) + len(rest) > MAX_BYTES:
         raise ValueError(f"the result is larger than {MAX_BYTES >> 20} MiB")
     if rest:
-        data, artifacts, error = loads(rest)
+        data, artifacts, error, metadata = loads(rest)
+    if not isinstance(metadata, dict | None):
+        raise ValueError("a result's metadata is a dict")
     artifacts = [_artifact(artifact, number) for number, artifact in enumerate(artifacts, 1)]
     if state not in ERROR_STATES:
-        return SkillResult(text, data, state, artifacts)
+        return SkillResult(text, data, state, artifacts, metadata=metadata)
     error = dict(error or {})
     error["message"] = str(error.get("message") or text or f"The agent ended the task as {state}, and gave no reason.")
-    return SkillResult("", data, state, artifacts, error)
+    return SkillResult("", data, state, artifacts, error, metadata=metadata)
 
 
 def _artifact(artifact: Json, number: int) -> Json:

@@ -4,15 +4,15 @@ import asyncio
 import inspect
 import threading
 from collections.abc import Callable
-from dataclasses import fields
 from typing import Any
 
+from gateway.a2a.results import answer_from
 from gateway.core.calling import THREADS, ThreadsStuck, UserFunction
 from gateway.core.executor import Executor
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.importing import Function, check_function
 from gateway.core.request import SkillRequest
-from gateway.core.result import SkillResult
+from gateway.core.result import Answer, SkillResult
 from gateway.executors import AgentSettings, Host
 from gateway.executors._calling import checked_result, report_crash
 
@@ -38,10 +38,10 @@ class FunctionExecutor:
         blocks = self._function.plain and not inspect.iscoroutinefunction(inspect.unwrap(function))
         self.default_concurrency = THREADS if blocks else None
 
-    async def execute(self, request: SkillRequest) -> SkillResult:
+    async def execute(self, request: SkillRequest) -> SkillResult | Answer:
         threaded = _ThreadRequest(request) if self._function.plain else None
         try:
-            return checked_result(await self._function(threaded or request))
+            return answer_from(checked_result(await self._function(threaded or request)))
         except Failure as failure:
             if "correlationId" not in failure.metadata:
                 raise
@@ -68,8 +68,7 @@ class _ThreadRequest(SkillRequest):
     """The request as a plain function sees it: `progress` is called without `await`."""
 
     def __init__(self, request: SkillRequest) -> None:
-        for field in fields(request):
-            setattr(self, field.name, getattr(request, field.name))
+        super().__init__(request.call, request.details, request.run)
         self._loop = asyncio.get_running_loop()
         self._loop_thread = threading.get_ident()
         self._ended = False

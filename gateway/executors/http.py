@@ -9,13 +9,14 @@ from uuid import UUID
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 from yarl import URL
 
+from gateway.a2a.results import answer_from
 from gateway.core.calling import UserFunction
 from gateway.core.codec import Json, dumps, loads
 from gateway.core.executor import Executor
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.importing import Function
 from gateway.core.request import SkillRequest
-from gateway.core.result import SkillResult
+from gateway.core.result import Answer, SkillResult
 from gateway.core.settings import Duration
 from gateway.executors import AgentSettings, Host
 from gateway.executors._calling import checked_result, json_bytes, report_crash
@@ -83,7 +84,7 @@ class HttpExecutor:
         self._from_response = UserFunction(settings.from_response) if settings.from_response else None
         self._confidence = settings.default_confidence
 
-    async def execute(self, request: SkillRequest) -> SkillResult:
+    async def execute(self, request: SkillRequest) -> SkillResult | Answer:
         remote = self._remote
         url = self._template.fill(request.payload)
         body = await self._body(request) if self._has_body else None
@@ -97,7 +98,7 @@ class HttpExecutor:
             if failures.is_service_answer(response, reply):
                 return self._failed(response, reply)
             raise failures.from_status(remote.agent, response, reply)
-        return await self._result(self._decode(response, reply), request)
+        return answer_from(await self._result(self._decode(response, reply), request))
 
     async def probe(self) -> None:
         await self._remote.reach(self._template.url)

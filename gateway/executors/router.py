@@ -5,14 +5,16 @@ from typing import Annotated
 
 from pydantic import Field
 
+from gateway.a2a.results import answer_from
+from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
 from gateway.core.request import SkillRequest
-from gateway.core.result import SkillResult
+from gateway.core.result import Answer, SkillResult
 from gateway.core.settings import Name
 from gateway.executors import Host
 from gateway.executors.workflow.destination import DelegatingSettings, Destination
-from gateway.executors.workflow.flow import Flow, carried, passed_on
+from gateway.executors.workflow.flow import Flow, passed_on
 from gateway.executors.workflow.template import as_text
 from gateway.store import Store
 
@@ -51,33 +53,30 @@ class Router:
     def plan(self) -> Json:
         return self._settings.model_dump(include={"router", "key", "routes", "fallback"})
 
-    async def execute(self, request: SkillRequest) -> SkillResult:
+    async def execute(self, request: SkillRequest) -> Answer:
         async with Flow(self._name, self._steps, self._store, request) as flow:
             opening = await flow.open()
 
-            async def step(name: str, fields: Json) -> SkillResult:
+            async def step(name: str, call: Call) -> SkillResult:
                 if name in flow.settled:
                     return flow.settled[name]
-                child = (await flow.begin({name: fields}))[name]
-                result = await flow.call(name, child)
-                request.activated = child.activated
-                return result
+                return await flow.call(name, (await flow.begin({name: call}))[name])
 
-            verdict = await step("router", opening)
+            verdict = await step("router", flow.step("router", opening))
             if request.mode == "dry_run":
                 # Any route could be the one, so each must resolve.
                 for name in list(self._steps)[1:]:
-                    await step(name, opening)
+                    await step(name, flow.step(name, opening))
             if verdict.state != "completed":
-                return passed_on("router", verdict)
+                return answer_from(passed_on("router", verdict))
             route = self._route(verdict)
             # In a later turn, the caller's message is an answer and not the original request.
-            original = {} if request.task_id else carried(request)
-            result = await step(route, {**opening, **original, "context_id": request.context_id})
+            call = flow.step(route, opening) if request.task_id else flow.forwarded(route)
+            result = await step(route, call._replace(context_id=request.context_id))
             answer = passed_on(route, result)
-            if result.reply and "error" in result.reply:
-                answer.reply = result.reply
-            return answer
+            if answer.error and "code" in answer.error and not result.task_id:
+                return Answer({"error": answer.error})  # the route's JSON-RPC error stays one for A2A callers
+            return answer_from(answer)
 
     def _route(self, verdict: SkillResult) -> str:
         settings, data = self._settings, verdict.data

@@ -1,9 +1,9 @@
 """The agents, the skills and a route, as one caller may see them."""
 
+from gateway.core.call import Call
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.registry import Agent, Registry, Route
-from gateway.core.request import SkillRequest
 from gateway.dispatch.routing import Routing
 from gateway.policy.health import Health
 from gateway.store import RunQuery, Store, StoreUnavailable
@@ -31,8 +31,8 @@ async def list_agents(registry: Registry, health: Health, store: Store, caller: 
     return {"agents": agents}
 
 
-async def explain(routing: Routing, request: SkillRequest) -> Json:
-    plan = await routing.plan(request)
+async def explain(routing: Routing, call: Call) -> Json:
+    plan = await routing.plan(call)
     # The plan's own order has had its weights drawn, so it may differ from one call to the next.
     shares = routing.ordering.forecast(plan.route) or {plan.choices[0][0]: 1.0}
     agent = next(iter(shares))
@@ -41,13 +41,13 @@ async def explain(routing: Routing, request: SkillRequest) -> Json:
         "rule": plan.route.rule,
         "candidates": [candidate.name for candidate in shares],
         "shares": {candidate.name: round(share, 4) for candidate, share in shares.items() if share},
-        "rationale": routing.ordering.explain(plan.route, request.skill, request.profile),
+        "rationale": routing.ordering.explain(plan.route, call.skill, call.profile),
         "type": agent.type,
         "tier": agent.tier,
-        "skills": agent.skills_for(request.caller),
+        "skills": agent.skills_for(call.origin.caller),
     }
     # A plan shows the file's own words, such as a command line or other agents' skills.
-    if (describe := agent.endpoints[0].plan) and (request.caller.admin or request.caller.anonymous):
+    if (describe := agent.endpoints[0].plan) and (call.origin.caller.admin or call.origin.caller.anonymous):
         route["plan"] = describe()
     return route
 

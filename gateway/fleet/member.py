@@ -73,6 +73,7 @@ class Member:
             retry=Backoff(settings.retry.attempts, settings.retry.initial, settings.retry.max),
             idempotent=settings.idempotent,
             max_concurrency=settings.max_concurrency or self.endpoints[0].default_concurrency,
+            concurrency_is_default=settings.max_concurrency is None,
             tier=settings.tier,
             mock=None if settings.mock is None else SkillResult.of(settings.mock),
             read_only=settings.read_only,

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple, TypeAlias
 from aiohttp import web
 from pydantic import BaseModel
 
+from gateway.core.call import Origin
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
-from gateway.core.request import SkillRequest
+from gateway.runs.run import Observed
 from gateway.runtime import Runtime
-from gateway.transport.headers import read_flow
+from gateway.transport.headers import read_origin
 
 Stream: TypeAlias = AsyncGenerator[list[Json], None]
 """Results to send as SSE events, in the batches in which they became ready."""
@@ -28,15 +29,14 @@ class Invocation:
     arrived: float
     identify: Callable[[web.Request], Awaitable[Caller]]
     method: str | None = None
-    last_request: SkillRequest | None = None
+    observed: Observed | None = None
+    """Of the run that it began, for the response's headers."""
+    acknowledge: Callable[[], None] | None = None
+    """See `Origin.acknowledge`."""
 
-    def new_request(self) -> SkillRequest:
-        """A request with what the headers and the address say."""
-        request = self.last_request = read_flow(self.http.headers, self.arrived)
-        request.caller, request.method = self.caller, self.method
-        if address := self.http.match_info:
-            request.agent, request.skill = address.get("agent"), address.get("skill")
-        return request
+    def origin(self) -> Origin:
+        """What the headers say. Raises Failure."""
+        return read_origin(self.http.headers, self.arrived, self.caller, self.method, self.acknowledge)
 
     async def while_allowed(self, subscription: Stream) -> Stream:
         """A subscription can outlive its key, so the request is authenticated again for each batch."""

@@ -15,17 +15,19 @@ from aiohttp import web
 from gateway.config.load import ConfigError, load_settings, parse_settings
 from gateway.config.references import broken_references
 from gateway.config.settings import Settings, suggestion
+from gateway.core.call import local_origin
 from gateway.core.executor import Executor
 from gateway.core.failure import Failure, Reason
-from gateway.core.request import SkillRequest
+from gateway.core.handle import Fields
 from gateway.core.result import SkillResult
-from gateway.dispatch.tasks import cancel
+from gateway.core.trace import new_id
 from gateway.executors import AgentSettings
 from gateway.executors.command import CommandExecutor
 from gateway.executors.function import FunctionExecutor
-from gateway.library.calls import Fields, read_call
+from gateway.library.calls import read_call
 from gateway.library.flows import Flow, Flows
 from gateway.library.handle import Begin, Handle, Observer
+from gateway.runs.stream import Stream
 from gateway.runtime import Runtime
 from gateway.server.app import create_app
 
@@ -79,9 +81,9 @@ class Gateway:
         self._open = False
         try:
             # A server leaves its remote tasks for its next start to collect. Nobody would come for these.
-            for run in list(self._runtime.ledger.live.values()):
+            for run in list(self._runtime.active.by_id.values()):
                 if run.parent is None:
-                    cancel(run)
+                    run.cancel()
             if self._handles:
                 await asyncio.wait([handle.cancel() for handle in self._handles], timeout=CLOSE_SECONDS)
         finally:
@@ -108,7 +110,7 @@ class Gateway:
     ) -> SkillResult:
         """Run a skill or a flow and return its result, in whatever state. Raises Failure if no answer could be had."""
         if observer is None and isinstance(skill, str):
-            return await self._opened().dispatcher.execute(read_call(skill, content, fields))
+            return (await self._opened().dispatcher.execute(read_call(skill, content, fields))).result()
         handle = self._follow(skill, content, fields, observer, waits=True)
         try:
             return await handle.result()
@@ -135,9 +137,14 @@ class Gateway:
 
         Give `flow` if the run was of a flow that was passed directly. `repeat` sends again a step that may have run.
         """
-        runs, request = self._opened().runs, SkillRequest(repeat=repeat)
+        runtime = self._opened()
+
+        async def begin() -> Stream | SkillResult:
+            call = await runtime.resumption.prepare(local_origin(), run_id, repeat)
+            return call if isinstance(call, SkillResult) else runtime.dispatcher.stream(call, announce=True)
+
         with nullcontext() if flow is None else self._flows.registered(flow):
-            handle = self._watch(partial(runs.resume, request, run_id), request, observer)
+            handle = self._watch(run_id, begin, observer)
             try:
                 return await handle.result()
             except asyncio.CancelledError:
@@ -176,16 +183,18 @@ class Gateway:
         with ExitStack() as stack:
             if not (skill is None or isinstance(skill, str)):
                 skill = agent = stack.enter_context(self._flows.registered(skill))
-            request = read_call(skill, content, fields)
-            request.agent, request.waits = agent, waits
-            handle = self._watch(
-                partial(dispatcher.start, request, announce=not waits, keep=not waits), request, observer
-            )
+            call, run_id = read_call(skill, content, fields), new_id()
+            call = call._replace(agent=agent, waits=waits, detached=not waits, record=call.record or not waits)
+
+            async def begin() -> Stream:
+                return dispatcher.stream(call._replace(run_id=run_id), announce=not waits)
+
+            handle = self._watch(run_id, begin, observer)
             handle.on_done(stack.pop_all().close)
         return handle
 
-    def _watch(self, begin: Begin, request: SkillRequest, observer: Observer | None) -> Handle:
-        self._handles.add(handle := Handle(begin, request, observer))
+    def _watch(self, run_id: str, begin: Begin, observer: Observer | None) -> Handle:
+        self._handles.add(handle := Handle(run_id, begin, observer))
         handle.on_done(partial(self._handles.discard, handle))
         return handle
 

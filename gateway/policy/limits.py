@@ -33,31 +33,41 @@ class Limits:
 
     def forget(self, name: str) -> None:
         """Drop what is kept for an agent that is gone, and has no calls left."""
-        if name in self._lanes and not self._lanes[name].running:
+        if (lane := self._lanes.get(name)) and not (lane.running or lane.queue or lane.aside):
             del self._lanes[name]
 
     def full(self, agent: Agent) -> bool:
         return agent.max_concurrency is not None and self._lanes[agent.name].running >= agent.max_concurrency
 
-    async def enter(self, agent: Agent) -> None:
-        """Take one of the agent's slots, waiting in its queue if need be."""
+    def try_enter(self, agent: Agent) -> bool:
+        """Take one of the agent's slots, if one is free. Raises Failure if the gateway has no room for the agent."""
         lane = self._lane_with_room(agent)
         lane.slots = agent.max_concurrency
-        if agent.max_concurrency is None or lane.running < agent.max_concurrency:
-            lane.running += 1
-            self._total += 1
-            return
-        if len(lane.queue) >= QUEUE_PER_SLOT * agent.max_concurrency:
+        if agent.max_concurrency is not None and lane.running >= agent.max_concurrency:
+            return False
+        lane.running += 1
+        self._total += 1
+        return True
+
+    def join_queue(self, agent: Agent) -> asyncio.Future[None]:
+        """Take a place in the agent's queue, to `wait` in at once. Raises Failure if there is none."""
+        lane = self._lanes[agent.name]
+        # A bound that the operator never chose spreads the work out, and turns none away.
+        if not agent.concurrency_is_default and len(lane.queue) >= QUEUE_PER_SLOT * (agent.max_concurrency or 0):
             raise _busy(agent)
-        turn = asyncio.get_running_loop().create_future()
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         lane.queue[turn] = None
         self._total += 1
+        return turn
+
+    async def wait(self, agent: Agent, turn: asyncio.Future[None], seconds: float | None) -> None:
+        """Return with a slot, or raise with neither a slot nor a place in the queue."""
         try:
-            async with asyncio.timeout(agent.timeout):
+            async with asyncio.timeout(seconds):
                 await turn
         except BaseException as error:
             if turn.cancelled():
-                lane.queue.pop(turn, None)
+                self._lanes[agent.name].queue.pop(turn, None)
                 self._total -= 1
             else:
                 self.leave(agent)

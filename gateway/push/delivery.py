@@ -15,9 +15,9 @@ from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps_ascii
 from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
 from gateway.core.record import RunRecord
-from gateway.dispatch.ledger import Ledger
-from gateway.dispatch.records import held_task, outcome_of
-from gateway.dispatch.tasks import Tasks
+from gateway.runs.records import held_task, outcome_of
+from gateway.runs.services import RunServices
+from gateway.runs.tasks import Tasks
 from gateway.store import StoreUnavailable
 
 log = logging.getLogger("gateway")
@@ -30,13 +30,13 @@ Post = Callable[[Json, str, Json], Awaitable[str | None]]
 class Delivery:
     """`job` is its note under `push/`: `caller`, `task`, `context`, `webhook` (that note's key), `instance`, `sent`."""
 
-    def __init__(self, name: str, job: Json, ledger: Ledger, tasks: Tasks, post: Post) -> None:
+    def __init__(self, name: str, job: Json, services: RunServices, tasks: Tasks, post: Post) -> None:
         self.job = job
         self.webhook: Json | None = None
         """Held in memory only while the store could not take it."""
         self._name = name
-        self._ledger = ledger
-        self._store = ledger.store
+        self._services = services
+        self._store = services.store
         self._tasks = tasks
         self._post = post
         self._known: Json | None = None
@@ -99,11 +99,11 @@ class Delivery:
             return task
         record, ids = None, {"taskId": self.job["task"], "contextId": self.job["context"]}
         try:
-            record = await self._ledger.task(Caller(self.job["caller"]), ids["taskId"])
+            record = await self._tasks.record(Caller(self.job["caller"], user=self.job.get("user")), ids["taskId"])
             if record.context_id != ids["contextId"]:
                 record = None
                 raise not_found("Task")
-            if (live := self._ledger.live.get(record.id)) and live.whole:
+            if (live := self._services.active.by_id.get(record.id)) and live.whole:
                 return live.snapshot().get("task") or held_task(record, None)
             return await self._tasks.show(record)
         except (Failure, AgentError) as error:

@@ -14,12 +14,12 @@ from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.record import RunRecord
-from gateway.core.result import SkillResult
-from gateway.dispatch.ledger import Ledger
-from gateway.dispatch.run import Run
-from gateway.dispatch.tasks import Tasks, reply_of
+from gateway.core.result import Answer
 from gateway.push.delivery import Delivery
 from gateway.push.webhook import post, read_webhook
+from gateway.runs.run import Run
+from gateway.runs.services import RunServices
+from gateway.runs.tasks import Tasks
 from gateway.store import StoreUnavailable
 from gateway.transport.guard import Guard
 
@@ -28,16 +28,16 @@ MAX_WEBHOOKS = 10
 
 
 class Pushes:
-    def __init__(self, ledger: Ledger, tasks: Tasks, allow: Callable[[], Sequence[str]]) -> None:
-        self._ledger = ledger
-        self._store = ledger.store
+    def __init__(self, services: RunServices, tasks: Tasks, allow: Callable[[], Sequence[str]]) -> None:
+        self._services = services
+        self._store = services.store
         self._tasks = tasks
         self._allow = allow
         self._background = Background()
         self._running: dict[str, asyncio.Task[None]] = {}
         self._by_task: dict[str, set[Delivery]] = {}
         self._adding: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        ledger.observers.append(self._run_ended)
+        services.observers.on_end.append(self._run_ended)
         self._background.spawn(self._adopt_orphans())
 
     async def close(self) -> None:
@@ -52,6 +52,7 @@ class Pushes:
         config = {**config, "taskId": record.task_id}
         name, key = _names(record, config["id"])
         job = {"caller": record.caller, "task": record.task_id, "context": record.context_id, "webhook": key}
+        job["user"] = record.user
         delivery = self._delivery(name, job)
         try:
             async with self._adding.setdefault(_folder(record), asyncio.Lock()):
@@ -90,7 +91,7 @@ class Pushes:
             delivery.tell(None)
 
     def _delivery(self, name: str, job: Json) -> Delivery:
-        return Delivery(name, {**job, "instance": self._store.instance}, self._ledger, self._tasks, self._post)
+        return Delivery(name, {**job, "instance": self._store.instance}, self._services, self._tasks, self._post)
 
     def _begin(self, name: str, delivery: Delivery) -> None:
         async def deliver() -> None:
@@ -113,7 +114,7 @@ class Pushes:
             task = None
             if (delivery.job["caller"], delivery.job["context"]) == (record.caller, record.context_id):
                 with suppress(AgentError):
-                    task = reply_of(run).get("task") if isinstance(run.outcome, SkillResult) and run.whole else None
+                    task = run.reply().get("task") if isinstance(run.outcome, Answer) and run.whole else None
             delivery.tell(task)
 
     async def _adopt_orphans(self) -> None:

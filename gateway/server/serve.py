@@ -58,7 +58,7 @@ async def serve(path: Path, listen: str | None = None) -> None:
         runtime.background.spawn(watch(runtime, path, reload, loaded))
         await stop.wait()
 
-        log.info("draining", extra={"calls": len(runtime.ledger.live)})
+        log.info("draining", extra={"calls": len(runtime.active.by_id)})
         stop.clear()
         # A balancer sends a POST elsewhere only if it cannot connect. Other callers need the port to cancel tasks.
         if _is_balanced(runtime):

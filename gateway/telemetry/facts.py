@@ -1,11 +1,11 @@
 """What telemetry may say of a run: never its content, and no error's message, since that can quote the content."""
 
+from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.failure import Failure
 from gateway.core.record import RunRecord
 from gateway.core.registry import Agent
-from gateway.core.request import SkillRequest
-from gateway.dispatch.run import Run
+from gateway.runs.run import Run
 
 MAX_TEXT = 256
 
@@ -16,7 +16,7 @@ def plain(text: str) -> str:
 
 
 def delegates(agent: Agent) -> bool:
-    return getattr(agent.endpoints[0].executor, "delegates", False)
+    return agent.endpoints[0].delegates
 
 
 def outcome_of(run: Run) -> str:
@@ -26,14 +26,14 @@ def outcome_of(run: Run) -> str:
 
 def attempts_of(run: Run) -> list[Json]:
     """A resumed run has the attempts of its earlier life too, and those have been reported."""
-    before = run.request.resumes.attempts if run.request.resumes else 0
+    before = run.call.resumes.attempts if run.call.resumes else 0
     return [entry for entry in run.record.timeline if entry["kind"] == "attempt" and entry["attempt"] > before]
 
 
 def seconds_of(run: Run) -> float:
     record = run.record
     seconds = (record.ended or record.started) - record.started
-    if run.request.resumes:
+    if run.call.resumes:
         attempts = attempts_of(run)
         seconds = seconds - attempts[0]["at"] / 1000 if attempts else 0.0
     return max(seconds, 0.0)
@@ -41,7 +41,7 @@ def seconds_of(run: Run) -> float:
 
 def describe_run(run: Run, seconds: float) -> Json:
     record = run.record
-    fields = describe_call(run.request, record)
+    fields = describe_call(run.call, record)
     fields["state"] = record.state
     fields["attempts"] = record.attempts
     fields["ms"] = round(seconds * 1000, 2)
@@ -54,16 +54,17 @@ def describe_run(run: Run, seconds: float) -> Json:
     return fields
 
 
-def describe_call(request: SkillRequest, record: RunRecord) -> Json:
-    fields: Json = {"correlation_id": request.correlation_id, "run_id": record.id}
-    if request.trace.trace_id != request.correlation_id:
-        fields["trace_id"] = request.trace.trace_id
-    if request.parent_id:
-        fields["parent_id"] = request.parent_id
+def describe_call(call: Call, record: RunRecord) -> Json:
+    origin = call.origin
+    fields: Json = {"correlation_id": record.correlation_id, "run_id": record.id}
+    if origin.trace.trace_id != record.correlation_id:
+        fields["trace_id"] = origin.trace.trace_id
+    if origin.parent_id:
+        fields["parent_id"] = origin.parent_id
     if record.caller:
         fields["caller"] = record.caller[:MAX_TEXT]
-    if request.method:
-        fields["method"] = request.method
+    if origin.method:
+        fields["method"] = origin.method
     if record.skill:
         fields["skill"] = record.skill[:MAX_TEXT]
     if record.agent:

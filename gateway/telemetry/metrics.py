@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeVar
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
+from gateway.core.directory import Directory
 from gateway.core.failure import Reason
-from gateway.dispatch.ledger import Ledger
-from gateway.dispatch.routing import Directory
-from gateway.dispatch.run import Run
 from gateway.policy.health import Health, Vitals
+from gateway.runs.active import ActiveRuns
+from gateway.runs.run import Run
 from gateway.telemetry.facts import attempts_of, delegates, outcome_of, plain
 from gateway.telemetry.lines import LineWriter
 
@@ -60,10 +60,12 @@ class _Route:
 
 
 class Metrics:
-    def __init__(self, directory: Directory, ledger: Ledger, health: Health, logs: Mapping[str, LineWriter]) -> None:
+    def __init__(
+        self, directory: Directory, active: ActiveRuns, health: Health, logs: Mapping[str, LineWriter]
+    ) -> None:
         self.reloads = {"applied": 0, "refused": 0}
         self._directory = directory
-        self._ledger = ledger
+        self._active = active
         self._health = health
         self._logs = logs
         self._routes: dict[tuple[str, str], _Route] = {}
@@ -79,8 +81,8 @@ class Metrics:
         # A rehearsal that called nobody says nothing of how long the agent takes.
         if record.attempts or record.mode == "real":
             route.duration.observe(seconds)
-        if run.first_event is not None and not run.request.resumes:
-            route.first_event.observe(max(run.first_event, 0) / 1000)
+        if run.observed.first_event is not None and not run.call.resumes:
+            route.first_event.observe(max(run.observed.first_event, 0) / 1000)
         if record.attempts > 1:
             for failed, following in pairwise(attempts_of(run)):
                 left = self._route(record.skill or "", failed["agent"])
@@ -136,7 +138,7 @@ class Metrics:
                 yield family
 
     def _gateway_wide(self, open_streams: int) -> Iterator[Metric]:
-        calls = sum(run.parent is None for run in self._ledger.live.values())
+        calls = sum(run.parent is None for run in self._active.by_id.values())
         yield GaugeMetricFamily(f"{PREFIX}calls_in_flight", "Calls under way, not counting their steps.", calls)
         yield GaugeMetricFamily(f"{PREFIX}open_streams", "Event streams that are open to callers.", open_streams)
         yield CounterMetricFamily(f"{PREFIX}shed_calls", "Calls that were turned away as OVERLOADED.", self._shed)

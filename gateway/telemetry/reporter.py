@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from gateway.config.load import ConfigError
 from gateway.config.settings import GatewaySettings
+from gateway.core.call import Call
 from gateway.core.codec import Json
+from gateway.core.directory import Directory
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
-from gateway.core.request import SkillRequest
-from gateway.dispatch.ledger import Ledger
-from gateway.dispatch.routing import Directory
-from gateway.dispatch.run import Run
 from gateway.policy.health import Health
+from gateway.runs.run import Run
+from gateway.runs.services import RunServices
 from gateway.telemetry.audit import AuditLog
 from gateway.telemetry.exporters import wanted_exporters
 from gateway.telemetry.facts import MAX_TEXT, describe_call, describe_run, seconds_of
@@ -28,20 +28,20 @@ MAX_CAUSE = 2000
 
 
 class Reporter:
-    def __init__(self, settings: GatewaySettings, directory: Directory, ledger: Ledger, health: Health) -> None:
+    def __init__(self, settings: GatewaySettings, directory: Directory, services: RunServices, health: Health) -> None:
         """Raises ConfigError."""
         self._tracing = _tracing(settings.name, directory)
         self._audit = AuditLog(settings.audit) if settings.audit else None
         handler = stderr_handler()
         self._log = handler.write if handler else log_through_logging
         logs = {name: one.lines for name, one in (("stderr", handler), ("audit", self._audit)) if one}
-        self.metrics = Metrics(directory, ledger, health, logs)
+        self.metrics = Metrics(directory, services.active, health, logs)
         self._ended: list[Run] = []
-        ledger.observers.append(self._run_ended)
-        ledger.on_repeat = self._repeated
+        services.observers.on_end.append(self._run_ended)
+        services.observers.on_repeat.append(self._repeated)
         if self._tracing:
-            ledger.tracer = self._tracing
-            ledger.observers.append(self._tracing.run_ended)
+            services.observers.tracer = self._tracing
+            services.observers.on_end.append(self._tracing.run_ended)
 
     def refused(self, reason: Reason, facts: dict[str, object]) -> None:
         """Report an error that ended no run. Of the facts, those that are not text are left out."""
@@ -67,8 +67,8 @@ class Reporter:
             self._write("step" if run.parent else "call", describe_run(run, seconds), cause)
             self.metrics.run_ended(run, seconds)
 
-    def _repeated(self, request: SkillRequest, first: RunRecord) -> None:
-        self._write("repeat", describe_call(request, first))
+    def _repeated(self, call: Call, first: RunRecord) -> None:
+        self._write("repeat", describe_call(call, first))
 
     def _write(self, event: str, fields: Json, cause: str | None = None) -> None:
         if self._audit:

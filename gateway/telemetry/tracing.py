@@ -22,10 +22,10 @@ from opentelemetry.trace import (
 )
 
 from gateway.core.codec import Json
+from gateway.core.directory import Directory
 from gateway.core.failure import Failure, Reason
 from gateway.core.result import ERROR_STATES
-from gateway.dispatch.routing import Directory
-from gateway.dispatch.run import Run
+from gateway.runs.run import Run
 from gateway.telemetry.facts import delegates, outcome_of, plain
 
 log = logging.getLogger("gateway")
@@ -63,20 +63,20 @@ class Tracing:
         self._tracer = self._provider.get_tracer("a2a-gateway")
 
     def run_began(self, run: Run) -> None:
-        request, trace = run.request, run.request.trace
+        call, trace = run.call, run.observed.trace
         self._ids.trace_id = trace_id = int(trace.trace_id, 16)
         parent = None
         if trace.inherited:
             flags = TraceFlags(int(trace.flags, 16))
             state = TraceState.from_header([trace.state]) if trace.state else None
             parent = NonRecordingSpan(SpanContext(trace_id, int(trace.span_id, 16), run.parent is None, flags, state))
-        if method := request.method:
+        if method := call.origin.method:
             rpc = {"rpc.system.name": "jsonrpc", "rpc.method": method, "jsonrpc.protocol.version": "2.0"}
             span = self._start(run, method, SpanKind.SERVER, parent, rpc)
         else:
-            name = plain(f"step {request.skill or ''}".strip()) if run.parent else "call"
+            name = plain(f"step {call.skill or ''}".strip()) if run.parent else "call"
             span = self._start(run, name, SpanKind.INTERNAL, parent, {})
-        run.span = _Spans(span, len(run.record.timeline))
+        run.observed.span = _Spans(span, len(run.record.timeline))
 
     def attempt_began(self, run: Run, attempt: Json) -> None:
         name = attempt["agent"]
@@ -85,27 +85,27 @@ class Tracing:
             operation, key = "invoke_workflow", "gen_ai.workflow.name"
         else:
             operation, key = "invoke_agent", "gen_ai.agent.name"
-        kind = SpanKind.CLIENT if run.remote or (agent and agent.endpoints[0].address) else SpanKind.INTERNAL
+        kind = SpanKind.CLIENT if run.holds_tasks or (agent and agent.endpoints[0].address) else SpanKind.INTERNAL
         attributes = {
             "gen_ai.operation.name": operation,
             key: name,
             "a2a_gateway.attempt": attempt["attempt"],
             "a2a_gateway.endpoint": attempt["replica"],
         }
-        run.span.attempt = self._start(run, f"{operation} {name}", kind, run.span.run, attributes)
+        run.observed.span.attempt = self._start(run, f"{operation} {name}", kind, run.observed.span.run, attributes)
 
     def attempt_ended(self, run: Run, attempt: Json) -> None:
-        span, run.span.attempt = run.span.attempt, None
+        span, run.observed.span.attempt = run.observed.span.attempt, None
         if span and span.is_recording():
             record = run.record
             ids = {"a2a_gateway.task.id": record.remote_task, "gen_ai.conversation.id": record.remote_context}
             _end(span, run, attempt["outcome"], ids)
 
     def run_ended(self, run: Run) -> None:
-        if run.span is None or not run.span.run.is_recording():
+        if run.observed.span is None or not run.observed.span.run.is_recording():
             return
-        span, record = run.span.run, run.record
-        for entry in record.timeline[run.span.earlier :]:
+        span, record = run.observed.span.run, run.record
+        for entry in record.timeline[run.observed.span.earlier :]:
             if entry["kind"] in ("wait", "queue", "passed"):
                 facts = {f"a2a_gateway.{key}": entry[key] for key in entry.keys() & {"ms", "agent", "why"}}
                 at = int(record.started * 1e9 + entry["at"] * 1e6)
@@ -119,7 +119,7 @@ class Tracing:
             "a2a_gateway.task.id": record.task_id,
             "gen_ai.conversation.id": record.context_id,
         }
-        if run.request.method and isinstance(run.outcome, Failure):
+        if run.call.origin.method and isinstance(run.outcome, Failure):
             attributes["rpc.status_code"] = str(run.outcome.reason.value)
         _end(span, run, outcome_of(run), attributes)
 
@@ -135,8 +135,8 @@ class Tracing:
         """Also makes the span the parent of whatever the run calls next."""
         context = set_span_in_context(parent, Context()) if parent else Context()
         span = self._tracer.start_span(name, context, kind, attributes)
-        ids, request = span.get_span_context(), run.request
-        request.trace = request.trace._replace(
+        ids, observed = span.get_span_context(), run.observed
+        observed.trace = observed.trace._replace(
             span_id=f"{ids.span_id:016x}", flags=f"{ids.trace_flags:02x}", inherited=True
         )
         return span

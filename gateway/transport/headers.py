@@ -1,56 +1,68 @@
 """The headers that carry a flow from hop to hop, in both directions."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from multidict import MultiMapping
 
+from gateway.core.call import Origin
+from gateway.core.caller import Caller
 from gateway.core.failure import Failure, Reason
-from gateway.core.request import SkillRequest
+from gateway.core.request import AgentRequest
 from gateway.core.trace import is_name, read_trace
 
 ON_BEHALF_OF = "X-On-Behalf-Of"
 IDENTITY = "X-Gateway-Identity"
 
 
-def read_flow(headers: Mapping[str, str], arrived: float) -> SkillRequest:
-    """A request with everything that the caller's headers say, and no content yet."""
-    get = headers.get
-    request = SkillRequest(
-        trace=read_trace(get("traceparent"), read_list(headers, "tracestate"), read_list(headers, "baggage")),
-        correlation_id=_id(headers, "X-Correlation-Id") or "",
-        parent_id=_id(headers, "X-Parent-Id"),
-        idempotency_key=_id(headers, "Idempotency-Key"),
-        extensions=read_list(headers, "A2A-Extensions") or read_list(headers, "X-A2A-Extensions"),
-        headers=headers,
-    )
-    if left := get("X-Gateway-Timeout-Ms"):
+def read_origin(
+    headers: Mapping[str, str],
+    arrived: float,
+    caller: Caller,
+    method: str | None = None,
+    acknowledge: Callable[[], None] | None = None,
+) -> Origin:
+    """Everything that the caller's headers say. Raises Failure."""
+    deadline = None
+    if left := headers.get("X-Gateway-Timeout-Ms"):
         if not (left.isascii() and left.isdecimal() and len(left) < 13):
             raise Failure(Reason.INVALID_PARAMS, "X-Gateway-Timeout-Ms must be a whole number of milliseconds.")
-        request.deadline = arrived + int(left) / 1000
-    if path := read_list(headers, "X-Gateway-Path"):
-        request.path = tuple(path.replace(" ", "").split(","))
-    return request
+        deadline = arrived + int(left) / 1000
+    path = read_list(headers, "X-Gateway-Path")
+    return Origin(
+        caller,
+        read_trace(headers.get("traceparent"), read_list(headers, "tracestate"), read_list(headers, "baggage")),
+        method,
+        _id(headers, "X-Correlation-Id"),
+        _id(headers, "X-Parent-Id"),
+        _id(headers, "Idempotency-Key"),
+        deadline,
+        tuple(path.replace(" ", "").split(",")) if path else (),
+        headers,
+        read_list(headers, "A2A-Extensions") or read_list(headers, "X-A2A-Extensions"),
+        acknowledge,
+    )
 
 
-def write_flow(request: SkillRequest, work: bool) -> dict[str, str]:
+def write_flow(request: AgentRequest, work: bool) -> dict[str, str]:
     """The key and the deadline belong to the `work` itself. An agent must not apply them to a read or a cancel."""
-    trace = request.trace
+    details, key = request.details, request.call.origin.idempotency_key
+    trace = details.trace
     headers = {
         "traceparent": trace.traceparent,
-        "X-Correlation-Id": request.correlation_id,
-        "X-Parent-Id": request.run_id,
-        "X-Gateway-Path": ",".join(request.path),
-        "X-Gateway-Attempt": str(request.attempt),
+        "X-Correlation-Id": details.correlation_id,
+        "X-Parent-Id": details.run_id,
+        "X-Gateway-Path": ",".join(details.path),
+        "X-Gateway-Attempt": str(details.number),
     }
     if trace.state:
         headers["tracestate"] = trace.state
     if trace.baggage:
         headers["baggage"] = trace.baggage
-    if work and request.attempt_deadline is not None:
-        headers["X-Gateway-Timeout-Ms"] = str(max(int((request.attempt_deadline - time.monotonic()) * 1000), 1))
-    if work and request.idempotency_key:
-        headers["Idempotency-Key"] = request.caller.scoped("key", request.idempotency_key, *request.path)
+    if work and details.deadline is not None:
+        headers["X-Gateway-Timeout-Ms"] = str(max(int((details.deadline - time.monotonic()) * 1000), 1))
+    if work and key:
+        headers["Idempotency-Key"] = request.caller.scoped("key", key, *details.path)
     return headers
 
 

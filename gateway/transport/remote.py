@@ -11,7 +11,7 @@ from yarl import URL
 from gateway.core.caller import ANONYMOUS, Caller
 from gateway.core.codec import MAX_BYTES
 from gateway.core.failure import Again, Failure
-from gateway.core.request import SkillRequest
+from gateway.core.request import AgentRequest
 from gateway.transport import failures
 from gateway.transport.connection import Destination, NotConnected, Response, Sending
 from gateway.transport.credentials import Credentials, Host
@@ -50,7 +50,7 @@ class Remote:
         self._forward = [name for name in settings.forward_headers if name.lower() != IDENTITY.lower()]
         self._logged: str | None = None
 
-    def headers_for(self, request: SkillRequest, work: bool = True) -> CIMultiDict[str]:
+    def headers_for(self, request: AgentRequest, work: bool = True) -> CIMultiDict[str]:
         headers = CIMultiDict(write_flow(request, work))
         for name in self._forward:
             if name not in headers:
@@ -147,7 +147,7 @@ class Remote:
         return failure
 
 
-def _forwarded(request: SkillRequest, name: str) -> list[str]:
+def _forwarded(request: AgentRequest, name: str) -> list[str]:
     caller = request.caller
     if name.lower() == ON_BEHALF_OF.lower():
         return [caller.user] if caller.user else []

@@ -32,12 +32,12 @@ async def test_a_blocking_send_that_times_out_says_that_it_may_still_be_running(
     assert "may still be running" in error.message
 
 
-async def test_an_agents_timeout_bounds_a_waiting_call_but_only_the_silence_of_a_stream(serve, worker):
+async def test_an_agents_timeout_bounds_a_waiting_call_but_a_stream_only_until_its_task_is_named(serve, worker):
     gateway = await serve(agents={"worker": {"url": worker.url, "timeout": 0.6}})
     worker.always(fake.chunks(*"abcdefghij", delay=0.1))
     assert (await gateway.error("skill.execute", skill="echo")).reason == "DEADLINE_EXCEEDED"
     assert (await gateway.stream("skill.stream", skill="echo"))[-1]["text"] == "abcdefghij"
-    worker.always(fake.ack(), *[fake.sleep(0.1), fake.raw(b": alive\n\n")] * 50)
+    worker.always(*[fake.sleep(0.1), fake.raw(b": alive\n\n")] * 50)
     with pytest.raises(RpcError, match="was silent"):
         await gateway.stream("skill.stream", skill="echo")
 
@@ -56,7 +56,7 @@ async def test_an_agents_timeout_bounds_a_waiting_call_but_only_the_silence_of_a
 async def test_a_hang_up_cancels_only_an_unkeyed_skill_call(gateway, worker, method, params, cancels):
     worker.queue(fake.ack(), fake.sleep(0.5))
     call = asyncio.create_task(gateway.stream(method, **params))
-    await worker.until(lambda: gateway.runtime.ledger.by_task)
+    await worker.until(lambda: gateway.runtime.active.by_task)
     call.cancel()
     await worker.until(lambda: worker.state_of(next(iter(worker.tasks))) == ("canceled" if cancels else "completed"))
     assert bool(worker.cancels) == cancels

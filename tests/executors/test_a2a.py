@@ -86,7 +86,7 @@ async def test_a_broken_stream_is_polled_to_its_end_with_no_chunk_twice(gateway,
 async def test_a_task_that_a_restart_has_lost_has_an_unknown_outcome(gateway, worker):
     worker.queue(fake.ack(), fake.hang())
     call = asyncio.create_task(gateway.error("skill.execute", skill="echo"))
-    await worker.until(lambda: gateway.runtime.ledger.by_task)
+    await worker.until(lambda: gateway.runtime.active.by_task)
     await worker.stop()
     worker.tasks.clear()
     await worker.start()

@@ -48,7 +48,7 @@ async def test_an_answer_that_came_to_nothing_leaves_the_question_on_record(gate
     assert (await gateway.call("SendMessage", message=message(taskId=task_id), configuration=NOW))["task"][
         "id"
     ] == task_id
-    await eventually(lambda: not gateway.runtime.ledger.live)
+    await eventually(lambda: not gateway.runtime.active.by_id)
     assert (await gateway.execute(taskId=task_id))["state"] == "completed"
 
 

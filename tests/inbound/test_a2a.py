@@ -200,7 +200,7 @@ async def test_a_call_that_no_agent_took_keeps_its_context_id_and_pins_it_nowher
     agents = {"a": {"url": a.url, "priority": 1, "retry": {"initial": 0.6}}, "b": {"url": b.url, "retry": 1}}
     gateway = await serve(agents=agents)
     sent = await gateway.call("SendMessage", path="/skills/echo/", message=message(contextId="c"), configuration=NOW)
-    await eventually(lambda: not gateway.runtime.ledger.live)
+    await eventually(lambda: not gateway.runtime.active.by_id)
     assert (sent["task"]["contextId"], (await gateway.execute(contextId="c"))["agent"]) == ("c", "b")
 
 

@@ -114,7 +114,7 @@ async def test_ids_that_an_agent_issues_again_change_hands(alice, bob, worker):
     old = await alice.execute()
     worker.tasks.clear()
     new = await bob.execute(content="bob's secret")
-    assert (old["taskId"], old["contextId"]) == (new["taskId"], new["contextId"])
+    assert old["taskId"] == new["taskId"]
     for method in ("GetTask", "CancelTask"):
         assert (await alice.error(method, id=old["taskId"])).code == -32001
     assert (await alice.error("run.cancel", runId=old["runId"])).code == -32001

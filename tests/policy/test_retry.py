@@ -150,7 +150,7 @@ async def test_a_full_agent_spills_then_queues_then_sheds(pair):
     release = asyncio.Event()
     a.always(fake.wait(release))
     held = asyncio.gather(*(gateway.execute(targets=["a"]) for _ in range(11)))
-    await eventually(lambda: len(gateway.runtime.ledger.live) == 11 and a.sends)
+    await eventually(lambda: len(gateway.runtime.active.by_id) == 11 and a.sends)
     assert (await gateway.execute())["agent"] == "b"
     async with gateway.post("skill.execute", targets=["a"]) as response:
         assert (response.status, response.headers["Retry-After"]) == (503, "1")
@@ -185,5 +185,5 @@ async def test_calls_that_sleep_count_toward_their_agents_share(serve, agent):
     gateway = await serve(gateway={"max_calls": 10}, agents={"busy": {"url": busy.url}, "quick": {"url": quick.url}})
     for _ in range(10):
         await gateway.call("skill.start", skill="busy")
-    await eventually(lambda: len(gateway.runtime.ledger.live) == 8)
+    await eventually(lambda: len(gateway.runtime.active.by_id) == 8)
     assert (await gateway.execute())["agent"] == "quick"

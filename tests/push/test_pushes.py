@@ -137,7 +137,7 @@ async def test_an_agent_that_is_away_for_a_while_does_not_make_the_last_state_a_
     await send(gateway, {"url": hook.url})
     await eventually(lambda: "WORKING" in hook.states())
     await worker.stop(keep_working=True)
-    await eventually(lambda: not gateway.runtime.ledger.live)
+    await eventually(lambda: not gateway.runtime.active.by_id)
     await asyncio.sleep(0.3)
     await worker.start()
     release.set()

@@ -4,7 +4,8 @@ import stat
 import pytest
 
 from gateway.config.load import ConfigError
-from gateway.core.request import SkillRequest
+from gateway.core.call import Call, local_origin
+from gateway.core.message import Message
 from gateway.runtime import Runtime
 from tests import fake_agent as fake
 from tests.harness import eventually
@@ -54,7 +55,7 @@ async def test_a_headless_gateway_records_even_the_calls_that_its_close_cuts_sho
     worker.queue(fake.ack(), fake.hang())
     config = write_config(gateway={"audit": "audit.jsonl"}, agents={"worker": {"url": worker.url}})
     async with Runtime.from_file(config) as runtime:
-        await runtime.dispatcher.start(SkillRequest("echo"))
+        await runtime.dispatcher.start(Call(local_origin(), Message(), "echo"))
         await worker.until(lambda: worker.executions)
     [line] = read(tmp_path / "audit.jsonl")
     assert (line["event"], line["agent"], line["ran"]) == ("call", "worker", "perhaps")

@@ -17,7 +17,8 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from gateway.config.load import ConfigError
-from gateway.core.request import SkillRequest
+from gateway.core.call import Call, local_origin
+from gateway.core.message import Message
 from gateway.runtime import Runtime
 from gateway.telemetry import tracing
 from tests import fake_agent as fake
@@ -181,7 +182,7 @@ async def test_a_headless_gateway_exports_and_follows_the_sampler(collector, age
     for sampler in ("always_off", "always_on"):
         monkeypatch.setenv("OTEL_TRACES_SAMPLER", sampler)
         async with Runtime.from_file(config) as runtime:
-            await runtime.dispatcher.execute(SkillRequest("echo"))
+            await runtime.dispatcher.execute(Call(local_origin(), Message(), "echo"))
     assert collector.tree() == ["gateway: call", " gateway: invoke_agent worker"]
 
 
@@ -196,7 +197,7 @@ async def test_with_no_exporter_the_context_is_passed_on(collector, agent, serve
     context = {"traceparent": f"00-{TRACE}-{PARENT}-{flags}", "tracestate": "a=b", "baggage": "c=d"}
     await gateway.execute(headers=context)
     assert {name: worker.sends[0].headers[name] for name in context} == context
-    assert gateway.runtime.ledger.tracer is None
+    assert gateway.runtime.services.observers.tracer is None
 
 
 async def test_a_variable_that_the_sdk_refuses_is_a_config_error(collector, write_config, monkeypatch):

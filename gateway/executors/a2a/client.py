@@ -10,7 +10,7 @@ from gateway.a2a.errors import METHOD_NOT_FOUND, UNSUPPORTED_OPERATION
 from gateway.a2a.translate import EXTENSIONS_HEADER
 from gateway.core.codec import Json
 from gateway.core.failure import Again, AgentError, Failure, Reason
-from gateway.core.request import SkillRequest
+from gateway.core.request import AgentRequest
 from gateway.transport import failures
 from gateway.transport.connection import Sending
 from gateway.transport.remote import Remote
@@ -61,10 +61,10 @@ class Client(ABC):
 
     @abstractmethod
     async def open(
-        self, method: str, params: Json, request: SkillRequest | None = None, sending: Sending | None = None
+        self, method: str, params: Json, request: AgentRequest | None = None, sending: Sending | None = None
     ) -> Replies: ...
 
-    async def ask(self, method: str, params: Json, request: SkillRequest | None = None) -> Json:
+    async def ask(self, method: str, params: Json, request: AgentRequest | None = None) -> Json:
         """A method that has one reply."""
         replies = await self.open(method, params, request)
         try:
@@ -75,8 +75,10 @@ class Client(ABC):
             raise failures.interrupted(self.remote.agent, "sent no reply.")
         return reply
 
-    async def task(self, method: str, task_id: str, request: SkillRequest | None = None) -> Json:
-        task: Json | None = (await self.ask(method, {"id": task_id}, request)).get("task")
+    async def task(
+        self, method: str, task_id: str, request: AgentRequest | None = None, params: Json | None = None
+    ) -> Json:
+        task: Json | None = (await self.ask(method, {**(params or {}), "id": task_id}, request)).get("task")
         if task is None or task["id"] != task_id:
             raise failures.invalid(self.remote.agent, "was asked for a task, and answered with something else.")
         return task
@@ -85,11 +87,11 @@ class Client(ABC):
         """The extensions that the agent said it was using."""
         return replies.header(EXTENSIONS_HEADER[self.protocol])
 
-    def headers(self, params: Json, request: SkillRequest | None) -> CIMultiDict[str]:
+    def headers(self, params: Json, request: AgentRequest | None) -> CIMultiDict[str]:
         headers = self.remote.headers_for(request, work="message" in params) if request else CIMultiDict()
         headers["A2A-Version"] = self.protocol
-        if request and request.extensions:
-            headers[EXTENSIONS_HEADER[self.protocol]] = request.extensions
+        if request and (extensions := request.call.origin.extensions):
+            headers[EXTENSIONS_HEADER[self.protocol]] = extensions
         return headers
 
     def raised(self, error: Json, opens_stream: bool) -> Failure | AgentError:

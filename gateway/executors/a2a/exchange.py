@@ -10,14 +10,14 @@ from gateway.a2a.changes import SETTLED, question_of, sent_messages, state_of
 from gateway.a2a.events import WAITING, ids_of
 from gateway.a2a.hints import send_params
 from gateway.a2a.parts import size_of, text_of
-from gateway.a2a.results import result_of
 from gateway.core.background import Background
 from gateway.core.codec import MAX_BYTES, Json
 from gateway.core.failure import Again, AgentError, Failure, Reason, task_is_gone
 from gateway.core.request import SkillRequest
-from gateway.core.result import SkillResult
+from gateway.core.result import Answer
 from gateway.executors.a2a.client import STREAM, Client, Replies
 from gateway.executors.a2a.gaps import fills_gap
+from gateway.executors.a2a.liveness import Liveness
 from gateway.policy.retry import poll_delays
 from gateway.transport import failures
 
@@ -40,11 +40,13 @@ class Exchange:
         self._context_id: str | None = None
         self._opening: Opening | None = None
         self._settled = False
+        self._consenting = False
+        """Whether the stream is being read on although the task has asked for consent."""
         self._sent = False
         self._partial = False
         """Whether the events leave out part of the task: earlier turns, or what was `_cut` for its size."""
         self._cut = False
-        self._moved = request.question is None
+        self._moved = request.details.question is None
         """False while a continued task has shown nothing but what it asked before."""
         self._repeat: Json | None = None
         self._message: Json | None = None
@@ -53,7 +55,7 @@ class Exchange:
         self._unfinished: set[str] = set()
         """The artifacts whose last chunk has not come."""
 
-    async def run(self) -> SkillResult:
+    async def run(self) -> Answer:
         try:
             try:
                 await self._send()
@@ -69,7 +71,7 @@ class Exchange:
         except AgentError as answer:
             if not self._request.task_id:
                 self._abandon()
-            return result_of({"error": answer.error})
+            return Answer({"error": answer.error})
         except Failure as failure:
             # Nobody is left to wait for a task that this gateway gave up on. A chained gateway looks after its own.
             if failure.reason is Reason.INVALID_AGENT_RESPONSE and not failure.healthy:
@@ -81,7 +83,7 @@ class Exchange:
         return self._run.assembled()
 
     async def _send(self) -> None:
-        if self._client.streaming or not self._request.waits:
+        if self._client.streaming or not self._request.call.waits:
             # The first event names the task, so it is still wanted if the call is given up in the meantime.
             self._opening = asyncio.create_task(self._open())
             try:
@@ -92,15 +94,17 @@ class Exchange:
             self._opening = None
         else:
             replies, event = await self._open()
-        if self._request.extensions:
-            self._request.activated = self._client.activated(replies)
+        if self._request.call.origin.extensions and (activated := self._client.activated(replies)):
+            self._run.activate(activated)
         try:
-            measure_at = MAX_BYTES
-            while event is not None and not await self._receive(event):
-                if replies.size > measure_at:
-                    measure_at = replies.size + max(self._make_room(), MAX_BYTES // 8)
-                event = await replies.next()
-            await self._take_messages()
+            if (quiet := self._request.details.quiet) is None or not self._client.streaming:
+                await self._read(replies, event, None)
+            else:
+                async with Liveness(quiet, self._get_task) as liveness:
+                    await self._read(replies, event, liveness)
+        except TimeoutError:
+            self._settled = False
+            raise failures.interrupted(self._agent, "left its stream silent.") from None
         finally:
             if self._settled and not replies.complete:
                 self._background.spawn(_drain(replies))
@@ -108,14 +112,35 @@ class Exchange:
                 replies.close()
         if self._message and self._context_id is None:
             self._settled = True
-        elif self._repeat and not self._settled and _question(self._repeat) != self._request.question:
+        elif self._repeat and not self._settled and _question(self._repeat) != self._request.details.question:
             await self._accept(self._repeat)
         elif not (self._settled or self._task_id):
             raise failures.interrupted(self._agent, "ended its stream before it had answered.")
 
+    async def _read(self, replies: Replies, event: Json | None, liveness: Liveness | None) -> None:
+        measure_at = MAX_BYTES
+        while event is not None:
+            if await self._receive(event):
+                body = event.get("task") or event["statusUpdate"]
+                self._consenting = self._request.details.outlasts_consent and state_of(body) == "auth-required"
+                if not self._consenting:
+                    return
+            if replies.size > measure_at:
+                measure_at = replies.size + max(self._make_room(), MAX_BYTES // 8)
+            event = await replies.next()
+            if liveness:
+                liveness.heard = True
+        self._consenting = False
+        await self._take_messages()
+
+    async def _get_task(self) -> Json:
+        if self._task_id is None:
+            return {"status": {"state": "TASK_STATE_WORKING"}}  # until a task is named, `timeout` bounds the silence
+        return await self._client.task("GetTask", self._task_id, self._request)
+
     async def _open(self) -> tuple[Replies, Json | None]:
         client, request = self._client, self._request
-        params = send_params(request, immediately=not (request.waits or client.streaming))
+        params = send_params(request, immediately=not (request.call.waits or client.streaming))
         replies = await client.open(STREAM if client.streaming else "SendMessage", params, request, self._sending)
         try:
             return replies, await replies.next()
@@ -189,7 +214,7 @@ class Exchange:
 
     async def _fetch_whole(self) -> None:
         request = self._request
-        if request.send and not (request.waits or request.idempotency_key):
+        if request.message.envelope and not (request.call.waits or request.call.origin.idempotency_key):
             return  # this caller has had the events, and asks the agent for anything more
         # This turn's own answer is in hand, and is not given up for the sake of earlier turns.
         with suppress(*(() if self._cut else (Failure, TimeoutError))):
@@ -201,7 +226,7 @@ class Exchange:
                 self._run.restore(task)
 
     def _asked_before(self, status: Json) -> bool:
-        before = self._request.question or ""
+        before = self._request.details.question or ""
         return "message" not in status or question_of(status).partition(":")[0] == before.partition(":")[0]
 
     async def _accept(self, event: Json) -> None:
@@ -214,7 +239,7 @@ class Exchange:
         for delay in poll_delays():
             task = await self._fetch()
             waited = time.monotonic() - began
-            unheard = broken and self._context_id is None and self._request.question is None
+            unheard = broken and self._context_id is None and self._request.details.question is None
             if unheard and self._request.message_id not in sent_messages(task):
                 raise self._lost("broke the connection, and its task shows no sign of the message.")
             unreadable = broken is not None and broken.reason is Reason.INVALID_AGENT_RESPONSE
@@ -233,7 +258,7 @@ class Exchange:
                 raise self._lost("broke the connection, and its task still shows the old question.")
             if self._repeat and not broken:
                 # An agent that is slow to take up the answer looks just like one that asks again in the same words.
-                slow = "message" in task["status"] and _question(self._repeat) == self._request.question
+                slow = "message" in task["status"] and _question(self._repeat) == self._request.details.question
                 if waited > (WAIT_FOR_ID if slow else WAIT_FOR_MOVEMENT):
                     await self._accept(self._repeat)
                     return
@@ -271,7 +296,7 @@ class Exchange:
         if self._opening and not self._sent:
             self._opening.cancel()
             self._opening = None
-        if self._opening or (self._task_id and not self._settled and not self._run.leave_running):
+        if self._opening or (self._task_id and (self._consenting or not self._settled) and not self._run.keeps_task()):
             self._background.spawn(self._cancel())
 
     async def _cancel(self) -> None:
@@ -283,7 +308,7 @@ class Exchange:
                         replies, event = await self._opening
                     replies.close()
                     self._task_id = (event and ids_of(event)[0]) or self._task_id
-            if self._task_id and not self._run.leave_running:
+            if self._task_id and not self._run.keeps_task():
                 await self._send_cancel(self._task_id)
         except AgentError:
             pass  # the task ended by itself first, or never began

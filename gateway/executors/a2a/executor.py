@@ -8,14 +8,14 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway.a2a.card import Card, read_card
-from gateway.a2a.hints import CHAIN, read_via
+from gateway.a2a.hints import CHAIN, read_via, task_params
 from gateway.a2a.translate import V1
 from gateway.core.background import Background
 from gateway.core.codec import Json, loads
 from gateway.core.executor import Offer, TaskHolder
 from gateway.core.failure import Again, AgentError, Failure
-from gateway.core.request import SkillRequest
-from gateway.core.result import SkillResult
+from gateway.core.request import AgentRequest, SkillRequest
+from gateway.core.result import Answer
 from gateway.executors.a2a.client import CARD, Client, StreamingRefused
 from gateway.executors.a2a.exchange import Exchange
 from gateway.executors.a2a.jsonrpc import JsonRpcClient
@@ -26,6 +26,7 @@ from gateway.transport.remote import Remote
 _NO_CARD_HERE = frozenset({400, 401, 403, 404, 405, 410})
 # An agent that answers with these no longer speaks the version that its card said.
 _WRONG_VERSION = (-32009, -32601)
+_CONTEXT_REFUSED = (-32602, -32001)
 
 
 class Overrides(NamedTuple):
@@ -49,26 +50,55 @@ class A2AExecutor(TaskHolder):
         self._public: Card | None = None
         self._etag: str | None = None
         self._client: Client | None = None
+        self._takes_contexts = True
         self._streams = True
         """False once the agent has turned out to have no streaming method, until its card changes."""
 
-    async def execute(self, request: SkillRequest) -> SkillResult:
+    async def execute(self, request: SkillRequest) -> Answer:
+        if not request.details.proposed:
+            return await self._exchange(request)
+        if self._takes_contexts:
+            answer = await self._exchange(request)
+            if answer.reply.get("error", {}).get("code") not in _CONTEXT_REFUSED or request.run.acknowledged():
+                return answer
+        # An agent may refuse a conversation that it did not name itself. It has then started nothing.
+        unnamed = request.details._replace(context_id=None, proposed=False)
+        answer = await self._exchange(SkillRequest(request.call, unnamed, request.run))
+        self._takes_contexts = self._takes_contexts and "error" in answer.reply
+        return answer
+
+    async def get(self, request: AgentRequest, history_length: int | None = None) -> Json:
+        client = self._client or await self._connect()
+        params = task_params(request, history_length)
+        if client.protocol == V1:
+            params.pop("metadata", None)  # 1.0 has no such field here, and strict agents refuse it
+        return await client.task("GetTask", request.task_id or "", self._with_extensions(request), params)
+
+    async def cancel(self, request: AgentRequest) -> Json:
+        client = self._client or await self._connect()
+        return await client.task(
+            "CancelTask", request.task_id or "", self._with_extensions(request), task_params(request)
+        )
+
+    def _with_extensions(self, request: AgentRequest) -> AgentRequest:
+        """Some servers demand their required extensions on reads too, and the gateway's own reads have no caller."""
+        call = request.call
+        required = [one["uri"] for one in self.card.extensions if one.get("required")] if self.card else []
+        if call.origin.extensions or not required or not "".join(required).isprintable():
+            return request
+        return AgentRequest(call._replace(origin=call.origin._replace(extensions=",".join(required))), request.details)
+
+    async def _exchange(self, request: SkillRequest) -> Answer:
         client = self._client or await self._connect()
         try:
-            result = await Exchange(client, request, self._background).run()
+            answer = await Exchange(client, request, self._background).run()
         except StreamingRefused:
             self._streams = False
             self._client = client = replace(client, streaming=False)
-            result = await Exchange(client, request, self._background).run()
-        if result.error and result.error.get("code") in _WRONG_VERSION:
+            answer = await Exchange(client, request, self._background).run()
+        if "error" in answer.reply and answer.reply["error"]["code"] in _WRONG_VERSION:
             self._client, self._streams = None, True
-        return result
-
-    async def get(self, task_id: str) -> Json:
-        return await (self._client or await self._connect()).task("GetTask", task_id)
-
-    async def cancel(self, task_id: str) -> Json:
-        return await (self._client or await self._connect()).task("CancelTask", task_id)
+        return answer
 
     async def probe(self) -> None:
         """Read the card again. On failure the last good one stays."""

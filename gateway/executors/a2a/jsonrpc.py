@@ -6,7 +6,7 @@ from gateway.a2a.errors import METHOD_NOT_FOUND, read_error
 from gateway.a2a.events import read_event
 from gateway.a2a.translate import METHODS_03, V03, params_to_03
 from gateway.core.codec import Json, dumps
-from gateway.core.request import SkillRequest
+from gateway.core.request import AgentRequest
 from gateway.executors.a2a.client import STREAM, Replies
 from gateway.executors.a2a.http import HttpClient, HttpReplies
 from gateway.transport.connection import Sending
@@ -19,7 +19,7 @@ class JsonRpcClient(HttpClient):
     __slots__ = ()
 
     async def open(
-        self, method: str, params: Json, request: SkillRequest | None = None, sending: Sending | None = None
+        self, method: str, params: Json, request: AgentRequest | None = None, sending: Sending | None = None
     ) -> Replies:
         headers = self.headers(params, request)
         headers["Accept"] = "text/event-stream" if method == STREAM else "application/json"

@@ -5,9 +5,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 
 from gateway.a2a.events import WAITING
+from gateway.a2a.results import answer_from
+from gateway.core.call import Call
 from gateway.core.codec import Json
+from gateway.core.message import Message, message_of
 from gateway.core.request import SkillRequest
-from gateway.core.result import SkillResult
+from gateway.core.result import Answer, SkillResult
 from gateway.executors.workflow.flow import Flow, passed_on
 from gateway.executors.workflow.graph import Node, order_of
 from gateway.executors.workflow.template import INPUT, MissingField
@@ -22,7 +25,7 @@ class _Running:
         self._names: dict[asyncio.Task[SkillResult], str] = {}
         self._ended: asyncio.Queue[asyncio.Task[SkillResult]] = asyncio.Queue()
 
-    async def next(self, children: Mapping[str, SkillRequest]) -> dict[str, SkillResult]:
+    async def next(self, children: Mapping[str, Call]) -> dict[str, SkillResult]:
         """Start these as well, and wait until some step ends. Empty when none is under way."""
         if len(children) == 1 and not self._names:
             # A step on its own needs no task, which would cost it three turns of the event loop.
@@ -64,23 +67,24 @@ class Workflow:
             ]
         }
 
-    async def execute(self, request: SkillRequest) -> SkillResult:
+    async def execute(self, request: SkillRequest) -> Answer:
         async with Flow(self._name, self._steps, self._store, request) as flow:
             opening = await flow.open()
             flow.ran = flow.ran or bool(flow.settled)
             async with aclosing(_Running(flow)) as running:
-                return await self._advance(flow, opening, running)
+                return answer_from(await self._advance(flow, opening, running))
 
-    async def _advance(self, flow: Flow, opening: Json, running: _Running) -> SkillResult:
+    async def _advance(self, flow: Flow, opening: Message, running: _Running) -> SkillResult:
         order = order_of(self._graph)
-        outputs = {INPUT: SkillResult(opening["content"], opening["payload"]), **flow.settled}
+        content, payload, _ = opening.split()
+        outputs = {INPUT: SkillResult(content, payload), **flow.settled}
         while True:
             inputs = {}
             while ready := order.get_ready():
                 for name in ready:
                     if name not in outputs:
                         try:
-                            inputs[name] = _input_for(self._graph[name], opening, outputs)
+                            inputs[name] = flow.step(name, _input_for(self._graph[name], opening, outputs))
                         except MissingField as error:
                             return passed_on(name, SkillResult.failed(str(error)))
                     elif outputs[name].state not in WAITING:
@@ -102,17 +106,16 @@ class Workflow:
         return _joined(self._last, outputs)
 
 
-def _input_for(node: Node, opening: Json, outputs: Mapping[str, SkillResult]) -> Json:
-    fields = opening
+def _input_for(node: Node, opening: Message, outputs: Mapping[str, SkillResult]) -> Message:
     if node.needs:
         output = _joined(node.needs, outputs)
+        content, payload = output.text, output.data if isinstance(output.data, dict) else {}
         parts = [part for artifact in output.artifacts for part in artifact["parts"] if "raw" in part or "url" in part]
-        fields = {"content": output.text, "parts": parts}
-        if isinstance(output.data, dict):
-            fields["payload"] = output.data
-        elif output.data is not None:
+        if output.data is not None and not isinstance(output.data, dict):
             parts.append({"data": output.data})
-    return {**fields, "content": node.template.fill(outputs)} if node.template else fields
+    else:
+        content, payload, parts = opening.split()
+    return message_of(node.template.fill(outputs) if node.template else content, payload, parts, opening.metadata)
 
 
 def _joined(names: Sequence[str], outputs: Mapping[str, SkillResult]) -> SkillResult:

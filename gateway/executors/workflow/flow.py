@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Mapping
 from contextlib import suppress
-from copy import deepcopy
 from typing import Any, Self
 
 from gateway.a2a.events import WAITING
-from gateway.core.codec import Json
+from gateway.core.call import Call
 from gateway.core.failure import Failure, Reason
+from gateway.core.message import Message, message_of
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
 from gateway.core.trace import new_id
@@ -16,7 +16,7 @@ from gateway.executors.workflow.destination import Destination
 from gateway.executors.workflow.journal import Entry, Journal
 from gateway.store import Store, StoreUnavailable
 
-_LAST_WORDS = 0.5
+CANCEL_REPORT_TIMEOUT = 0.5
 """How long a slow reader can hold up a cancel, for the news that a step was canceled."""
 
 
@@ -34,8 +34,8 @@ class Flow:
         self._request = request
         self._journal = Journal(store, f"flow/{request.caller.scoped(name, request.task_id or request.run_id)}")
         self._turns: dict[str, int] = {}
-        self._prepared: dict[str, tuple[SkillRequest, str | None]] = {}
-        """For a step that goes on where it was: its request, and the run whose question that answers."""
+        self._prepared: dict[str, tuple[Call, str | None]] = {}
+        """For a step that goes on where it was: its call, and the run whose question that answers."""
         self._unsent: set[str] = set()
         self._saved = False
 
@@ -53,30 +53,50 @@ class Flow:
                 # Its HTTP status would invite clients and proxies to send the whole flow again.
                 error.reason, error.retry_after = Reason.AGENT_UNAVAILABLE, None
 
-    async def open(self) -> Json:
-        """Find out how far the flow has come, and return the `content`, `payload` and `parts` that began it."""
+    async def open(self) -> Message:
+        """Find out how far the flow has come, and return the input that began it."""
         request, journal = self._request, self._journal
         if request.task_id or (request.attempt > 1 and await journal.exists()):
             await journal.read()
             await self._recall()
         else:
-            journal.opening = {"input": _input_of(request), "key": request.idempotency_key}
-        opening: Json = journal.opening["input"]
-        return opening
+            content, payload, parts = request.message.split()
+            opening = {"content": content, "payload": payload, "parts": parts, "metadata": request.message.metadata}
+            journal.opening = {"input": opening, "key": request.call.origin.idempotency_key}
+        return message_of(**journal.opening["input"])
 
-    async def begin(self, inputs: Mapping[str, Json]) -> dict[str, SkillRequest]:
-        """Put these steps on record, and return the requests to `call` them with."""
+    def step(self, name: str, message: Message, run_id: str | None = None) -> Call:
+        """The call for a step: the same caller, flow, deadline and mode."""
+        call, to = self._request.call, self._steps[name]
+        return Call(
+            self._request.step_origin(),
+            message,
+            to.skill,
+            to.targets,
+            profile=call.profile,
+            mode=call.mode,
+            waits=call.waits,
+            record=True,
+            run_id=run_id or new_id(),
+            repeat=call.repeat,
+        )
+
+    def forwarded(self, name: str) -> Call:
+        """The call for the one step that gets the caller's message as it is, with all that came beside it."""
+        call = self._request.call
+        origin = self._request.step_origin(call.origin.extensions)
+        return self.step(name, call.message)._replace(origin=origin, references=call.references)
+
+    async def begin(self, steps: Mapping[str, Call]) -> dict[str, Call]:
+        """Put these steps on record, and return what to `call` them with."""
         children, entries = {}, {}
-        key = self._journal.opening["key"] or self._request.idempotency_key
-        for name, fields in inputs.items():
-            prepared = self._prepared.pop(name, None)
-            child, asked_by = prepared or (self._child(name, new_id(), **fields), None)
-            if child.payload or child.parts:
-                # Other steps get the same input, and a function may change what it is given.
-                child.payload, child.parts = deepcopy((child.payload, child.parts))
+        key = self._journal.opening["key"] or self._request.call.origin.idempotency_key
+        for name, fresh in steps.items():
+            child, asked_by = self._prepared.pop(name, (fresh, None))
             turn = self._turns.get(name, 0)
-            child.idempotency_key = key and f"{key}/{name}/{turn}"
-            children[name], entries[name] = child, Entry(child.run_id, turn, asked_by)
+            if key:
+                child = child._replace(origin=child.origin._replace(idempotency_key=f"{key}/{name}/{turn}"))
+            children[name], entries[name] = child, Entry(child.run_id or "", turn, asked_by)
         self._unsent.update(entries)
         if not await self._journal.enter(entries):
             self._unsent.clear()
@@ -87,20 +107,20 @@ class Flow:
             self._saved = True
         return children
 
-    async def call(self, name: str, child: SkillRequest) -> SkillResult:
-        await self._report(name, "working", child.run_id)
+    async def call(self, name: str, child: Call) -> SkillResult:
+        await self._report(name, "working", child.run_id or "")
         self._unsent.discard(name)
         try:
             result = await self._request.run.call(child)
         except Failure as failure:
             self.ran = self.ran or failure.ran
-            await self._report(name, "failed", child.run_id)
+            await self._report(name, "failed", child.run_id or "")
             raise _naming(name, failure) from None
         except asyncio.CancelledError:
             self.ran = True
             with suppress(TimeoutError):
-                async with asyncio.timeout(_LAST_WORDS):
-                    await self._report(name, "canceled", child.run_id)
+                async with asyncio.timeout(CANCEL_REPORT_TIMEOUT):
+                    await self._report(name, "canceled", child.run_id or "")
             raise
         self.ran = True
         await self._ended(name, result)
@@ -127,40 +147,30 @@ class Flow:
         if waiting and not request.resumes and request.attempt == 1:
             name = waiting.pop(0)
             asked = self.settled.pop(name)
-            answer = self._child(name, new_id(), task_id=asked.task_id, **_input_of(request), **carried(request))
+            answer = self.forwarded(name)._replace(task_id=asked.task_id)
             self._prepared[name] = (answer, asked.run_id)
         for name in waiting:
             await self._ended(name, self.settled[name])
 
     async def _recall_step(self, name: str, entry: Entry) -> None:
-        child = self._child(name, entry.run_id)
-        result = await self._request.run.recall(child)
+        found = await self._request.run.recall(self.step(name, Message(), entry.run_id))
         # Whoever honours the old key would only repeat the old outcome, which the caller has chosen not to accept.
-        self._turns[name] = entry.turn + (result is not None or child.repeat)
-        if child.resumes:
-            self._prepared[name] = (child, entry.asked_by)
-        elif result is None and entry.asked_by:
+        self._turns[name] = entry.turn + (isinstance(found, SkillResult) or self._request.call.repeat)
+        if isinstance(found, Call):
+            self._prepared[name] = (found, entry.asked_by)
+        elif found is None and entry.asked_by:
             # The answer came to nothing, so the question stands.
             await self._recall_step(name, Entry(entry.asked_by, entry.turn, None))
-        elif result and not result.is_error:
-            self.settled[name] = result
-
-    def _child(self, name: str, run_id: str, **fields: Any) -> SkillRequest:
-        step = self._steps[name]
-        return self._request.child(step.skill, targets=step.targets, run_id=run_id, record=True, **fields)
+        elif found and not found.is_error:
+            self.settled[name] = found
 
     async def _ended(self, name: str, result: SkillResult) -> None:
         task = {"taskId": result.task_id} if result.state in WAITING else {}
         await self._report(name, result.state, result.run_id, agent=result.agent, **task)
 
-    async def _report(self, name: str, state: str, run_id: str, **facts: Any) -> None:
-        step = {"id": name, "skill": self._steps[name].skill, "state": state, "runId": run_id, **facts}
+    async def _report(self, name: str, state: str, run_id: str, **more: Any) -> None:
+        step = {"id": name, "skill": self._steps[name].skill, "state": state, "runId": run_id, **more}
         await self._request.run.step(step)
-
-
-def carried(request: SkillRequest) -> Json:
-    """What an A2A caller sent beside the content, for the one step that gets its message as it is."""
-    return {"send": request.send, "extensions": request.extensions, "references": request.references}
 
 
 def passed_on(name: str, result: SkillResult) -> SkillResult:
@@ -169,21 +179,30 @@ def passed_on(name: str, result: SkillResult) -> SkillResult:
     if result.is_error:
         cause = result.error or {"message": "It gave no reason."}
         error = {**cause, "message": _blame(name, cause["message"]), "step": name}
-    return SkillResult(result.text, result.data, result.state, result.artifacts, error)
+    return SkillResult(
+        result.text,
+        result.data,
+        result.state,
+        result.artifacts,
+        error,
+        metadata=result.metadata,
+        message=result.message,
+    )
 
 
 def _naming(name: str, failure: Failure) -> Failure:
-    # With `ran` among the facts, the message counts as complete and gets no second account of the attempts.
-    facts = {"step": name, "ran": "perhaps" if failure.ran else "no"}
+    # With `ran` in the metadata, the message counts as complete and gets no second account of the attempts.
+    metadata = {"step": name, "ran": "perhaps" if failure.ran else "no"}
     message = _blame(name, failure.message)
     return Failure(
-        failure.reason, message, ran=failure.ran, retry_after=failure.retry_after, detail=failure.detail, metadata=facts
+        failure.reason,
+        message,
+        ran=failure.ran,
+        retry_after=failure.retry_after,
+        detail=failure.detail,
+        metadata=metadata,
     )
 
 
 def _blame(name: str, cause: str) -> str:
     return f"Step {name!r} failed. {cause}"
-
-
-def _input_of(request: SkillRequest) -> Json:
-    return {"content": request.content, "payload": request.payload, "parts": request.parts}

@@ -48,6 +48,8 @@ class TaskParams(A2AParams):
     """The task's id."""
     history_length: Count | None = None
     """The most messages of history to show."""
+    metadata: dict[str, Any] | None = None
+    """For the agent."""
 
 
 class ListParams(A2AParams):

@@ -9,7 +9,7 @@ from gateway.inbound.request import Invocation
 
 async def create(call: Invocation, params: WebhookParams, sent: Sent) -> Json:
     """Has the gateway post each new state of a task to a webhook."""
-    record = await call.runtime.ledger.task(call.caller, params.task_id)
+    record = await call.runtime.tasks.record(call.caller, params.task_id)
     return await call.runtime.pushes.add(record, call.runtime.pushes.check(sent.params, sent.version), sent.version)
 
 
@@ -23,13 +23,13 @@ async def get(call: Invocation, params: WebhookParams, sent: Sent) -> Json:
 
 async def list_all(call: Invocation, params: WebhookParams, sent: Sent) -> Json:
     """Lists a task's webhooks."""
-    record = await call.runtime.ledger.task(call.caller, params.task_id)
+    record = await call.runtime.tasks.record(call.caller, params.task_id)
     return {"configs": await call.runtime.pushes.configs(record)}
 
 
 async def delete(call: Invocation, params: WebhookParams, sent: Sent) -> Json:
     """Stops posting to a webhook, and forgets it."""
-    record = await call.runtime.ledger.task(call.caller, params.task_id)
+    record = await call.runtime.tasks.record(call.caller, params.task_id)
     if not params.id:
         raise Failure(Reason.INVALID_PARAMS, "Invalid params. The id of the push configuration is required.")
     await call.runtime.pushes.remove(record, params.id)

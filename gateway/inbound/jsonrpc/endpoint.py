@@ -95,7 +95,7 @@ def _error_response(answer: Json) -> web.Response:
 
 def activated(call: Invocation) -> dict[str, str]:
     """The headers that name the extensions which the agent took up."""
-    activated = call.last_request and call.last_request.activated
+    activated = call.observed and call.observed.activated
     if not (activated and activated.isprintable()):
         return {}
     return {name: activated for name in ("A2A-Extensions", "X-A2A-Extensions") if name in call.http.headers}

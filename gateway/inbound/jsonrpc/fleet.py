@@ -7,6 +7,7 @@ from pydantic import Field
 from gateway.core.codec import Json
 from gateway.fleet import listing
 from gateway.inbound.jsonrpc.params import NoParams, Params, SkillParams
+from gateway.inbound.jsonrpc.skills import call_of
 from gateway.inbound.request import Invocation, Method
 
 
@@ -19,7 +20,7 @@ class SearchParams(Params):
 
 async def resolve(call: Invocation, params: SkillParams) -> Json:
     """Tells where a call would go, and why."""
-    return await listing.explain(call.runtime.dispatcher.routing, params.fill_call(call.new_request(), call.arrived))
+    return await listing.explain(call.runtime.dispatcher.routing, call_of(call, params))
 
 
 async def list_skills(call: Invocation, params: NoParams) -> Json:

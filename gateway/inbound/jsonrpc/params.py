@@ -1,16 +1,18 @@
 """The params of the gateway's own methods. Field docstrings are what `rpc.discover` shows."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
-from gateway.a2a.parts import read_part
+from gateway.a2a.parts import MAX_PARTS, read_part
 from gateway.a2a.translate import params_from_03
+from gateway.core.call import Call, Origin
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
+from gateway.core.message import message_of
 from gateway.core.record import Mode
-from gateway.core.request import SkillRequest
 from gateway.core.settings import Model, Name, OneOrMany
 
 
@@ -40,11 +42,6 @@ class Hints(Params):
     mode: Mode | None = None
     """How much really runs. By default `real`."""
 
-    def fill(self, request: SkillRequest) -> SkillRequest:
-        request.skill = request.skill or self.skill
-        request.targets, request.profile, request.mode = self.targets or (), self.profile, self.mode or "real"
-        return request
-
 
 class SkillParams(Hints):
     content: str | None = None
@@ -53,8 +50,13 @@ class SkillParams(Hints):
     """Overrides `content`."""
     payload: dict[str, Any] | None = None
     """Structured input."""
-    parts: list[Annotated[dict[str, Any], AfterValidator(_part)]] | None = None
+    parts: (
+        Annotated[list[Annotated[dict[str, Any], AfterValidator(_part)]], Field(max_length=MAX_PARTS, fail_fast=True)]
+        | None
+    ) = None
     """Further A2A parts, such as files."""
+    metadata: dict[str, Any] | None = None
+    """For the agent, as the metadata of an A2A request and its message."""
     correlation_id: Name | None = None
     """The id of the whole flow. By default the trace id."""
     parent_id: Name | None = None
@@ -80,22 +82,32 @@ class SkillParams(Hints):
             raise ValueError("replayOf goes only with the mode replay")
         return self
 
-    def fill_call(self, request: SkillRequest, arrived: float) -> SkillRequest:
-        self.fill(request)
-        if not (request.skill or request.agent or self.targets or self.task_id or self.replay_of):
+    def call(self, origin: Origin, arrived: float, agent: str | None = None, skill: str | None = None) -> Call:
+        """`agent` and `skill` are those of the address. A param goes before the header that says the same."""
+        skill = skill or self.skill
+        if not (skill or agent or self.targets or self.task_id or self.replay_of):
             raise Failure(Reason.INVALID_PARAMS, "Invalid params. skill: required, unless targets or taskId is given.")
-        request.content = self.prompt or self.content or ""
-        request.payload, request.parts = self.payload or {}, self.parts or ()
-        request.correlation_id = self.correlation_id or request.correlation_id
-        request.parent_id = self.parent_id or request.parent_id
-        request.idempotency_key = self.idempotency_key or request.idempotency_key
-        request.reply_topic, request.context_id, request.task_id = self.reply_topic, self.context_id, self.task_id
-        request.record, request.replay_of = bool(self.record), self.replay_of
-        if self.replay_of:
-            request.mode = "replay"
-        if self.timeout:
-            request.deadline = min(arrived + self.timeout, request.deadline or float("inf"))
-        return request
+        if self.correlation_id or self.parent_id or self.idempotency_key or self.timeout:
+            origin = origin._replace(
+                correlation_id=self.correlation_id or origin.correlation_id,
+                parent_id=self.parent_id or origin.parent_id,
+                idempotency_key=self.idempotency_key or origin.idempotency_key,
+                deadline=min(arrived + self.timeout, origin.deadline or math.inf) if self.timeout else origin.deadline,
+            )
+        return Call(
+            origin,
+            message_of(self.prompt or self.content or "", self.payload, self.parts or (), self.metadata),
+            skill,
+            self.targets or (),
+            agent,
+            self.profile,
+            "replay" if self.replay_of else self.mode or "real",
+            self.context_id,
+            self.task_id,
+            record=bool(self.record),
+            reply_topic=self.reply_topic,
+            replay_of=self.replay_of,
+        )
 
 
 class NoParams(Params):

@@ -1,10 +1,9 @@
 """The methods that run skills, and those that look after the runs."""
 
+from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.result import SkillResult
-from gateway.dispatch.dispatcher import topic_channel
-from gateway.dispatch.listener import Listener
-from gateway.dispatch.tasks import hang_up
+from gateway.dispatch.layers.recording import topic_channel
 from gateway.inbound.jsonrpc.params import ResumeParams, RunListParams, RunParams, SkillParams, TopicParams
 from gateway.inbound.request import Invocation, Method, Stream
 from gateway.store import RunQuery
@@ -12,56 +11,49 @@ from gateway.store import RunQuery
 
 async def execute(call: Invocation, params: SkillParams) -> Json:
     """Runs a skill and answers with the finished result."""
-    return (await call.runtime.dispatcher.execute(params.fill_call(call.new_request(), call.arrived))).to_json()
+    run = await call.runtime.dispatcher.execute(call_of(call, params))
+    call.observed = run.observed
+    return run.result().to_json()
 
 
 async def stream(call: Invocation, params: SkillParams) -> Stream:
     """Runs a skill over SSE. Each event's `type` is `started`, `progress`, `step` or `result`."""
-    request = params.fill_call(call.new_request(), call.arrived)
-    request.waits = False
+    work = call_of(call, params)._replace(waits=False)
 
     async def events() -> Stream:
-        listener = Listener()
-        try:
-            run = await call.runtime.dispatcher.start(request, listener, announce=True)
+        async with call.runtime.dispatcher.stream(work, announce=True) as opened:
+            run = opened.run
+            call.observed = run.observed
             yield [{"type": "started", "runId": run.record.id, "correlationId": run.record.correlation_id}]
-            while batch := await listener.take():
-                yield run.news_in(batch)
+            async for batch in opened.news():
+                yield batch
             yield [{"type": "result", **run.result().to_json()}]
-        finally:
-            listener.close()
-            hang_up(request)
 
     return events()
 
 
 async def start(call: Invocation, params: SkillParams) -> Json:
     """Runs a skill in the background, and answers with the run's id at once."""
-    request = params.fill_call(call.new_request(), call.arrived)
-    request.waits = False
-    record = (await call.runtime.dispatcher.start(request, announce=True, keep=True)).record
+    work = call_of(call, params)._replace(waits=False, detached=True, record=True)
+    record = (await call.runtime.dispatcher.start(work)).record
     return {"runId": record.id, "correlationId": record.correlation_id}
 
 
 async def get_run(call: Invocation, params: RunParams) -> Json:
     """Shows a run: its state, its timeline and, once it has ended, its result if that was kept."""
-    return await call.runtime.runs.get(call.caller, params.run_id)
+    return await call.runtime.runs.get(call.origin(), params.run_id)
 
 
 async def cancel_run(call: Invocation, params: RunParams) -> Json:
     """Cancels a run, and its task at the agent."""
-    return await call.runtime.runs.cancel(call.caller, params.run_id)
+    return await call.runtime.runs.cancel(call.origin(), params.run_id)
 
 
 async def resume_run(call: Invocation, params: ResumeParams) -> Json:
     """Goes on with a workflow that failed or was interrupted, without running its finished steps again."""
-    request = call.new_request()
-    request.repeat = params.repeat
-    run = await call.runtime.runs.resume(request, params.run_id)
-    if isinstance(run, SkillResult):
-        return run.to_json()
-    await run.wait()
-    return run.result().to_json()
+    work = await call.runtime.resumption.prepare(call.origin(), params.run_id, params.repeat)
+    result = work if isinstance(work, SkillResult) else (await call.runtime.dispatcher.execute(work)).result()
+    return result.to_json()
 
 
 async def list_runs(call: Invocation, params: RunListParams) -> Json:
@@ -90,6 +82,11 @@ async def subscribe(call: Invocation, params: TopicParams) -> Stream:
                 yield [{"type": "result", **message["result"]} if "result" in message else {"type": "error", **message}]
 
     return call.while_allowed(events())
+
+
+def call_of(call: Invocation, params: SkillParams) -> Call:
+    address = call.http.match_info
+    return params.call(call.origin(), call.arrived, address.get("agent"), address.get("skill"))
 
 
 METHODS = {

@@ -130,5 +130,5 @@ async def test_subscribers_that_have_left_are_let_go(serve, agent):
     for _ in range(20):
         async with gateway.open("SubscribeToTask", id=task["id"]) as events:
             await anext(events)
-    [run] = gateway.runtime.ledger.live.values()
-    assert len(run.audience.listeners) < 5
+    [run] = gateway.runtime.active.by_id.values()
+    assert len(run.events.subscriptions) < 5

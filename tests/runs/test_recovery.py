@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from gateway.dispatch import recovery, sweep
+from gateway.runs import recovery, sweep
 from tests import fake_agent as fake
 from tests.harness import RpcError, eventually
 
@@ -37,7 +37,7 @@ async def when(gateway, run_id, state):
 
 
 async def test_the_deadline_still_cancels_the_task_though_nobody_asks(orphan, agent, monkeypatch):
-    monkeypatch.setattr(sweep, "SWEEP_SECONDS", 0.1)
+    monkeypatch.setattr(sweep, "SWEEP_INTERVAL", 0.1)
     worker = (await agent()).queue(fake.ack(), fake.hang())
     run_id, task_id, successor = await orphan(worker, timeout=2)
     gateway = await successor()
@@ -61,7 +61,7 @@ async def test_the_result_is_collected_before_the_agent_forgets_it(orphan, agent
 
 
 async def test_the_outcome_is_unknown_for_only_as_long_as_the_agent_stays_away(orphan, agent, monkeypatch):
-    monkeypatch.setattr(recovery, "AWAY_SECONDS", 0.2)
+    monkeypatch.setattr(recovery, "AWAY_TIMEOUT", 0.2)
     release = asyncio.Event()
     worker = (await agent()).queue(fake.ack(), fake.wait(release))
     run_id, _, successor = await orphan(worker)
@@ -75,7 +75,7 @@ async def test_the_outcome_is_unknown_for_only_as_long_as_the_agent_stays_away(o
 
 
 async def test_a_run_ends_when_its_agents_address_has_left_the_file(orphan, agent, monkeypatch):
-    monkeypatch.setattr(recovery, "AWAY_SECONDS", 0.2)
+    monkeypatch.setattr(recovery, "AWAY_TIMEOUT", 0.2)
     run_id, _, successor = await orphan((await agent()).queue(fake.ack(), fake.hang()))
     gateway = await successor((await agent()).url)
     assert RpcError((await when(gateway, run_id, "failed"))["error"]).reason == "OUTCOME_UNKNOWN"
@@ -98,8 +98,8 @@ async def test_a_slow_look_does_not_overwrite_what_a_quicker_one_collected(orpha
 async def test_a_run_that_was_given_up_can_neither_outlive_its_deadline_nor_swallow_a_cancel(
     orphan, agent, monkeypatch
 ):
-    monkeypatch.setattr(recovery, "AWAY_SECONDS", 0.2)
-    monkeypatch.setattr(sweep, "SWEEP_SECONDS", 0.1)
+    monkeypatch.setattr(recovery, "AWAY_TIMEOUT", 0.2)
+    monkeypatch.setattr(sweep, "SWEEP_INTERVAL", 0.1)
     worker = (await agent()).queue(fake.ack(), fake.hang())
     run_id, task_id, successor = await orphan(worker, timeout=2)
     await worker.stop(keep_working=True)
@@ -111,7 +111,7 @@ async def test_a_run_that_was_given_up_can_neither_outlive_its_deadline_nor_swal
 
 
 async def test_a_dead_runs_deadline_does_not_cancel_the_answer_to_its_question(orphan, agent, monkeypatch):
-    monkeypatch.setattr(sweep, "SWEEP_SECONDS", 2)
+    monkeypatch.setattr(sweep, "SWEEP_INTERVAL", 2)
     ask = asyncio.Event()
     worker = (await agent(streaming=False)).queue(fake.ack(), fake.wait(ask), fake.ask())
     _, task_id, successor = await orphan(worker, timeout=2)
@@ -122,3 +122,43 @@ async def test_a_dead_runs_deadline_does_not_cancel_the_answer_to_its_question(o
     ask.set()
     worker.queue(fake.work(), fake.sleep(2.5))
     assert ((await gateway.execute(taskId=task_id))["state"], worker.cancels) == ("completed", [])
+
+
+async def test_a_look_during_the_deadlines_cancel_does_not_hide_the_reason(orphan, agent, monkeypatch):
+    async def cancel_but_answer_late(turn):
+        await turn.agent.set_status(turn.agent.tasks[task_id], "canceled")
+        await answer.wait()
+
+    monkeypatch.setattr(sweep, "SWEEP_INTERVAL", 0.1)
+    answer = asyncio.Event()
+    worker = (await agent()).queue(fake.ack(), fake.hang()).queue(cancel_but_answer_late, on="CancelTask")
+    run_id, task_id, successor = await orphan(worker, timeout=3)
+    gateway = await successor()
+    await worker.until(lambda: worker.state_of(task_id) == "canceled", 20)
+    during = await gateway.call("run.get", runId=run_id)
+    answer.set()
+    await gateway.call("GetTask", id=task_id)
+    after = await gateway.call("run.get", runId=run_id)
+    assert [RpcError(run["error"]).reason for run in (during, after)] == ["DEADLINE_EXCEEDED"] * 2
+
+
+async def test_cancelling_a_resume_cancels_the_step_that_it_had_taken_up(spawn, serve, agent, tmp_path):
+    worker = (await agent()).queue(fake.ack(), fake.hang())
+    agents = {"a": {"url": worker.url}, "flow": {"type": "workflow", "steps": [{"skill": "echo"}]}}
+    config = {"gateway": {"store": str(tmp_path / "shared.db")}, "agents": agents}
+    first = await spawn(**config)
+    run_id = (await first.call("skill.start", skill="flow"))["runId"]
+
+    async def recorded():
+        return any(task["id"] in worker.tasks for task in (await first.call("ListTasks"))["tasks"])
+
+    await eventually(recorded)
+    await first.stop()
+    gateway = await serve(**config)
+    await when(gateway, run_id, "failed")
+    resume = asyncio.create_task(gateway.error("run.resume", runId=run_id))
+    reads = len(worker.calls)
+    await worker.until(lambda: len(worker.calls) > reads + 3, 20)
+    await gateway.call("run.cancel", runId=run_id)
+    await worker.until(lambda: worker.cancels == list(worker.tasks), 20)
+    assert ((await resume).reason, len(worker.sends)) == ("CANCELED", 1)

@@ -82,3 +82,23 @@ async def test_a_repeat_that_asks_for_no_waiting_gets_the_task_after_a_restart(s
     await gateway.stop()
     await gateway.start()
     assert (await gateway.call("SendMessage", **params))["task"]["id"] == task["id"]
+
+
+async def test_a_key_that_a_later_release_stored_is_honoured_and_leaks_no_run(gateway, worker):
+    first, store = await gateway.execute(idempotencyKey="k"), gateway.runtime.store
+    [(name, note)] = (await store.scan("key")).items()
+    await store.put(f"key/{name}", {**note, "run": {**note["run"], "from_the_future": 1}})
+    assert (await gateway.execute(idempotencyKey="k"))["runId"] == first["runId"]
+    assert (len(worker.sends), gateway.runtime.active.by_id) == (1, {})
+
+
+async def test_a_key_holds_although_the_store_loses_it_during_the_call(gateway, worker):
+    release, store = asyncio.Event(), gateway.runtime.store
+    worker.queue(fake.ack(), fake.sleep(0.3), fake.wait(release))
+    first = await gateway.call("skill.start", skill="echo", content="hello", idempotencyKey="k")
+    [name] = await store.scan("key")
+    await store.delete(f"key/{name}")
+    assert await gateway.call("skill.start", skill="echo", content="hello", idempotencyKey="k") == first
+    release.set()
+    await eventually(lambda: store.scan("key"))
+    assert ((await gateway.execute(idempotencyKey="k"))["runId"], len(worker.sends)) == (first["runId"], 1)

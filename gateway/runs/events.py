@@ -1,13 +1,16 @@
-"""Hands a run's events to one reader, and holds the run back while that reader is behind."""
+"""Hands a run's events to its readers, and holds the run back while one of them is behind."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 
 from gateway.core.codec import Json
+from gateway.runs.scope import CancelScope
 
 BACKLOG = 16
+Relay = Callable[[list[Json]], Awaitable[None]]
 
 
-class Listener:
+class Subscription:
     __slots__ = ("_arrival", "_events", "_room", "closed")
 
     def __init__(self) -> None:
@@ -64,3 +67,47 @@ class Listener:
         if self._room:
             self._room.set()
             self._room = None
+
+
+class Broadcast:
+    """A run's subscriptions, and the run that it is a step of."""
+
+    __slots__ = ("_parent", "idle_timer", "subscriptions")
+
+    def __init__(self, parent: Relay | None) -> None:
+        self.subscriptions: list[Subscription] = []
+        self.idle_timer: CancelScope | None = None
+        """The scope of an attempt that is bounded by its silence."""
+        self._parent = parent
+
+    def wanted(self) -> bool:
+        """Whether events are worth making."""
+        return bool(self.subscriptions or self._parent)
+
+    def add(self, subscription: Subscription) -> None:
+        self.subscriptions = [*[other for other in self.subscriptions if not other.closed], subscription]
+
+    def put(self, events: list[Json]) -> list[Subscription]:
+        """Tell the subscribers without waiting, and return those that are now behind."""
+        return [subscription for subscription in self.subscriptions if subscription.put(events)]
+
+    async def send(self, events: list[Json]) -> None:
+        """Tell everyone, at the pace of the slowest."""
+        behind = self.put(events)
+        if behind or self._parent:
+            if self.idle_timer:
+                self.idle_timer.pause()  # a slow reader is not a silent agent
+            for subscription in behind:
+                await subscription.room()
+            if self._parent:
+                await self._parent(events)
+        self.touch()
+
+    def touch(self) -> None:
+        if self.idle_timer:
+            self.idle_timer.touch()
+
+    def close(self) -> None:
+        self._parent = None
+        for subscription in self.subscriptions:
+            subscription.close()

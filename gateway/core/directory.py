@@ -1,0 +1,16 @@
+"""Where the current registry is had from."""
+
+from typing import Protocol
+
+from gateway.core.registry import Registry
+
+
+class Directory(Protocol):
+    @property
+    def registry(self) -> Registry: ...
+
+    @property
+    def settling(self) -> bool:
+        """Whether first cards are still awaited."""
+
+    async def settled(self) -> None: ...

@@ -1,0 +1,32 @@
+"""A cancel or the call's deadline stops everything below this layer, waits for the store included."""
+
+import time
+from functools import partial
+
+from gateway.core.failure import Failure, Reason
+from gateway.core.result import Answer
+from gateway.dispatch.job import Job, Next
+from gateway.runs.run import Run
+
+
+class Deadline:
+    def __init__(self, retention: float) -> None:
+        self._retention = retention
+
+    async def enforce(self, job: Job, proceed: Next) -> Answer:
+        run, deadline = job.run, job.call.origin.deadline
+        with run.scope:
+            if deadline is not None:
+                run.scope.expire_at(deadline, partial(out_of_time, run))
+            elif not job.call.waits and run.parent is None:
+                # Nothing else bounds a quiet task, and past this its record would be gone.
+                run.scope.expire_at(time.monotonic() + self._retention, partial(_too_old, run))
+            return await proceed(job)
+
+
+def out_of_time(run: Run) -> Failure:
+    return Failure(Reason.DEADLINE_EXCEEDED, f"The call ran out of time. {run.aftermath()} Allow a longer timeout.")
+
+
+def _too_old(run: Run) -> Failure:
+    return Failure(Reason.DEADLINE_EXCEEDED, f"The run has lasted as long as `retention`. {run.aftermath()}")

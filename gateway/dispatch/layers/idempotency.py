@@ -1,0 +1,174 @@
+"""Idempotency keys: the first call with a key runs, and every other gets its outcome."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from hashlib import sha256
+
+from gateway.core.background import Background
+from gateway.core.call import Call
+from gateway.core.codec import Json
+from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.record import RunRecord
+from gateway.core.result import Answer
+from gateway.dispatch.job import Job, Next
+from gateway.policy.retry import poll_delays
+from gateway.runs.records import Outcome, held_task, outcome_of
+from gateway.runs.run import Run
+from gateway.runs.services import RunServices
+from gateway.store import StoreUnavailable
+
+log = logging.getLogger("gateway")
+RELEASE_TIMEOUT = 1.0
+RENEW_AFTER = 0.25
+"""A run that lasts longer writes its key again at its end, in case the store has lost its data meanwhile."""
+
+
+class Idempotency:
+    def __init__(self, services: RunServices, background: Background) -> None:
+        self._store = services.store
+        self._active = services.active
+        self._observers = services.observers
+        self._recovery = services.recovery
+        self._background = background
+        self._held: dict[str, Json] = {}
+        """The keys of this process's runs, which hold whatever becomes of the store."""
+        self._launching: dict[str, asyncio.Event] = {}
+
+    async def deduplicate(self, run: Run, launch: Callable[[Run], Awaitable[Run]]) -> Run:
+        """Launch the run, or else return the one that has its key."""
+        if not _is_keyed(run):
+            return await launch(run)
+        key = _key(run.call)
+        note = {"digest": _digest(run.call), "run": dict(vars(run.record))}
+        while launching := self._launching.get(key):
+            await launching.wait()
+        self._launching[key] = launching = asyncio.Event()
+        try:
+            first = self._held.get(key) or await self._claim(key, note)
+            if first is None:
+                self._held[key] = note
+                return await launch(run)
+        except BaseException:
+            # Even a claim that failed may land, and must not stand for a run that never began.
+            self._held.pop(key, None)
+            self._background.spawn(self._release_later(key, run.record.id))
+            raise
+        finally:
+            del self._launching[key]
+            launching.set()
+        if first["digest"] != note["digest"]:
+            message = "This idempotency key was used for a call with other params. Use a new key."
+            raise Failure(Reason.IDEMPOTENCY_CONFLICT, message)
+        return self._repeat(
+            run.call, RunRecord(**{k: v for k, v in first["run"].items() if k in RunRecord.__annotations__})
+        )
+
+    def settle(self, job: Job, proceed: Next) -> Awaitable[Answer]:
+        """Free the key of a call that came to nothing, before its caller hears so."""
+        return self._settled(job, proceed) if _is_keyed(job.run) else proceed(job)
+
+    async def _settled(self, job: Job, proceed: Next) -> Answer:
+        run, key = job.run, _key(job.call)
+        unused = False
+        try:
+            return await proceed(job)
+        except Exception as error:
+            unused = not (run.ran or (isinstance(error, Failure) and error.ran))
+            raise
+        finally:
+            note = self._held.pop(key)
+            if unused:
+                await self._release(key, run.record.id)
+            elif time.time() - run.record.started > RENEW_AFTER:
+                self._background.spawn(self._renew(key, note))
+
+    async def _claim(self, key: str, note: Json) -> Json | None:
+        """None if this run now has the key, and otherwise the note of the run that does."""
+        while not await self._store.put(key, note, only_new=True):
+            if first := await self._store.get(key):
+                return first
+            await asyncio.sleep(0)
+        return None
+
+    async def _renew(self, key: str, note: Json) -> None:
+        with suppress(StoreUnavailable):
+            await self._store.put(key, note, only_new=True)
+
+    async def _release(self, key: str, run_id: str) -> None:
+        try:
+            async with asyncio.timeout(RELEASE_TIMEOUT):
+                await self._store.delete(key)
+        except (StoreUnavailable, TimeoutError):
+            log.error("an idempotency key is not free yet", extra={"run_id": run_id})
+            self._background.spawn(self._release_later(key, run_id))
+
+    async def _release_later(self, key: str, run_id: str) -> None:
+        """An earlier release may have landed after all, and another run may have the key by now."""
+        for delay in poll_delays():
+            with suppress(StoreUnavailable):
+                if (note := await self._store.get(key)) and note["run"]["id"] == run_id:
+                    await self._store.delete(key)
+                return
+            await asyncio.sleep(delay)
+
+    def _repeat(self, call: Call, first: RunRecord) -> Run:
+        for observer in self._observers.on_repeat:
+            observer(call, first)
+        original = self._active.by_id.get(first.id)
+        if original and original.outcome is None:
+            return original
+        mirror = Run(call, first)
+        self._background.spawn(self._mirror(mirror, original))
+        return mirror
+
+    async def _mirror(self, mirror: Run, ending: Run | None) -> None:
+        """End a repeat, which has no record of its own, with the outcome of a run that is elsewhere or `ending`."""
+
+        def show(record: RunRecord) -> None:
+            vars(mirror.record).update(vars(record))
+            if record.task_id and not record.ended and not mirror.ids.phase.shown:
+                mirror.ids.move("hold")
+                mirror.events.put([{"task": held_task(record, None)}])
+
+        outcome: Outcome | None = None
+        try:
+            if ending:
+                await ending.wait()
+                show(ending.record)
+                outcome = ending.outcome
+                return
+            with suppress(Failure, AgentError, TimeoutError):
+                async with asyncio.timeout_at(mirror.call.origin.deadline):
+                    show(await self._recovery.ended(mirror.record, show))
+                outcome = outcome_of(mirror.record)
+        finally:
+            unknown = "The first call with this key may have run, but its outcome cannot be had now. Ask again later."
+            ids = {"correlationId": mirror.record.correlation_id, "runId": mirror.record.id}
+            mirror.release(outcome or Failure(Reason.OUTCOME_UNKNOWN, unknown, ran=True, metadata=ids), unseen=True)
+
+
+def _is_keyed(run: Run) -> bool:
+    """A step's key is only for its agent: the flow's journal keeps the step from running twice."""
+    return bool(run.call.origin.idempotency_key) and run.parent is None
+
+
+def _key(call: Call) -> str:
+    return f"key/{call.origin.caller.scoped('key', call.origin.idempotency_key or '')}"
+
+
+def _digest(call: Call) -> str:
+    """Covers what decides the work. A repeat may have another time-out, trace, method or message id.
+
+    Stored keys hold this digest, so its recipe is part of the store's format.
+    """
+    message, envelope = call.message, call.message.envelope
+    work = (
+        *(call.skill, *message.split(), call.targets, call.agent),
+        *(call.task_id, call.context_id, call.references, call.mode, call.profile, call.replay_of),
+        *(message.metadata, envelope and envelope["message"].get("metadata"), envelope and message.parts),
+    )
+    return sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,66 @@
+"""The one place that decides what each run mode lets an agent do."""
+
+from collections.abc import Awaitable
+from copy import deepcopy
+
+from gateway.a2a.results import answer_from, result_of
+from gateway.core.failure import Failure, Reason
+from gateway.core.record import Mode
+from gateway.core.registry import Agent, Endpoint
+from gateway.core.result import Answer, SkillResult
+from gateway.dispatch.job import Job, Next
+from gateway.runs.ownership import Ownership
+from gateway.runs.records import outcome_of
+
+
+class Replay:
+    def __init__(self, ownership: Ownership) -> None:
+        self._ownership = ownership
+
+    def answer(self, job: Job, proceed: Next) -> Awaitable[Answer]:
+        return self._recorded(job) if job.call.mode == "replay" else proceed(job)
+
+    async def _recorded(self, job: Job) -> Answer:
+        call = job.call
+        if call.replay_of is None:
+            raise Failure(Reason.INVALID_PARAMS, "The replay mode needs replayOf: the id of a run made with record.")
+        record = await self._ownership.run(call.origin.caller, call.replay_of)
+        if call.skill not in (None, record.skill):
+            raise Failure(Reason.INVALID_PARAMS, f"replayOf is a run of the skill {record.skill!r}, not of this one.")
+        outcome = outcome_of(record) if record.keeps else None
+        if outcome is None:
+            raise Failure(Reason.INVALID_PARAMS, "That run has no recorded answer. Make one with record set to true.")
+        if isinstance(outcome, Failure):
+            raise Failure(outcome.reason, outcome.message)
+        job.run.record.agent = record.agent
+        return answer_from(result_of(outcome))
+
+
+def rehearse(job: Job, proceed: Next) -> Awaitable[Answer]:
+    """Answer in the agent's place, or cut the plan down to those who may be called."""
+    mode, plan = job.call.mode, job.plan
+    if mode == "real":
+        return proceed(job)
+    first = plan.choices[0]
+    if mode == "simulate" and first[0].mock:
+        return _stand_in(job, deepcopy(first[0].mock))
+    # Passed on in another mode than its task began in, an answer would be skipped there and still move the task on.
+    if not _may_call(mode, *first) or (plan.task and plan.task.mode != mode and _passes_on(*first)):
+        return _stand_in(job, SkillResult(state="skipped"))
+    choices = [choice for choice in plan.choices if _may_call(mode, *choice)]
+    return proceed(job._replace(plan=plan._replace(choices=choices)))
+
+
+async def _stand_in(job: Job, result: SkillResult) -> Answer:
+    job.run.record.agent = job.plan.choices[0][0].name
+    return answer_from(result)
+
+
+def _may_call(mode: Mode, agent: Agent, endpoint: Endpoint) -> bool:
+    harmless = agent.read_only and (mode == "preview" or (mode == "deterministic" and agent.pinned))
+    return harmless or _passes_on(agent, endpoint)
+
+
+def _passes_on(agent: Agent, endpoint: Endpoint) -> bool:
+    """A workflow, a router and a chained gateway only pass the call on, and the mode goes with it."""
+    return agent.via is not None or endpoint.delegates

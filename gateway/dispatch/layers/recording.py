@@ -1,0 +1,59 @@
+"""Whatever happens to the work, a run ends with an outcome that is on record and has been told."""
+
+import asyncio
+import logging
+
+from gateway.core.caller import Caller
+from gateway.core.failure import Failure, Reason
+from gateway.core.result import Answer
+from gateway.dispatch.job import Job, Next
+from gateway.runs.records import Outcome
+from gateway.runs.run import Run
+from gateway.runs.services import RunServices
+from gateway.store import Store, StoreUnavailable
+
+log = logging.getLogger("gateway")
+
+
+class Recording:
+    def __init__(self, services: RunServices) -> None:
+        self._services = services
+
+    async def drive(self, work: Next, job: Job) -> None:
+        run, tracer = job.run, self._services.observers.tracer
+        if tracer:
+            tracer.run_began(run)
+        outcome: Outcome
+        cancellation = None
+        try:
+            outcome = await work(job)
+        except Failure as failure:
+            outcome = failure
+        except asyncio.CancelledError as error:
+            cancellation, outcome = error, Failure(Reason.CANCELED, f"The caller gave up. {run.aftermath()}")
+        except Exception:
+            log.exception("a call crashed", extra={"run_id": run.record.id})
+            outcome = Failure(Reason.INTERNAL_ERROR, "The gateway failed. Its log has the cause.")
+        if isinstance(outcome, Failure):
+            outcome.ran = outcome.ran or run.ran
+        try:
+            await self._services.recorder.finish(run, outcome)
+        finally:
+            if job.call.reply_topic:
+                await _publish(self._services.store, run, job.call.reply_topic)
+        if cancellation:
+            raise cancellation
+
+
+def topic_channel(caller: Caller, topic: str) -> str:
+    return f"topic/{caller.scoped('topic', topic)}"
+
+
+async def _publish(store: Store, run: Run, topic: str) -> None:
+    outcome = run.outcome
+    assert outcome is not None
+    message = {"result": run.result().to_json()} if isinstance(outcome, Answer) else {"error": outcome.to_json()}
+    try:
+        await store.publish(topic_channel(run.call.origin.caller, topic), message)
+    except StoreUnavailable as error:
+        log.error("a result was not published", extra={"run_id": run.record.id, "cause": error.detail})

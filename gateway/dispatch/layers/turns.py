@@ -1,0 +1,91 @@
+"""Taking up a task again, with an answer or a resume: only the right task, and only one call at a time."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+from gateway.a2a.changes import question_of, state_of
+from gateway.a2a.events import WAITING
+from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
+from gateway.core.record import RunRecord
+from gateway.core.result import Answer
+from gateway.dispatch.job import Job, Next
+from gateway.runs.ownership import needs_proof
+from gateway.runs.remote import Asker
+from gateway.runs.run import Run
+from gateway.runs.services import RunServices
+from gateway.store import StoreUnavailable
+
+
+class Turns:
+    def __init__(self, services: RunServices) -> None:
+        self._store = services.store
+        self._recorder = services.recorder
+        self._remote = services.remote
+        self._recovery = services.recovery
+
+    async def lock_resume(self, run: Run, launch: Callable[[Run], Awaitable[Run]]) -> Run:
+        """A resume writes to the earlier run's record, so it needs the lock before it is launched."""
+        earlier = run.call.resumes
+        if earlier is None:
+            return await launch(run)
+        await self._lock(earlier, "This run is under way. run.get shows how it is doing.")
+        try:
+            return await launch(run)
+        except Failure:
+            await self._unlock(earlier)
+            raise
+
+    def follow_up(self, job: Job, proceed: Next) -> Awaitable[Answer]:
+        task = job.plan.task
+        if task is None:
+            return proceed(job)
+        return self._to_agent(job, proceed, task) if task.remote_task else self._to_gateway(job, proceed, task)
+
+    async def _to_agent(self, job: Job, proceed: Next, record: RunRecord) -> Answer:
+        """The task is read first if its id needs proof, or if its question was never recorded."""
+        doubtful = needs_proof(record, record.remote_task)
+        if doubtful or not record.question:
+            try:
+                task = await self._remote.get(record, Asker(job.call.origin))
+                if state_of(task) in WAITING:
+                    record.question = question_of(task["status"])
+                await self._recovery.note(record, task)
+            except AgentError as error:
+                if doubtful:
+                    unsure = Failure(Reason.AGENT_UNAVAILABLE, f"Agent {record.agent!r} would not show the task.")
+                    raise not_found("Task") if task_is_gone(error) else unsure from None
+            except Failure as failure:
+                failure.ran = False
+                raise
+        job.run.ids.continue_task(record)
+        return await proceed(job)
+
+    async def _to_gateway(self, job: Job, proceed: Next, record: RunRecord) -> Answer:
+        """Two calls at once would each do the rest of the task's work."""
+        answers = job.call.resumes is None
+        if answers:
+            await self._lock(record, "This task has been answered already. Fetch it to see.")
+        job.run.ids.continue_task(record)
+        try:
+            await self._recorder.hold(job.run)
+            return await proceed(job)
+        except Failure as failure:
+            if answers and not failure.ran:
+                # Nothing came of the answer, so the task is left waiting for another.
+                with suppress(StoreUnavailable):
+                    await self._store.save(record, claim=True)
+                    await self._unlock(record)
+            raise
+
+    async def _lock(self, record: RunRecord, taken: str) -> None:
+        if not await self._store.put(_key(record), {}, only_new=True):
+            raise Failure(Reason.UNSUPPORTED_OPERATION, taken)
+
+    async def _unlock(self, record: RunRecord) -> None:
+        with suppress(StoreUnavailable):
+            await self._store.delete(_key(record))
+
+
+def _key(record: RunRecord) -> str:
+    """One for each time that the run has stopped."""
+    return f"turn/{record.id}/{record.ended}"

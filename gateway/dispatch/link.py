@@ -1,0 +1,155 @@
+"""An attempt's link to its run: see `RunLink` for what each method promises."""
+
+import asyncio
+from typing import Protocol
+
+from gateway.a2a.changes import SETTLED, changes, sent_messages
+from gateway.a2a.events import ids_of
+from gateway.a2a.fold import TaskFold
+from gateway.a2a.results import STEP, progress_of, status
+from gateway.core.call import Call
+from gateway.core.codec import Json
+from gateway.core.result import Answer, SkillResult
+from gateway.runs.events import Relay
+from gateway.runs.recorder import CLAIM_DELAY, TIMELINE_DELAY, Recorder
+from gateway.runs.records import public
+from gateway.runs.run import Remote, Run
+
+
+class Steps(Protocol):
+    async def execute(self, call: Call, parent: Run | None = None, relay: Relay | None = None) -> Run: ...
+
+    async def recall(self, step: Call) -> SkillResult | Call | None: ...
+
+
+class Link:
+    __slots__ = ("_message_id", "_recorder", "_remote", "_run", "_steps")
+
+    def __init__(self, run: Run, remote: Remote, message_id: str, recorder: Recorder, steps: Steps) -> None:
+        self._run = run
+        self._remote = remote
+        self._message_id = message_id
+        self._recorder = recorder
+        self._steps = steps
+
+    async def progress(self, text: str) -> None:
+        await self._report([{"text": text}], None)
+
+    def explain(self, detail: str) -> None:
+        self._run.record.detail = detail
+
+    async def emit(self, event: Json) -> None:
+        run, fold = self._run, self._remote.fold
+        record, events = run.record, run.events
+        unnamed = fold.task is None
+        earlier = fold.reply().get("task") if "task" in event and not unnamed else None
+        fold.apply(event)
+        if "task" in event and self._message_id in sent_messages(event["task"]):
+            record.message_id = self._message_id
+        if unnamed:
+            self._name(event)
+        if not run.ids.phase.recorded:
+            if events.subscriptions or (fold.state not in SETTLED and (run.parent or record.keeps)):
+                await self._recorder.claim(run)
+            elif fold.state not in SETTLED:
+                # Nobody has the id or will come back for it, so a quick task is claimed by its run's only write.
+                self._recorder.save_soon(run, CLAIM_DELAY)
+        if not (events.wanted() or events.idle_timer):
+            return
+        shown = run.ids.phase.shown
+        if "task" in event and (earlier or shown):
+            batch = [public(change, record) for change in changes(earlier, event["task"])]
+        elif "message" in event and shown and not record.remote_task:
+            batch = []  # this caller has a task of the gateway's, which will end with the message's content
+        else:
+            batch = [public(event, record)]
+        if not shown and events.subscriptions and fold.task is not None:
+            run.ids.move("show")
+        if batch:
+            await events.send(batch)
+        elif "message" in event or (earlier and fold.reply().get("task") != earlier):
+            events.touch()
+
+    def forget(self) -> None:
+        remote = self._remote
+        task = remote.fold.task
+        remote.fold, remote.whole = TaskFold(), False
+        if task is not None:
+            remote.fold.apply({"task": {key: task[key] for key in task.keys() - {"artifacts", "history"}}})
+
+    def restore(self, task: Json) -> None:
+        self._remote.fold.apply({"task": task})
+        self._remote.whole = True
+
+    def assembled(self) -> Answer:
+        return Answer(self._remote.fold.reply())
+
+    def activate(self, extensions: str) -> None:
+        run: Run | None = self._run
+        while run:
+            run.observed.activated, run = extensions, run.parent
+
+    def acknowledged(self) -> bool:
+        return self._run.ids.phase.named
+
+    def keeps_task(self) -> bool:
+        return self._run.scope.keeps_task
+
+    async def call(self, step: Call) -> SkillResult:
+        task = asyncio.current_task()
+        assert task is not None
+        cancels = task.cancelling()
+        ended = await self._steps.execute(step, self._run, self._relay)
+        if task.cancelling() > cancels:
+            raise asyncio.CancelledError  # the step caught it and answered, but its flow must still stop
+        return ended.result()
+
+    async def recall(self, step: Call) -> SkillResult | Call | None:
+        return await self._steps.recall(step)
+
+    async def step(self, step: Json) -> None:
+        run = self._run
+        run.record.timeline.append({"kind": "step", "at": run.elapsed(), **step})
+        # So that a flow whose gateway dies shows the step that it had reached. Quick steps share one write.
+        self._recorder.save_soon(run, TIMELINE_DELAY)
+        await self._report([], {STEP: step})
+
+    async def save(self) -> None:
+        await self._recorder.save(self._run)
+
+    def _name(self, event: Json) -> None:
+        run = self._run
+        task_id, context_id = ids_of(event)
+        if not run.ids.phase.named or (task_id and task_id != run.record.remote_task):
+            run.ids.name(task_id, context_id)
+        if run.observed.first_event is None:
+            run.observed.first_event = run.elapsed()
+        if task_id and run.events.idle_timer:
+            # From here on the agent can be asked about its task, so silence no longer suggests that it is dead.
+            run.events.idle_timer.idle = self._remote.agent.idle_timeout
+            run.events.touch()
+
+    async def _report(self, parts: list[Json], metadata: Json | None) -> None:
+        run = self._run
+        if run.outcome is not None:
+            return
+        if run.observed.first_event is None:
+            run.observed.first_event = run.elapsed()
+        if not run.events.wanted():
+            run.events.touch()
+            return
+        if run.events.subscriptions:
+            await self._recorder.hold(run)
+        ids = {"taskId": run.record.task_id, "contextId": run.record.context_id}
+        update: Json = {**ids, "status": status("working", parts, ids)}
+        if metadata:
+            update["metadata"] = metadata
+        await run.events.send([{"statusUpdate": update}])
+
+    async def _relay(self, events: list[Json]) -> None:
+        """A step's events, as this run's progress."""
+        if self._run.events.wanted():
+            for event in events:
+                if progress := progress_of(event):
+                    await self._report(progress[0], progress[1])
+        self._run.events.touch()

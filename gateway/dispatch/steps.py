@@ -1,0 +1,107 @@
+"""What became of a step that a flow began in an earlier turn, or in a process that has died since."""
+
+import asyncio
+from contextlib import suppress
+
+from gateway.a2a.changes import SETTLED, state_of
+from gateway.a2a.results import result_of
+from gateway.core.background import Background
+from gateway.core.call import Call
+from gateway.core.directory import Directory
+from gateway.core.failure import AgentError, Failure, Reason, task_is_gone
+from gateway.core.record import RunRecord
+from gateway.core.result import Answer, SkillResult
+from gateway.dispatch.routing import Routing
+from gateway.policy.retry import poll_delays
+from gateway.runs.records import conclude, kept_result, outcome_of, stamped, steps_of
+from gateway.runs.remote import Asker
+from gateway.runs.services import RunServices
+
+
+class EarlierSteps:
+    def __init__(self, directory: Directory, services: RunServices, routing: Routing, background: Background) -> None:
+        self._directory = directory
+        self._store = services.store
+        self._remote = services.remote
+        self._recovery = services.recovery
+        self._routing = routing
+        self._background = background
+
+    async def recall(self, step: Call) -> SkillResult | Call | None:
+        """See `RunLink.recall`."""
+        record, asker = await self._store.run(step.run_id or ""), Asker(step.origin)
+        if record is None:
+            # A flow is on record before any of its steps begins, so one with no record has done nothing.
+            choices = (await self._routing.plan(step)).choices
+            harmless = all(agent.idempotent or endpoint.resumes for agent, endpoint in choices)
+        else:
+            failure, result = outcome_of(record), kept_result(record)
+            if isinstance(failure, Failure) and not failure.ran:
+                return None
+            if result and not result.is_error and not await self.has_consent(record, asker):
+                return result
+            holder = self._directory.registry.holder(record.holder)
+            if holder and holder[1].resumes:
+                return step._replace(resumes=await self._stopped(record))
+            if result and result.is_error:
+                # Its task may know better: one that refused an answer still waits, and a workflow can be resumed.
+                with suppress(Failure):
+                    result = await self._collect(record, asker) or result
+            else:
+                result = await self._collect(record, asker)
+            # A chained gateway also shows a task as failed or canceled when it does not know what became of the work.
+            chained = holder is not None and holder[0].via is not None
+            if result and (not result.is_error or not chained or _answered(record)):
+                return result
+            harmless = bool(holder and holder[0].idempotent)
+        if harmless or step.repeat:
+            return None
+        raise Failure(Reason.OUTCOME_UNKNOWN, "The step may have run.", ran=True)
+
+    async def has_consent(self, record: RunRecord, asker: Asker) -> bool:
+        """Whether a run that asked for consent, or a step of it, has gone on by itself since."""
+        if record.state != "auth-required":
+            return False
+        if record.remote_task:
+            with suppress(Failure, AgentError):
+                return state_of(await self._remote.get(record, asker)) != "auth-required"
+        for step in steps_of(record):
+            if step["state"] == "auth-required" and (asked := await self._store.run(step["runId"])):
+                return asked.state != "auth-required" or await self.has_consent(asked, asker)
+        return False
+
+    async def _stopped(self, record: RunRecord) -> RunRecord:
+        """No resume lock here: the journal's put-if-absent rejects a concurrent resume."""
+        record = await self._recovery.refresh(record)
+        if not record.ended:
+            raise Failure(Reason.UNSUPPORTED_OPERATION, "Its run is under way. Resume when that has ended.", ran=True)
+        return record
+
+    async def _collect(self, record: RunRecord, asker: Asker) -> SkillResult | None:
+        """Follow the step's task to its end. None if there is none, or the agent will not show it."""
+        if not record.remote_task:
+            return None
+        delays = poll_delays()
+        try:
+            while state_of(task := await self._remote.get(record, asker)) not in SETTLED:
+                await asyncio.sleep(next(delays))
+        except (Failure, AgentError) as error:
+            if isinstance(error, Failure) and not task_is_gone(error):
+                raise
+            return None
+        except asyncio.CancelledError:
+            self._background.spawn(self._cancel(record, asker))
+            raise
+        answer, record = Answer({"task": task}), await self._store.run(record.id) or record
+        conclude(record, answer)
+        await self._store.save(record)
+        return stamped(result_of(answer), record)
+
+    async def _cancel(self, record: RunRecord, asker: Asker) -> None:
+        with suppress(Failure, AgentError):
+            await self._remote.cancel(record, asker)
+
+
+def _answered(record: RunRecord) -> bool:
+    """Whether the run itself was told of the failure, as opposed to its task showing one afterwards."""
+    return any(entry.get("outcome") in ("failed", "rejected") for entry in record.timeline)

@@ -1,0 +1,68 @@
+"""The runs that are under way in this process, and who is told about them."""
+
+import logging
+from collections.abc import Callable
+from typing import Protocol
+
+from gateway.core.call import Call
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.core.record import RunRecord
+from gateway.runs.run import Run
+
+log = logging.getLogger("gateway")
+
+
+class ActiveRuns:
+    def __init__(self) -> None:
+        self.by_id: dict[str, Run] = {}
+        self.by_task: dict[str, Run] = {}
+        """By the task id that the caller knows, from when that is on record."""
+
+    def add(self, run: Run) -> None:
+        self.by_id[run.record.id] = run
+
+    def claim_task(self, run: Run) -> None:
+        record = run.record
+        if not record.task_id:
+            return
+        earlier = self.by_task.get(record.task_id)
+        if earlier and earlier is not run and not run.ids.continued and earlier.record.holder == record.holder:
+            restarted = f"Agent {record.agent!r} has restarted and given the task's id to another task."
+            earlier.stop(Failure(Reason.OUTCOME_UNKNOWN, restarted, ran=True), keep_task=True)
+        self.by_task[record.task_id] = run
+
+    def drop_task(self, run: Run) -> None:
+        task_id = run.record.task_id
+        if task_id and self.by_task.get(task_id) is run:
+            del self.by_task[task_id]
+
+    def remove(self, run: Run) -> None:
+        self.by_id.pop(run.record.id, None)
+        self.drop_task(run)
+
+
+class Tracer(Protocol):
+    """Either beginning may replace `run.observed.trace`."""
+
+    def run_began(self, run: Run) -> None: ...
+
+    def attempt_began(self, run: Run, attempt: Json) -> None: ...
+
+    def attempt_ended(self, run: Run, attempt: Json) -> None: ...
+
+
+class Observers:
+    def __init__(self) -> None:
+        self.tracer: Tracer | None = None
+        self.on_end: list[Callable[[Run], None]] = []
+        """Each is told of every run, steps included, once it has ended."""
+        self.on_repeat: list[Callable[[Call, RunRecord], None]] = []
+        """Each is told of every call that repeats an idempotency key, and of the run that first used the key."""
+
+    def ended(self, run: Run) -> None:
+        for observer in self.on_end:
+            try:
+                observer(run)
+            except Exception:
+                log.exception("an observer crashed")

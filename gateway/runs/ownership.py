@@ -1,0 +1,79 @@
+"""Whose a run, a task or a conversation is.
+
+The store says whom an id was given to. But an agent that counts its ids gives them out again after a restart, perhaps
+in a call whose answer the gateway never saw. So the gateway names each caller's new conversation itself, and an id that
+could be issued twice is used only with proof from the agent that it still means the same thing.
+"""
+
+import re
+
+from gateway.a2a.changes import sent_messages
+from gateway.core.caller import Caller
+from gateway.core.codec import Json
+from gateway.core.failure import not_found
+from gateway.core.record import RunRecord
+from gateway.runs.active import ActiveRuns
+from gateway.store import Store
+
+_UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
+_SAME_CLASS = re.compile(r"[0-9]+|[a-z]+|[A-Z]+")
+
+
+class Ownership:
+    """Each method raises TASK_NOT_FOUND for what is not this caller's."""
+
+    def __init__(self, store: Store, active: ActiveRuns) -> None:
+        self._store = store
+        self._active = active
+
+    async def run(self, caller: Caller, run_id: str, admin_may: bool = False) -> RunRecord:
+        active = self._active.by_id.get(run_id)
+        record = active.record if active else await self._store.run(run_id)
+        if record is None or not (caller.owns(record) or (admin_may and caller.admin)):
+            raise not_found("Run")
+        return record
+
+    async def task(self, caller: Caller, task_id: str) -> RunRecord:
+        """The record of the run that has this task now."""
+        active = self._active.by_task.get(task_id)
+        record = active.record if active else await self._store.task(task_id) if task_id.isprintable() else None
+        if record is None or not caller.owns(record):
+            raise not_found("Task")
+        return record
+
+    async def conversations(self, caller: Caller, context_id: str) -> list[RunRecord]:
+        """For each agent that has this conversation, the caller's last run in it. Newest first."""
+        records = await self._store.contexts(context_id, caller.scoped(context_id))
+        owned = [record for record in records if caller.owns(record) and record.context_id == context_id]
+        return sorted(owned, key=lambda record: -record.started)
+
+
+def is_unique(text: str | None) -> bool:
+    """Whether an id looks random enough never to be issued twice, as opposed to a name, a counter or a time."""
+    if not text:
+        return False
+    if found := _UUID.search(text):
+        return len(set(found[0])) > 8
+    return any(len(word) >= 12 and len(_SAME_CLASS.findall(word)) >= 8 for word in re.split(r"[\s/:.]", text[:256]))
+
+
+def needs_proof(record: RunRecord, remote_id: str | None) -> bool:
+    """With no callers to keep apart, nothing does."""
+    return bool(record.caller and remote_id) and not is_unique(remote_id)
+
+
+def contradicts(record: RunRecord, task: Json) -> bool:
+    """Whether the task that the agent shows is certainly not the record's."""
+    if record.remote_context and task.get("contextId", record.remote_context) != record.remote_context:
+        return True
+    sent = sent_messages(task)
+    return bool(record.message_id and sent) and record.message_id not in sent
+
+
+def proves(record: RunRecord, task: Json) -> bool:
+    """Whether the task that the agent shows has something of the record's that no other task can have."""
+    return (
+        is_unique(record.remote_task)
+        or (is_unique(record.remote_context) and task.get("contextId") == record.remote_context)
+        or (is_unique(record.message_id) and record.message_id in sent_messages(task))
+    )

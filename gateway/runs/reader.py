@@ -1,0 +1,111 @@
+"""A caller's runs: looking at them, listing them and cancelling them."""
+
+import asyncio
+from contextlib import suppress
+
+from gateway.a2a.changes import SETTLED, state_of
+from gateway.a2a.events import TERMINAL, WAITING
+from gateway.a2a.results import result_of
+from gateway.core.call import Origin
+from gateway.core.codec import Json
+from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.record import RunRecord
+from gateway.core.result import Answer
+from gateway.policy.retry import poll_delays
+from gateway.runs.records import kept_result, stamped
+from gateway.runs.recovery import is_final
+from gateway.runs.remote import Asker
+from gateway.runs.services import RunServices
+from gateway.runs.tasks import Tasks
+from gateway.store import Page, RunQuery
+
+REFRESH_TIMEOUT = 3.0
+CANCEL_TIMEOUT = 2.0
+"""How long a cancel waits for the agent to confirm it."""
+
+
+class Runs:
+    def __init__(self, services: RunServices, tasks: Tasks) -> None:
+        self._store = services.store
+        self._active = services.active
+        self._ownership = services.ownership
+        self._remote = services.remote
+        self._recovery = services.recovery
+        self._tasks = tasks
+
+    async def get(self, origin: Origin, run_id: str) -> Json:
+        record = await self._ownership.run(origin.caller, run_id, admin_may=True)
+        return self._shown(await self._current(record, _asker(origin, record)), origin)
+
+    async def page(self, query: RunQuery) -> Page:
+        """This process's calls that are under way are listed too, though most are not on record until they end."""
+        try:
+            page = await self._store.runs(query)
+        except ValueError:
+            raise Failure(Reason.INVALID_PARAMS, "That page token is not one from an earlier listing.") from None
+        current = await asyncio.gather(
+            *[self._current(record) for record in page.runs if not record.ended or record.away]
+        )
+        fresh = {record.id: record for record in current}
+        runs = [one for record in page.runs if query.state in (None, (one := fresh.get(record.id, record)).state)]
+        if query.cursor is None and not query.tasks:
+            names = ("caller", "skill", "agent", "state", "correlation_id")
+            active = [run.record for run in self._active.by_id.values()]
+            active = [one for one in active if all(getattr(query, n) in (None, getattr(one, n)) for n in names)]
+            runs = list({record.id: record for record in runs + active[-query.limit :]}.values())
+        return page._replace(runs=sorted(runs, key=lambda record: -record.started))
+
+    async def cancel(self, origin: Origin, run_id: str) -> Json:
+        """Shows what really happened: a run that had ended stays so, and one whose agent refuses is still working."""
+        caller, asker = origin.caller, Asker(origin)
+        record = await self._current(await self._ownership.run(caller, run_id), asker)
+        if record.state in WAITING or (record.remote_task and await self._recovery.undriven(record)):
+            # Its task may be in other hands by now: answered, or its id issued again.
+            with suppress(AgentError):
+                holder = await self._ownership.task(caller, record.task_id or "")
+                if (record.away or record.state not in TERMINAL) and holder.context_id == record.context_id:
+                    await self._tasks.cancel(asker, record.task_id or "")
+            record = await self._ownership.run(caller, run_id)
+        elif not record.ended:
+            record = await self._confirmed(await self._tasks.stop(record, asker), asker)
+        return self._shown(record, origin)
+
+    async def _confirmed(self, stopped: RunRecord, asker: Asker) -> RunRecord:
+        """The cancel is on its way to the agent. Looking at the task, and not the record, leaves that undisturbed."""
+        if is_final(stopped) or not stopped.remote_task:
+            return stopped
+        with suppress(TimeoutError, Failure, AgentError):
+            async with asyncio.timeout(CANCEL_TIMEOUT):
+                for delay in poll_delays():
+                    await asyncio.sleep(delay)
+                    if state_of(await self._remote.get(stopped, asker)) in SETTLED:
+                        break
+        return await self._current(stopped, asker, CANCEL_TIMEOUT / 2)
+
+    async def _current(
+        self, record: RunRecord, asker: Asker | None = None, timeout: float = REFRESH_TIMEOUT
+    ) -> RunRecord:
+        """As current as can be had: a run whose agent cannot be asked now is shown as it was last known."""
+        if run := self._active.by_id.get(record.id):
+            return run.record
+        with suppress(Failure, AgentError, TimeoutError):
+            async with asyncio.timeout(timeout):
+                return await self._recovery.refresh(record, asker)
+        return record
+
+    def _shown(self, record: RunRecord, origin: Origin) -> Json:
+        shown, result = record.to_json(), kept_result(record)
+        run = self._active.by_id.get(record.id)
+        if run and run.remote and run.remote.fold.state == "auth-required" and record.keeps:
+            # The agent has asked for consent and kept its stream open, so the run is still followed.
+            shown["state"], result = "auth-required", stamped(result_of(Answer(run.snapshot())), record)
+        if result:
+            shown["result"] = result.to_json()
+        if record.detail and (origin.caller.admin or origin.caller.anonymous):
+            shown["detail"] = record.detail
+        return shown
+
+
+def _asker(origin: Origin, record: RunRecord) -> Asker | None:
+    """An admin's headers are not for another caller's agent."""
+    return Asker(origin) if origin.caller.owns(record) else None

@@ -1,0 +1,162 @@
+"""Gets each run into the store: its ids before its caller sees them, and its outcome before it is released."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from hashlib import sha256
+
+from gateway.a2a.results import answer_from, result_of
+from gateway.core.failure import Failure, Reason
+from gateway.core.record import RunRecord
+from gateway.core.result import Answer
+from gateway.runs.active import ActiveRuns, Observers
+from gateway.runs.records import UNCONFIRMED, UNCONFIRMED_TTL, Outcome, conclude, held_task, public, with_own_ids
+from gateway.runs.run import Run
+from gateway.runs.state import UNNAMED
+from gateway.store import Store, StoreUnavailable, TaskIdTaken
+
+log = logging.getLogger("gateway")
+CLAIM_DELAY = 0.05
+TIMELINE_DELAY = 0.25
+LAST_WRITE_TIMEOUT = 0.25
+"""How long a call whose deadline has passed still waits for its record."""
+
+
+class Recorder:
+    def __init__(self, store: Store, active: ActiveRuns, observers: Observers) -> None:
+        self._store = store
+        self._active = active
+        self._observers = observers
+        self._delayed: dict[Run, asyncio.TimerHandle | asyncio.Task[None]] = {}
+        self._holding: dict[Run, asyncio.Event] = {}
+        self._refused: set[Run] = set()
+        """The runs whose claim the store did not take, which their next write makes again."""
+
+    async def save(self, run: Run) -> None:
+        """Raises StoreUnavailable, for work that must not begin unless it can be found again."""
+        await self._store.save(run.record)
+
+    def save_soon(self, run: Run, delay: float) -> None:
+        """Write the run, and claim any new ids, unless it ends first. A quick run then costs one write."""
+        if run not in self._delayed and run.outcome is None:
+            self._delayed[run] = asyncio.get_running_loop().call_later(delay, self._begin_delayed, run)
+
+    async def claim(self, run: Run) -> None:
+        """Put the agent's ids on record."""
+        await self.held(run)
+        remote = run.remote
+        await self._write(run, claim=True)
+        if run.remote is remote and run.ids.phase.named:
+            run.ids.move("record")
+
+    async def hold(self, run: Run) -> None:
+        """Give the run a task of the gateway's own, for a caller who needs one before the agent has named any."""
+        await self.held(run)
+        if run.ids.phase is not UNNAMED or run.outcome is not None or self._active.by_id.get(run.record.id) is not run:
+            return
+        if run.call.task_id and not run.ids.continued:
+            return  # the task has yet to be looked up
+        run.ids.use_own(run.call.context_id)
+        run.ids.move("hold")
+        self._holding[run] = written = asyncio.Event()
+        try:
+            # A remote task that is being continued is on record already, along with what it asked.
+            if not run.record.remote_task:
+                await self._write(run, claim=True)
+        finally:
+            del self._holding[run]
+            run.events.put([{"task": held_task(run.record, None)}])
+            written.set()
+
+    async def held(self, run: Run) -> None:
+        """Wait for a `hold` that is under way, since no event may overtake the one that it shows."""
+        if written := self._holding.get(run):
+            await written.wait()
+
+    async def finish(self, run: Run, outcome: Outcome) -> None:
+        record, phase = run.record, run.ids.phase
+        run.outcome = outcome
+        try:
+            if delayed := self._delayed.pop(run, None):
+                delayed.cancel()
+            claim = phase.named and not phase.recorded
+            if isinstance(outcome, Answer):
+                if outcome.own is None and phase.shown and not record.remote_task:
+                    outcome = answer_from(result_of(outcome))  # a bare message or an error, to a caller who has a task
+                if outcome.own is not None:
+                    # The gateway holds this task, and so must be able to show its answer.
+                    claim, record.keeps = True, True
+                    run.ids.use_own(run.call.context_id)
+                    run.ids.name(None, None)
+                elif not phase.named:
+                    record.context_id = None  # an error, before any conversation began
+            self._conclude(run, outcome)
+            if run.scope.keeps_task and isinstance(outcome, Failure) and "running" in outcome.metadata:
+                return  # the stored record stays open, for the next process to collect
+            task_id, deadline = record.task_id, run.call.origin.deadline
+            if isinstance(outcome, Failure) and outcome.reason is Reason.CANCELED and record.remote_task:
+                # The agent may refuse. Until it has been asked, `recovery` does not take this record as final.
+                record.away = None if run.scope.keeps_task else record.ended
+            if deadline is None:
+                await self._write(run, claim)
+            else:
+                # A write that is no longer waited for still lands.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(max(deadline - time.monotonic(), LAST_WRITE_TIMEOUT)):
+                        await self._write(run, claim)
+            if record.task_id != task_id:
+                self._conclude(run, outcome)
+                await self._write(run, claim=False)
+            if record.away:
+                with suppress(StoreUnavailable):
+                    await self._store.put(f"{UNCONFIRMED}/{record.id}", {}, ttl=UNCONFIRMED_TTL)
+        finally:
+            self._refused.discard(run)
+            self._active.remove(run)
+            self._observers.ended(run)
+            run.release(run.outcome, unseen=isinstance(outcome, Answer) and outcome.own is not None)
+
+    def _conclude(self, run: Run, outcome: Outcome) -> None:
+        if isinstance(outcome, Answer):
+            if outcome.own is not None:
+                outcome = with_own_ids(outcome, run.record)
+            elif "error" not in outcome.reply:
+                outcome = Answer(public(outcome.reply, run.record))
+        run.outcome = outcome
+        conclude(run.record, outcome)
+
+    def _begin_delayed(self, run: Run) -> None:
+        self._delayed[run] = asyncio.create_task(self._write_delayed(run))
+
+    async def _write_delayed(self, run: Run) -> None:
+        entries = len(run.record.timeline)
+        try:
+            phase = run.ids.phase
+            await (self.claim(run) if phase.named and not phase.recorded else self._write(run, claim=False))
+        finally:
+            self._delayed.pop(run, None)
+        if len(run.record.timeline) > entries:
+            self.save_soon(run, TIMELINE_DELAY)
+
+    async def _write(self, run: Run, claim: bool) -> None:
+        """Never fails: an answer that an agent has given is delivered whether or not it could be recorded."""
+        record = run.record
+        claim = claim or (run in self._refused and self._active.by_task.get(record.task_id or "") is run)
+        try:
+            try:
+                await self._store.save(record, claim)
+            except TaskIdTaken:
+                record.task_id = _alias(record)
+                await self._store.save(record, claim)
+        except (StoreUnavailable, TaskIdTaken) as error:
+            log.error("a run was not recorded", extra={"run_id": record.id, "cause": getattr(error, "detail", None)})
+            if claim:
+                self._refused.add(run)
+        if claim:
+            self._active.claim_task(run)
+
+
+def _alias(record: RunRecord) -> str:
+    """The same for every task that this holder gives this id, so that a later one displaces an earlier one."""
+    return f"{record.remote_task}~{sha256((record.holder or '').encode()).hexdigest()[:8]}"

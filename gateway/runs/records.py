@@ -1,0 +1,97 @@
+"""How an outcome is written into a run's record, and read back."""
+
+import time
+from typing import TypeAlias
+
+from gateway.a2a.changes import question_of
+from gateway.a2a.events import WAITING, with_ids
+from gateway.a2a.results import answer_from, reason_in, result_of, state_in, status
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.core.record import RunRecord
+from gateway.core.result import ERROR_STATES, Answer, SkillResult
+
+Outcome: TypeAlias = Answer | Failure
+MAX_REASON = 2000
+UNCONFIRMED = "away"
+"""The store's folder of ended runs whose agent has yet to say what became of their task."""
+UNCONFIRMED_TTL = 3600.0
+
+
+def conclude(record: RunRecord, outcome: Outcome) -> None:
+    """End the record with this outcome. A Failure is given the record's ids."""
+    record.ended, record.away = time.time(), None
+    if isinstance(outcome, Failure):
+        record.state = "canceled" if outcome.reason is Reason.CANCELED else "failed"
+        ids = outcome.metadata
+        # An inner gateway's or a step's ids mean nothing to this caller.
+        ids.pop("taskId", None)
+        ids |= {"correlationId": record.correlation_id, "runId": record.id}
+        if record.agent and record.attempts:
+            ids["attempts"] = str(record.attempts)
+            ids.setdefault("agent", record.agent)
+        if record.task_id:
+            ids["taskId"] = record.task_id
+        record.error, record.kept = outcome.to_json(), None
+        return
+    reply = outcome.reply
+    record.state, record.error = state_in(reply), None
+    record.reason = reason_in(reply)[:MAX_REASON] if record.state in ERROR_STATES else None
+    if record.state in WAITING and outcome.own is None:
+        record.question = question_of(reply["task"]["status"])
+    if record.keeps:
+        record.kept = {"reply": reply} if outcome.own is None else {"reply": reply, "own": outcome.own}
+
+
+def outcome_of(record: RunRecord) -> Outcome | None:
+    """What an ended run came to, if that was kept."""
+    if record.error:
+        return Failure.from_json(record.error)
+    kept = record.kept
+    if kept is None:
+        return None
+    if "result" in kept:  # as 0.1.0 stored the answers of agents that hold no tasks
+        return with_own_ids(answer_from(SkillResult.from_json(kept["result"]), record.ended), record)
+    return Answer(kept["reply"], kept.get("own"))
+
+
+def kept_result(record: RunRecord) -> SkillResult | None:
+    outcome = outcome_of(record)
+    return stamped(result_of(outcome), record) if isinstance(outcome, Answer) else None
+
+
+def stamped(result: SkillResult, record: RunRecord) -> SkillResult:
+    """The result, given the record's ids."""
+    result.agent, result.run_id, result.attempts = record.agent, record.id, record.attempts
+    result.correlation_id, result.task_id, result.context_id = record.correlation_id, record.task_id, record.context_id
+    return result
+
+
+def steps_of(record: RunRecord) -> list[Json]:
+    """The last entry of each step in a flow's timeline."""
+    return list({entry["id"]: entry for entry in record.timeline if entry["kind"] == "step"}.values())
+
+
+def public(event: Json, record: RunRecord) -> Json:
+    """An agent's event with the ids that the caller knows."""
+    if record.context_id == record.remote_context and record.task_id == record.remote_task:
+        return event
+    return with_ids(event, record.task_id, record.context_id)
+
+
+def with_own_ids(answer: Answer, record: RunRecord) -> Answer:
+    return Answer(with_ids(answer.reply, record.task_id or record.id, record.context_id or record.id), answer.own)
+
+
+def held_task(record: RunRecord, outcome: Outcome | None) -> Json:
+    """The task as far as the gateway itself knows it."""
+    if isinstance(outcome, Answer) and record.ended:
+        if "task" not in outcome.reply:
+            outcome = with_own_ids(answer_from(result_of(outcome), record.ended), record)
+        task: Json = outcome.reply["task"]
+        return task
+    task_id, context_id = record.task_id or record.id, record.context_id or record.id
+    parts = [{"text": outcome.message}] if isinstance(outcome, Failure) else []
+    state = {"skipped": "completed", "awaiting-approval": "working"}.get(record.state, record.state)
+    ids = {"taskId": task_id, "contextId": context_id}
+    return {"id": task_id, "contextId": context_id, "status": status(state, parts, ids, record.ended or record.started)}

@@ -1,0 +1,148 @@
+"""Keeps true the records of runs that nobody drives, but whose remote tasks may go on.
+
+A gateway may have died, an agent may have refused a cancel, or a task may have got its consent elsewhere. Several
+processes may look at one such run at once, so every write here is a compare-and-set.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from gateway.a2a.changes import SETTLED, state_of
+from gateway.core.codec import Json
+from gateway.core.failure import AgentError, Failure, Reason, task_is_gone
+from gateway.core.record import RunRecord
+from gateway.core.result import Answer
+from gateway.policy.retry import poll_delays
+from gateway.runs.active import ActiveRuns
+from gateway.runs.records import UNCONFIRMED, UNCONFIRMED_TTL, conclude
+from gateway.runs.remote import Asker, RemoteTasks
+from gateway.store import Store, StoreUnavailable
+
+AWAY_TIMEOUT = 30.0
+
+
+class Recovery:
+    def __init__(self, store: Store, active: ActiveRuns, remote: RemoteTasks) -> None:
+        self._store = store
+        self._active = active
+        self._remote = remote
+
+    async def undriven(self, record: RunRecord) -> bool:
+        if record.id in self._active.by_id:
+            return False
+        # A run of this process's that is neither active nor ended has failed its last write.
+        ours = record.instance in ("", self._store.instance)
+        return bool(record.ended) or ours or not await self._store.alive(record.instance)
+
+    async def note(self, record: RunRecord, task: Json) -> None:
+        """Bring the record up to date with its task, which has just been read."""
+        if state_of(task) in SETTLED and state_of(task) != record.state and await self.undriven(record):
+            _settle(record, task)
+            with suppress(StoreUnavailable):
+                await self._store.save(record)
+
+    async def refresh(self, record: RunRecord, asker: Asker | None = None) -> RunRecord:
+        """The record, with what can be learned of the run if nobody drives it."""
+        if is_final(record) or not await self.undriven(record):
+            return record
+        # The run may have ended properly, or been resumed, since this record was read.
+        instance, stored = record.instance, await self._store.run(record.id)
+        record = stored or record
+        if is_final(record) or record.instance != instance or not await self._catch_up(record, asker):
+            return record
+        latest = await self._store.run(record.id)
+        if latest and (is_final(latest) or latest.instance != instance):
+            return latest
+        await self._store.save(record)
+        return record
+
+    async def ended(
+        self, record: RunRecord, meanwhile: Callable[[RunRecord], None] | None = None, asker: Asker | None = None
+    ) -> RunRecord:
+        delays = poll_delays()
+        while not (record := await self.refresh(await self._store.run(record.id) or record, asker)).ended:
+            if meanwhile:
+                meanwhile(record)
+            await asyncio.sleep(next(delays))
+        return record
+
+    async def _catch_up(self, record: RunRecord, asker: Asker | None) -> bool:
+        """Change the record to what can be learned now, and say whether there was anything."""
+        holder = await self._store.task(record.task_id or "") if record.remote_task else None
+        if holder and (holder.caller, holder.context_id) == (record.caller, record.context_id):
+            followed_up = holder.id != record.id
+            if followed_up and record.state == "auth-required":
+                return False
+            try:
+                return await self._ask_agent(record, followed_up, asker)
+            except (Failure, AgentError) as error:
+                if not task_is_gone(error):
+                    return record.state != "auth-required" and await self._unheard(record)
+        if record.state in ("auth-required", "canceled"):
+            away, record.away = record.away, None
+            return away is not None
+        lost = "The gateway stopped while this call was running. The work may have run, so it was not sent again."
+        if not record.instance:
+            lost = f"Agent {record.agent!r} no longer has this run's task. The work may have run."
+        conclude(record, Failure(Reason.OUTCOME_UNKNOWN, lost, ran=True))
+        return True
+
+    async def _ask_agent(self, record: RunRecord, followed_up: bool, asker: Asker | None) -> bool:
+        task = await self._remote.get(record, asker)
+        if state_of(task) == record.state == "auth-required":
+            return False
+        if state_of(task) in SETTLED:
+            _settle(record, task)
+        elif not record.ended and _overdue(record) and not followed_up:
+            with suppress(AgentError):
+                await self._remote.cancel(record)
+            conclude(record, _out_of_time())
+        elif record.ended or record.away:
+            if record.state in ("auth-required", "canceled"):
+                # The task has outlived its call, and so that call's deadline and process.
+                record.deadline, record.instance = None, ""
+            record.state, record.ended, record.error, record.kept, record.away = "working", None, None, None, None
+        else:
+            return False
+        return True
+
+    async def _unheard(self, record: RunRecord) -> bool:
+        """`away` stays on the record even when that ends, so that the agent is still asked."""
+        away = record.away or time.time()
+        if record.state in ("working", "canceled") and time.time() - away > AWAY_TIMEOUT:
+            since = "The gateway stopped while this call was running"
+            if record.state == "canceled" or not record.instance:
+                since = "The task was left to its agent, or asked to stop"
+            why = f"{since}, and agent {record.agent!r} has not answered since. Ask again when it is back."
+            conclude(record, Failure(Reason.OUTCOME_UNKNOWN, why, ran=True))
+            await self._store.put(f"{UNCONFIRMED}/{record.id}", {}, ttl=UNCONFIRMED_TTL)
+        elif record.away:
+            return False
+        record.away = away
+        return True
+
+
+def is_final(record: RunRecord) -> bool:
+    """Whether nothing at the agent can change what the record says."""
+    return bool(record.ended and not record.away and not (record.state == "auth-required" and record.remote_task))
+
+
+def _settle(record: RunRecord, task: Json) -> None:
+    """A task that the gateway canceled is recorded with the gateway's reason for that."""
+    if state_of(task) != "canceled":
+        conclude(record, Answer({"task": task}))
+    elif record.error and record.error["code"] in (Reason.CANCELED, Reason.DEADLINE_EXCEEDED):
+        record.away = None
+    else:
+        conclude(record, _out_of_time() if not record.ended and _overdue(record) else Answer({"task": task}))
+
+
+def _overdue(record: RunRecord) -> bool:
+    return record.deadline is not None and record.deadline < time.time()
+
+
+def _out_of_time() -> Failure:
+    late = "The call ran out of time. Its task is being canceled. Allow a longer timeout."
+    return Failure(Reason.DEADLINE_EXCEEDED, late, ran=True)

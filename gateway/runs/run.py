@@ -1,0 +1,173 @@
+"""One call while it is under way. It does no I/O: `recorder` stores it, and `dispatch/` drives it."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from gateway.a2a.changes import changes
+from gateway.a2a.fold import TaskFold
+from gateway.a2a.results import result_of
+from gateway.core.call import Call
+from gateway.core.codec import Json
+from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.record import RunRecord
+from gateway.core.registry import Agent, Choice, Endpoint
+from gateway.core.result import Answer, SkillResult
+from gateway.runs.events import Broadcast, Relay, Subscription
+from gateway.runs.records import Outcome, held_task, public, stamped
+from gateway.runs.scope import CancelScope
+from gateway.runs.state import Ids
+
+
+class Remote:
+    """Where the current attempt went, and the task that its events add up to."""
+
+    __slots__ = ("agent", "endpoint", "fold", "whole")
+
+    def __init__(self, agent: Agent, endpoint: Endpoint) -> None:
+        self.agent = agent
+        self.endpoint = endpoint
+        self.fold = TaskFold()
+        self.whole = True
+        """False while the fold lacks part of the task."""
+
+
+class Observed:
+    """What telemetry and the doors note about a run. Nothing here decides what happens to it."""
+
+    __slots__ = ("activated", "first_event", "span", "trace")
+
+    def __init__(self, call: Call) -> None:
+        self.trace = call.origin.trace
+        """What travels on to agents and steps. A tracer puts its own spans here."""
+        self.span: Any = None
+        self.first_event: float | None = None
+        self.activated: str | None = None
+        """The A2A extensions that the agent said it was using."""
+
+
+class Run:
+    __slots__ = (
+        "_waiters",
+        "call",
+        "choices",
+        "events",
+        "ids",
+        "observed",
+        "outcome",
+        "parent",
+        "ran",
+        "record",
+        "remote",
+        "scope",
+    )
+
+    def __init__(self, call: Call, record: RunRecord, parent: "Run | None" = None, relay: Relay | None = None) -> None:
+        self.call = call
+        """As the door made it."""
+        self.record = record
+        self.parent = parent
+        self.ids = Ids(record, call.origin.caller)
+        self.events = Broadcast(relay)
+        self.scope = CancelScope()
+        self.observed = Observed(call)
+        self.choices: Sequence[Choice] = ()
+        """Where it may go. An executor that a reload removes stays open while a run has it here."""
+        self.remote: Remote | None = None
+        self.ran = call.resumes is not None
+        """Whether any work may have run."""
+        self.outcome: Outcome | None = None
+        self._waiters: list[asyncio.Future[None]] | None = []
+        """None once the outcome is on record and has been released."""
+
+    @property
+    def detached(self) -> bool:
+        return self.parent is None and (self.call.detached or bool(self.call.origin.idempotency_key))
+
+    @property
+    def holds_tasks(self) -> bool:
+        """Whether the current attempt's agent has tasks of its own."""
+        return self.remote is not None and self.remote.endpoint.holds_tasks
+
+    @property
+    def whole(self) -> bool:
+        return self.remote is None or self.remote.whole
+
+    def elapsed(self) -> float:
+        """Milliseconds since the run began."""
+        return round((time.time() - self.record.started) * 1000, 2)
+
+    def stop(self, failure: Failure, keep_task: bool = False) -> None:
+        if self.outcome is None:
+            self.scope.cancel(failure, keep_task)
+
+    def cancel(self, why: str = "The run was canceled.") -> None:
+        self.stop(Failure(Reason.CANCELED, f"{why} {self.aftermath()}"))
+
+    def aftermath(self) -> str:
+        """What becomes of the work if the run is cut short now."""
+        if not self.ran:
+            return "Nothing ran."
+        if self.record.remote_task:
+            return "Its task is being canceled."
+        if self.holds_tasks:
+            return "It gave no task id to cancel, so it may still be running."
+        return "Some of it may have run."
+
+    def subscribe(self, subscription: Subscription) -> None:
+        phase = self.ids.phase
+        if phase.shown or phase.recorded:
+            subscription.put([self.snapshot()])
+            self.ids.move("show")
+        self.events.add(subscription)
+
+    def snapshot(self) -> Json:
+        """The task, or the bare message, as it stands."""
+        fold = self.remote.fold if self.remote else None
+        if fold and (fold.task is not None or (fold.message is not None and not self.ids.phase.shown)):
+            return public(fold.reply(), self.record)
+        return {"task": held_task(self.record, self.outcome)}
+
+    def release(self, outcome: Outcome, unseen: bool) -> None:
+        """End the run for those who follow it. `unseen` says that no event has told them the answer."""
+        self.outcome = outcome
+        if unseen and self.events.subscriptions and isinstance(outcome, Answer) and "error" not in outcome.reply:
+            reply = outcome.reply
+            self.events.put(changes(None, reply["task"]) if self.ids.phase.shown and "task" in reply else [reply])
+        self.events.close()
+        waiters, self._waiters = self._waiters, None
+        for waiter in waiters or ():
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def wait(self) -> None:
+        if self._waiters is not None:
+            waiter = asyncio.get_running_loop().create_future()
+            self._waiters.append(waiter)
+            try:
+                await waiter
+            finally:
+                if self._waiters:
+                    self._waiters.remove(waiter)
+
+    def result(self) -> SkillResult:
+        """An ended run as `skill.execute` shows it. Raises Failure."""
+        return stamped(result_of(self._answer()), self.record)
+
+    def reply(self) -> Json:
+        """An ended run as the answer to an A2A send. Raises Failure or AgentError."""
+        outcome = self.outcome
+        # To A2A, being canceled is a state of a task and not an error.
+        if isinstance(outcome, Failure) and outcome.reason is Reason.CANCELED and self.record.task_id:
+            return {"task": held_task(self.record, outcome)}
+        reply = self._answer().reply
+        if "error" in reply:
+            raise AgentError(reply["error"])
+        return reply
+
+    def _answer(self) -> Answer:
+        assert self.outcome is not None
+        if isinstance(self.outcome, Failure):
+            raise self.outcome
+        return self.outcome

@@ -1,0 +1,141 @@
+"""A caller's tasks, whether an agent or the gateway holds them."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from gateway.a2a.changes import SETTLED, changes, state_of
+from gateway.a2a.events import TERMINAL, WAITING, with_history
+from gateway.core.caller import Caller
+from gateway.core.codec import Json
+from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.record import RunRecord
+from gateway.policy.retry import poll_delays
+from gateway.runs.records import conclude, held_task, outcome_of, steps_of
+from gateway.runs.remote import Asker
+from gateway.runs.run import Run
+from gateway.runs.services import RunServices
+from gateway.runs.stream import Stream
+
+REPLICA_TIMEOUT = 5.0
+FINAL_EVENT_TIMEOUT = 0.25
+
+
+class Tasks:
+    """Each method raises Failure, or AgentError with the agent's own answer."""
+
+    def __init__(self, services: RunServices) -> None:
+        self._store = services.store
+        self._active = services.active
+        self._ownership = services.ownership
+        self._remote = services.remote
+        self._recovery = services.recovery
+
+    async def record(self, caller: Caller, task_id: str) -> RunRecord:
+        """The record of the run that has this task now, if the task is this caller's."""
+        return await self._ownership.task(caller, task_id)
+
+    async def pending(self, caller: Caller, context_id: str) -> RunRecord | None:
+        """The run whose question is the last word in this conversation, if one is."""
+        records = await self._ownership.conversations(caller, context_id)
+        runs = {record.id for record in records}
+        latest = next((record for record in records if record.parent_id not in runs), None)
+        return latest if latest and latest.state in WAITING else None
+
+    async def get(self, asker: Asker, task_id: str) -> Json:
+        task = await self.show(await self.record(asker.origin.caller, task_id), asker)
+        return with_history(task, asker.history_length)
+
+    async def show(self, record: RunRecord, asker: Asker | None = None) -> Json:
+        if record.remote_task:
+            task = await self._remote.get(record, asker)
+            await self._recovery.note(record, task)
+            return task
+        record = await self._recovery.refresh(record)
+        return held_task(record, outcome_of(record))
+
+    async def cancel(self, asker: Asker, task_id: str) -> Json:
+        record = await self.record(asker.origin.caller, task_id)
+        if record.remote_task:
+            task = await self._remote.cancel(record, asker)
+            if (run := self._active.by_id.get(record.id)) and state_of(task) in TERMINAL:
+                await _see_out(run)
+            await self._recovery.note(record, task)
+            return task
+        record = await self._recovery.refresh(record)
+        if record.state in TERMINAL or record.state == "skipped":
+            raise Failure(Reason.TASK_NOT_CANCELABLE, f"This task is already {record.state}.")
+        record = await self.stop(record, asker)
+        return held_task(record, outcome_of(record))
+
+    async def stop(self, record: RunRecord, asker: Asker | None = None) -> RunRecord:
+        """Cancel a run wherever it is under way, or one that waits for input with no task at any agent."""
+        if run := self._active.by_id.get(record.id):
+            run.cancel()
+            await run.wait()
+            return run.record
+        if record.ended:
+            return await self._stop_waiting(record, asker or self._remote.owner(record))
+        await self._store.publish(f"cancel/{record.instance}", {"run": record.id})
+        try:
+            async with asyncio.timeout(REPLICA_TIMEOUT):
+                delays = poll_delays()
+                while not await self._recovery.undriven(record := await self._store.run(record.id) or record):
+                    await asyncio.sleep(next(delays))
+            return await self._recovery.refresh(record, asker)
+        except TimeoutError:
+            message = "Another gateway process has this run, and has not stopped it. Try again, or cancel it there."
+            raise Failure(Reason.TASK_NOT_CANCELABLE, message) from None
+
+    async def obey_replicas(self) -> None:
+        """Cancel this process's runs when another replica is asked to."""
+        while True:
+            with suppress(Failure):
+                async with self._store.subscribe(f"cancel/{self._store.instance}") as messages:
+                    async for message in messages:
+                        if run := self._active.by_id.get(message["run"]):
+                            run.cancel()
+            await asyncio.sleep(0.5)
+
+    async def follow(self, asker: Asker, task_id: str) -> AsyncGenerator[list[Json], None]:
+        """The task as it stands, then its events, until it next ends or asks for input."""
+        seen: Json | None = None
+        delays = poll_delays()
+        while True:
+            record = await self.record(asker.origin.caller, task_id)
+            run = self._active.by_id.get(record.id)
+            if run and run.whole and run.outcome is None:
+                break
+            task = await self.show(record, asker)
+            if seen is None:
+                if state_of(task) in TERMINAL:
+                    raise Failure(Reason.UNSUPPORTED_OPERATION, f"This task is {state_of(task)}. Fetch it instead.")
+                yield [{"task": task}]
+            elif events := changes(seen, task):
+                yield events
+                if "statusUpdate" in events[-1] and state_of(task) in SETTLED:
+                    return
+            seen = task
+            await asyncio.sleep(next(delays))
+        async with Stream(run) as stream, aclosing(stream.events()) as batches:
+            async for events in batches:
+                if seen and "task" in events[0]:
+                    events, seen = [*changes(seen, events[0]["task"]), *events[1:]], None
+                yield events
+
+    async def _stop_waiting(self, record: RunRecord, asker: Asker) -> RunRecord:
+        conclude(record, Failure(Reason.CANCELED, "The run was canceled while it waited for input.", ran=True))
+        await self._store.save(record)
+        for step in steps_of(record):
+            if step["state"] in WAITING:
+                with suppress(Failure, AgentError):
+                    await self.cancel(asker, step["taskId"])
+        return record
+
+
+async def _see_out(run: Run) -> None:
+    """An agent's stream normally reports the cancel by itself, and then its subscribers get the agent's own words."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(FINAL_EVENT_TIMEOUT):
+            await run.wait()
+    run.stop(Failure(Reason.CANCELED, "The task was canceled."), keep_task=True)

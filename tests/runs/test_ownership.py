@@ -1,0 +1,133 @@
+"""An agent that counts its ids from 1 gives Bob the ids that Alice had before it restarted."""
+
+import asyncio
+import secrets
+import uuid
+
+import pytest
+
+from gateway.core.trace import new_id
+from gateway.dispatch import sends
+from gateway.runs.ownership import is_unique
+from tests import fake_agent as fake
+from tests.harness import eventually, message
+
+CALLERS = {"alice": {"key": "alice"}, "bob": {"key": "bob"}}
+
+
+async def own_contexts(turn):
+    """The agent numbers its conversations, whatever name it is offered for a new one."""
+    if not turn.call.message.get("contextId", "").startswith("context-"):
+        turn.call.message.pop("contextId", None)
+
+
+@pytest.fixture(params=["takes names", "numbers contexts"])
+def opening(request):
+    return (own_contexts,) if request.param == "numbers contexts" else ()
+
+
+@pytest.fixture
+async def worker(agent, opening):
+    return (await agent(sequential_ids=True, streaming=False)).always(*opening, fake.ask())
+
+
+@pytest.fixture
+async def gateway(serve, worker):
+    return await serve(agents={"worker": {"url": worker.url}}, callers=CALLERS)
+
+
+def contexts(worker):
+    return {task["contextId"] for task in worker.tasks.values()}
+
+
+@pytest.mark.parametrize(("alice_slow", "bob_slow"), [(True, False), (False, True), (True, True)])
+async def test_ids_of_the_gateways_do_not_hide_the_change_of_hands(
+    gateway, worker, opening, monkeypatch, alice_slow, bob_slow
+):
+    async def begin(key, slow):
+        """A slow agent leaves the caller with ids of the gateway's."""
+        release = asyncio.Event()
+        if slow:
+            worker.queue(*opening, fake.wait(release), fake.ask())
+        params = {"message": message(), "configuration": {"returnImmediately": slow}}
+        task = (await gateway.with_key(key).call("SendMessage", **params))["task"]
+        release.set()
+        await eventually(lambda: not gateway.runtime.active.by_id)
+        assert (task["id"] != "task-1") == slow
+        return task
+
+    monkeypatch.setattr(sends, "AGENT_ID_TIMEOUT", 0.05)
+    old = await begin("alice", alice_slow)
+    worker.tasks.clear()
+    new = await begin("bob", bob_slow)
+    [bobs] = contexts(worker)
+    alice = gateway.with_key("alice")
+    assert (await alice.error("GetTask", id=old["id"])).code == -32001
+    await alice.execute(contextId=old["contextId"])
+    await gateway.with_key("bob").execute(contextId=new["contextId"])
+    assert [sent.get("contextId") == bobs for sent in worker.executions[-2:]] == [False, True]
+
+
+async def test_the_old_owner_is_kept_out_although_the_gateway_never_hears_of_the_new_ids(gateway, worker, opening):
+    alice = gateway.with_key("alice")
+    old = await alice.execute()
+    worker.tasks.clear()
+    worker.queue(*opening, fake.work(), fake.reset(), fake.ask())
+    assert (await gateway.with_key("bob").error("skill.execute", skill="echo")).reason == "OUTCOME_UNKNOWN"
+    [bobs] = contexts(worker)
+    for method, params in (
+        ("GetTask", {"id": old["taskId"]}),
+        ("CancelTask", {"id": old["taskId"]}),
+        ("skill.execute", {"taskId": old["taskId"]}),
+        ("SendMessage", {"message": message(referenceTaskIds=[old["taskId"]])}),
+    ):
+        assert (await alice.error(method, **params)).code == -32001
+    assert (len(worker.sends), worker.cancels) == (2, [])
+    await alice.execute(contextId=old["contextId"])
+    assert worker.executions[-1].get("contextId") != bobs
+
+
+async def test_a_counted_id_serves_its_owner_while_the_agent_can_prove_it(gateway, worker):
+    alice = gateway.with_key("alice")
+    asked = await alice.execute()
+    await alice.execute(None, taskId=asked["taskId"])
+    await alice.execute(contextId=asked["contextId"])
+    assert (await alice.call("GetTask", id=asked["taskId"]))["id"] == "task-1"
+    assert (len(worker.executions), len(contexts(worker))) == (3, 1)
+
+
+async def test_a_message_id_that_two_callers_may_share_proves_nothing(gateway, worker):
+    worker.always(own_contexts, fake.ask())
+    alice = gateway.with_key("alice")
+    task = (await alice.call("SendMessage", message=message(messageId="1")))["task"]
+    assert "cannot tell" in (await alice.error("GetTask", id=task["id"])).message
+
+
+async def test_an_agent_that_refuses_a_name_for_its_conversation_is_offered_none_again(serve, agent):
+    async def refuse_names(turn):
+        if "contextId" in turn.call.message:
+            await fake.rpc_error(-32602)(turn)
+
+    worker = (await agent()).always(refuse_names)
+    alice = (await serve(agents={"a": {"url": worker.url}}, callers=CALLERS)).with_key("alice")
+    results = [await alice.execute() for _ in range(2)]
+    assert {result["contextId"] for result in results} == contexts(worker)
+    assert (len(worker.sends), len(worker.executions)) == (3, 2)
+
+
+async def test_a_run_is_stopped_when_its_tasks_id_is_issued_again(serve, agent):
+    worker = (await agent(sequential_ids=True)).always(fake.ack(), fake.hang())
+    gateway = await serve(agents={"a": {"url": worker.url}})
+    first = asyncio.create_task(gateway.error("skill.execute", skill="echo"))
+    await eventually(lambda: gateway.runtime.active.by_task)
+    worker.tasks.clear()
+    await gateway.call("skill.start", skill="echo")
+    error = await asyncio.wait_for(first, 20)
+    assert (error.reason, "restarted" in error.message, worker.cancels) == ("OUTCOME_UNKNOWN", True, [])
+
+
+def test_only_ids_that_look_random_count_as_unique():
+    random = [str(uuid.UUID("3f2b8c1e-9d4a-4e7b-a6c5-0123456789ab")), new_id(), "V1StGXR8_Z5jdHi6B-myT"]
+    counted = [None, "", "17", "task-1", "conversation-000000000001", str(uuid.UUID(int=7)), "2027-01-02T07:12:06.1"]
+    assert [is_unique(text) for text in random + counted] == [True] * 3 + [False] * 7
+    assert sum(is_unique(secrets.token_hex(16)) for _ in range(1000)) > 980
