@@ -66,7 +66,7 @@ async def test_bad_http_gets_no_traceback_and_is_not_quoted(spawn):
     gateway = await spawn(gateway={"name": "edge"})
     for request in (
         b"GET / HTTP/1.1\r\nAuthorization Bearer PRIVATE\r\n\r\n",
-        b"GET / HTTP/1.1\r\nHost: localhost\r\nX-API-Key: PRIVATE" + b"x" * 20_000 + b"\r\n\r\n",
+        b"GET / HTTP/1.1\r\nHost: localhost\r\nX-API-Key: PRIVATE" + b"x" * 40_000 + b"\r\n\r\n",
         b"POST / HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\nPRIVATE\r\n",
         b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Encoding: gzip\r\nContent-Length: 7\r\n\r\nPRIVATE",
     ):
