@@ -25,7 +25,7 @@ def answer_of(reply: Json) -> tuple[str, Any, list[Json]]:
     produced = [part for artifact in artifacts for part in artifact["parts"] if not is_thought(part)]
     message = _status_message(task) or {"parts": []}
     if not produced and all(map(is_thought, message["parts"])):
-        message = joined(_since_caller(task))
+        message = joined(since_caller(task))
     said = message["parts"]
     if task["status"]["state"] == "TASK_STATE_COMPLETED":
         text, data = _text_of_all(artifacts) or text_of(said), _last_data(said + produced)
@@ -38,13 +38,13 @@ def answer_of(reply: Json) -> tuple[str, Any, list[Json]]:
 
 def last_message(task: Json) -> Json | None:
     """The agent's last message since the caller spoke."""
-    return _status_message(task) or next(reversed(_since_caller(task)), None)
+    return _status_message(task) or next(reversed(since_caller(task)), None)
 
 
 def _status_message(task: Json) -> Json | None:
     message: Json | None = task["status"].get("message")
     if message and message["parts"] == _STOCK_SENTENCE and not task.get("artifacts"):
-        return next((said for said in reversed(_since_caller(task)) if text_of(said["parts"])), message)
+        return next((said for said in reversed(since_caller(task)) if text_of(said["parts"])), message)
     return message
 
 
@@ -72,7 +72,8 @@ def _files_of(message: Json) -> list[Json]:
     return [{"artifactId": message.get("messageId") or "message", "parts": files}] if files else []
 
 
-def _since_caller(task: Json) -> list[Json]:
+def since_caller(task: Json) -> list[Json]:
+    """The history after the caller's last message."""
     return list(takewhile(lambda message: message.get("role") != "ROLE_USER", reversed(task.get("history", ()))))[::-1]
 
 

@@ -1,0 +1,168 @@
+"""Adds up the tokens that an agent reports in one turn. A2A has no field for them, so each framework uses metadata."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from gateway.a2a.answer import since_caller
+from gateway.a2a.changes import SETTLED, state_of
+from gateway.a2a.events import kind_of
+from gateway.core.codec import Json
+
+USAGE = "a2a-gateway/usage"
+"""A chained gateway's total for the turn, as `Usage.to_json` writes it."""
+_FRAMEWORKS = (("adk_usage_metadata", "adk_event_id"), ("kagent_usage_metadata", "kagent_event_id"))
+_MAX_CALLS = 50_000
+_MAX_FIGURE = 2**53
+
+
+class Usage(NamedTuple):
+    """None is unknown, which is not zero."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost: float | None = None
+
+    def to_json(self) -> Json:
+        figures = {"inputTokens": self.input_tokens, "outputTokens": self.output_tokens, "cost": self.cost}
+        return {name: figure for name, figure in figures.items() if figure is not None}
+
+
+def read_usage(value: object) -> Usage | None:
+    """What `to_json` wrote. A figure that is no count is unknown."""
+    if not isinstance(value, dict):
+        return None
+    usage = Usage(_count(value.get("inputTokens")), _count(value.get("outputTokens")), _figure(value.get("cost")))
+    return None if usage == Usage() else usage
+
+
+def sum_usage(usages: Iterable[Usage | None]) -> Usage | None:
+    """Each figure is the sum of those that are known."""
+    columns: list[list[Any]] = [
+        [figure for figure in column if figure is not None] for column in zip(*filter(None, usages), strict=True)
+    ]
+    return Usage(*(sum(column) if column else None for column in columns)) if columns else None
+
+
+class UsageCounter:
+    """Takes one turn's events as `read_event` returns them: a stream, polled tasks, or a single reply.
+
+    `continued` says that the task had earlier turns, whose figures it may still show.
+    """
+
+    __slots__ = ("_calls", "_chained", "_continued", "_earlier", "_last", "_shown", "_started")
+
+    def __init__(self, continued: bool = False) -> None:
+        self._continued = continued
+        self._started = False
+        self._calls: dict[str | int, Usage] = {}
+        """Each model call's figures, by the id of its event or else by its number."""
+        self._last: Usage | None = None
+        self._shown: set[Usage] = set()
+        self._earlier: set[str] = set()
+        self._chained: Usage | None = None
+
+    def add(self, event: Json) -> None:
+        kind = kind_of(event)
+        body = event[kind]
+        started, self._started = self._started, True
+        if kind == "task":
+            self._add_task(body, stale=self._continued and not started and state_of(body) not in SETTLED)
+            return
+        inner = body.get("artifact") or body.get("status", {}).get("message") or {}
+        if "metadata" not in body and "metadata" not in inner:
+            return
+        self._chained = _chained(body) or self._chained
+        if report := _report(body) or _report(inner):
+            # kagent ends a turn by repeating its last call's figures.
+            ends = kind == "statusUpdate" and state_of(body) in SETTLED
+            if not (ends and report[1] == self._last):
+                self._record(*report)
+
+    def total(self) -> Usage | None:
+        """None if the agent reported nothing. A chained gateway's total covers the figures that it passed on."""
+        return self._chained or sum_usage(self._calls.values())
+
+    def _add_task(self, task: Json, stale: bool) -> None:
+        """A task shows again what its events have shown, and its own metadata keeps only the last call's figures."""
+        reports = list(filter(None, map(_report, self._holders(task))))
+        if latest := _report(task):
+            # Its event id is that of the last event, which need not be the one that had the figures.
+            reports.append((None, latest[1]))
+        if chained := _chained(task):
+            if stale:
+                self._shown.add(chained)
+            elif chained not in self._shown or not self._continued:
+                self._chained = chained
+        for event_id, usage in reports:
+            if stale:
+                self._shown.add(usage)
+                self._earlier.update(filter(None, [event_id]))
+            elif event_id or usage not in self._shown:
+                self._record(event_id, usage)
+
+    def _holders(self, task: Json) -> Iterator[Json]:
+        yield from since_caller(task)
+        artifacts = task.get("artifacts", [])
+        for artifact in artifacts:
+            if not self._continued or _invocation(artifact) == _invocation(artifacts[-1]):
+                yield artifact
+        yield task["status"].get("message", {})
+
+    def _record(self, event_id: str | None, usage: Usage) -> None:
+        if event_id in self._earlier:
+            return
+        if len(self._calls) >= _MAX_CALLS:
+            self._calls, self._shown = {0: sum_usage(self._calls.values()) or usage}, set()
+        self._calls[event_id or len(self._calls)] = self._last = usage
+        if len(self._shown) < _MAX_CALLS:
+            self._shown.add(usage)
+
+
+def usage_of(reply: Json, continued: bool = False) -> Usage | None:
+    """The usage in a whole `{"task": ...}` or `{"message": ...}`. Of several model calls, it may show only the last."""
+    counter = UsageCounter(continued)
+    counter.add(reply)
+    return counter.total()
+
+
+def _chained(holder: Json) -> Usage | None:
+    return read_usage(holder["metadata"].get(USAGE)) if "metadata" in holder else None
+
+
+def _invocation(holder: Json) -> object:
+    return holder.get("metadata", {}).get("adk_invocation_id")
+
+
+def _report(holder: Json) -> tuple[str | None, Usage] | None:
+    """One model call's figures, with the id of the event that they belong to."""
+    if metadata := holder.get("metadata"):
+        for usage_key, id_key in _FRAMEWORKS:
+            if isinstance(counts := metadata.get(usage_key), dict) and (usage := _gemini_usage(counts)):
+                event_id = metadata.get(id_key)
+                return event_id[:128] if isinstance(event_id, str) else None, usage
+    return None
+
+
+def _gemini_usage(counts: Json) -> Usage | None:
+    prompt, answer = _count(counts.get("promptTokenCount")), _count(counts.get("candidatesTokenCount"))
+    if prompt is not None:
+        prompt += _count(counts.get("toolUsePromptTokenCount")) or 0
+    # Reasoning is paid for as output. Some models count it among the candidates and some do not, but the total has it.
+    total, thoughts = _count(counts.get("totalTokenCount")), _count(counts.get("thoughtsTokenCount"))
+    if total is not None and prompt is not None and total >= prompt + (answer or 0):
+        answer = total - prompt
+    elif thoughts:
+        answer = (answer or 0) + thoughts
+    return None if prompt is None and answer is None else Usage(prompt, answer)
+
+
+def _figure(value: object) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return float(value) if 0 <= value <= _MAX_FIGURE else None
+
+
+def _count(value: object) -> int | None:
+    figure = _figure(value)
+    return None if figure is None else math.ceil(figure)
