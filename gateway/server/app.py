@@ -11,6 +11,7 @@ from gateway.inbound.a2a import methods as a2a_methods
 from gateway.inbound.a2a import webhooks
 from gateway.inbound.a2a.cards import CardEndpoint
 from gateway.inbound.admission.gate import Admission
+from gateway.inbound.errors import Refusal
 from gateway.inbound.jsonrpc import fleet, skills
 from gateway.inbound.jsonrpc.endpoint import RpcEndpoint, failure_response
 from gateway.inbound.jsonrpc.openrpc import with_discovery
@@ -41,6 +42,7 @@ def create_app(runtime: Runtime) -> web.Application:
         route("POST", address, rpc.post)
         for path in ("", "/.well-known/agent-card.json", "/.well-known/agent.json"):
             route("GET", address + path, card)
+    route("GET", "/.well-known/jwks.json", partial(_key_set, runtime))
     route("GET", "/healthz", _alive)
     route("GET", "/readyz", partial(_ready, runtime))
     route("GET", "/metrics", admission.guard(partial(_metrics, admission), failure_response))
@@ -49,6 +51,14 @@ def create_app(runtime: Runtime) -> web.Application:
         add_cors(app, runtime)
     app.on_shutdown.append(lambda _: admission.streams.end(runtime.settings.gateway.grace))
     return app
+
+
+async def _key_set(runtime: Runtime, http: web.Request) -> web.Response:
+    """The public keys that verify `X-Gateway-Identity`. Agents read them with no credentials."""
+    try:
+        return json_response(await runtime.signer.key_set(), headers={"Cache-Control": "max-age=300"})
+    except Failure as failure:
+        return failure_response(Refusal(503, failure.reason, failure.message))
 
 
 async def _alive(http: web.Request) -> web.Response:

@@ -128,6 +128,7 @@ async def test_spans_say_where_a_call_went_and_why(collector, agent, serve, monk
     busy, answered, call = collector.spans
     assert [sent.headers["traceparent"] for sent in worker.sends] == [f"00-{TRACE}-{s.id}-01" for s in (busy, answered)]
     assert worker.sends[-1].headers["tracestate"] == "a=b"
+    assert [span.raw.trace_state for span in collector.spans] == ["a=b"] * 3
     shared = {"skill": "echo", "agent": "worker", "rule": "skill", "outcome": "completed", "task.id": result["taskId"]}
     for span in (answered, call):
         assert {key: span.attributes[f"a2a_gateway.{key}"] for key in shared} == shared
@@ -198,6 +199,15 @@ async def test_with_no_exporter_the_context_is_passed_on(collector, agent, serve
     await gateway.execute(headers=context)
     assert {name: worker.sends[0].headers[name] for name in context} == context
     assert gateway.runtime.services.observers.tracer is None
+
+
+@pytest.mark.parametrize(("exporter", "sampled"), [("none", 0), ("otlp", 1)])
+async def test_a_new_trace_is_marked_as_sampled_only_by_a_sampler(
+    collector, serve, worker, monkeypatch, exporter, sampled
+):
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", exporter)
+    await (await serve(agents={"worker": {"url": worker.url}})).execute()
+    assert int(worker.sends[0].headers["traceparent"][-2:], 16) & 1 == sampled
 
 
 async def test_a_variable_that_the_sdk_refuses_is_a_config_error(collector, write_config, monkeypatch):
