@@ -78,11 +78,9 @@ class Runtime:
             self.signer = Signer(self.store, lambda: self.settings.gateway)
 
             host = Host(self.session, self.store, Background(), self.signer)
-            # This is where the cancels for abandoned tasks are, so they get a moment to go out.
-            stack.push_async_callback(host.background.close, 3)
-            self.fleet = Fleet(host, self.health, lambda: identity.id)
+            self.fleet = Fleet(host, self.health, self.limits, lambda: identity.id, self.active.endpoints)
             stack.push_async_callback(self.fleet.close)
-            services = RunServices(self.store, self.active, self.fleet, self.limits, self._caller_of)
+            services = RunServices(self.store, self.active, self.fleet, self.health, self.limits, self._caller_of)
             self.services = services
             self.reporter = Reporter(self.settings.gateway, self.fleet, services, self.health)
             stack.push_async_callback(self.reporter.close)

@@ -96,6 +96,7 @@ class FakeAgent:
     max_body: int = 64 * 1024 * 1024  # larger requests get an HTML 413
     keepalive: float = 75
     ssl: Any = None
+    host: str = "127.0.0.1"
     port: int = 0
     card: Any = None  # built at the first start unless given
 
@@ -110,7 +111,7 @@ class FakeAgent:
 
     @property
     def url(self):
-        return f"{'https' if self.ssl else 'http'}://127.0.0.1:{self.port}"
+        return f"{'https' if self.ssl else 'http'}://{self.host}:{self.port}"
 
     @property
     def sends(self):
@@ -137,7 +138,7 @@ class FakeAgent:
         app.router.add_route("*", "/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, keepalive_timeout=self.keepalive)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", self.port, ssl_context=self.ssl, backlog=1024).start()
+        await web.TCPSite(self._runner, self.host, self.port, ssl_context=self.ssl, backlog=1024).start()
         self.port = self._runner.addresses[0][1]
         if self.card is None:
             self.card = self._build_card()

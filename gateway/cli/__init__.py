@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gateway.cli import add, agents, call, check, run, runs, schema, search, serve, setup
+from gateway.cli import add, agents, call, check, register, run, runs, schema, search, serve, setup
 from gateway.cli.exits import CommandError, Exit
 from gateway.cli.options import WANTS_JSON
 from gateway.cli.terminal import print_json, print_stderr
@@ -65,6 +65,7 @@ for _command in (
     run.run,
     setup.setup,
     agents.agents,
+    register.register,
     search.search,
     runs.runs,
     schema.schema,

@@ -10,7 +10,9 @@ from gateway.core.codec import Json
 from gateway.core.failure import Failure
 from gateway.core.registry import Agent, Endpoint
 from gateway.executors import Host
+from gateway.fleet.dns import Dns
 from gateway.fleet.member import Member
+from gateway.fleet.replicas import Address, Replicas
 from gateway.store import create_store
 from gateway.transport.remote import open_session
 
@@ -25,15 +27,16 @@ async def probe_agents(settings: Settings) -> list[tuple[Agent, list[Json]]]:
         await store.open()
         stack.push_async_callback(store.close)
         host = Host(await stack.enter_async_context(open_session()), store, Background())
-        stack.push_async_callback(host.background.close)
-        slots = asyncio.Semaphore(_MAX_CONCURRENCY)
+        slots, dns = asyncio.Semaphore(_MAX_CONCURRENCY), Dns()
+        stack.callback(dns.close)
+        await dns.look_up(settings.agents.values())
 
         async def probe_agent(name: str) -> tuple[Agent, list[Json]]:
             entry = settings.effective(settings.agents[name])
-            member = Member(name, entry, entry.build(name, host), gateway_id=lambda: "")
-            for endpoint in member.endpoints:
-                if endpoint.close:
-                    stack.push_async_callback(endpoint.close)
+            addresses: list[Address | None] = [*dns.addresses(entry)] or [None]
+            member = Member(name, entry, {at: Replicas(name, entry, host, at) for at in addresses}, lambda: "")
+            for group in member.replicas.values():
+                stack.push_async_callback(group.close, 0)
             async with slots:
                 replicas = await asyncio.gather(*map(_probe, member.endpoints))
             member.update()

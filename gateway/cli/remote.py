@@ -13,13 +13,13 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def connect(url: str, key: str | None) -> Iterator["Client"]:
+def connect(url: str, key: str | None, timeout: float = 3600.0) -> Iterator["Client"]:
     """A client whose failures end the command. It does not retry: the exit code tells a script whether it may."""
     from gateway.client.blocking import Client
     from gateway.client.exchange import NoAnswer
 
     try:
-        client = Client(url, key, retries=0)
+        client = Client(url, key, retries=0, timeout=timeout)
     except ValueError as error:
         raise CommandError(Exit.USAGE, f"--{error}") from None
     try:

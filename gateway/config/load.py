@@ -121,7 +121,9 @@ def _advice(key: str, table: list[str | int], document: Json) -> str:
         types = [name for name, model in usable_types().items() if key in model.model_fields]
         if types:
             return f"; it is for agents whose `type` is {' or '.join(map(repr, types))}"
-    if near := suggestion(key, _model_at(table, document).model_fields):
+    if near := suggestion(
+        key, [field.alias or name for name, field in _model_at(table, document).model_fields.items()]
+    ):
         return near
     homes = {"[gateway]": GatewaySettings.model_fields, "[agents.NAME]": {"url", *AgentSettings.model_fields}}
     return next((f"; it belongs under {home}" for home, keys in homes.items() if key in keys), "")

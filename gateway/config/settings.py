@@ -181,6 +181,8 @@ class CallerSettings(Permissions):
     """Applies these rules to every JWT that has this in `[jwt] groups_claim`. Each subject stays its own owner."""
     delegates: bool = False
     """Whether it may name the user that it acts for, in `X-On-Behalf-Of`. Its users are kept apart like callers."""
+    registers: Names = Field(default_factory=list, alias="register")  # every model has a method of that name
+    """The agents that it may register; `*` matches any text. A replica of an entry is sent that entry's credentials."""
     admin: bool = False
     """Whether it sees every caller's runs, agents' addresses and `/metrics`."""
 
@@ -220,6 +222,11 @@ class PushSettings(Model):
     """Webhook hosts, addresses or networks that are permitted although they are not public."""
 
 
+class RegistrationSettings(Model):
+    allow: Names = Field(default_factory=list)
+    """Hosts, addresses or networks at which agents may be registered although they are not public."""
+
+
 class Settings(Model):
     gateway: GatewaySettings = Field(default_factory=GatewaySettings)
     defaults: DefaultSettings = Field(default_factory=DefaultSettings)
@@ -228,6 +235,7 @@ class Settings(Model):
     jwt: JwtSettings | None = None
     profiles: dict[Name, ProfileSettings] = Field(default_factory=dict)
     push: PushSettings = Field(default_factory=PushSettings)
+    registration: RegistrationSettings = Field(default_factory=RegistrationSettings)
 
     @property
     def secured(self) -> bool:

@@ -48,6 +48,7 @@ class Agent:
     priority: int = 0
     weight: float | None = None
     drain: bool = False
+    shared_state: bool = False
     registered: bool = False
     """Whether it came by `agent.register`."""
     description: str = ""
@@ -76,6 +77,9 @@ class Agent:
     @property
     def type(self) -> str:
         return self.endpoints[0].executor.type
+
+    def replica(self, holder: str | None) -> Endpoint | None:
+        return next((endpoint for endpoint in self.endpoints if endpoint.holder == holder), None)
 
     def skills_for(self, caller: Caller) -> list[str]:
         return [skill for skill in self.skills if caller.may_use_skill(skill)]
@@ -135,6 +139,12 @@ class Registry:
             return Route("default", [self.default])
         return None
 
+    def mocked(self, skill: str | None, caller: Caller) -> Route | None:
+        """For `simulate`: the mocked agent that an unclaimed skill must be meant for, although it has no card."""
+        unread = [agent for agent in self._unknown if agent.takes(skill, caller)]
+        likely = [agent for agent in unread if agent.name == skill] or unread
+        return Route("skill", likely) if skill is not None and len(likely) == 1 and likely[0].mock else None
+
     def agent(self, name: str, caller: Caller) -> Agent | None:
         agent = self.agents.get(name)
         return agent if agent and agent.visible_to(caller) else None
@@ -150,13 +160,6 @@ class Registry:
 
     def skills_for(self, caller: Caller) -> dict[str, list[Agent]]:
         return {skill: agents for skill in self.skills if (agents := self.claimants(skill, caller))}
-
-    def holder(self, holder: str | None) -> tuple[Agent, Endpoint] | None:
-        """The very replica of that name. One at another address may use the same ids for other callers' tasks."""
-        agent = self.agents.get(holder.partition("#")[0]) if holder else None
-        if agent is None:
-            return None
-        return next(((agent, endpoint) for endpoint in agent.endpoints if endpoint.holder == holder), None)
 
     def no_route(self, skill: str | None, targets: Sequence[str], caller: Caller) -> Failure:
         """Say why nothing resolved, from only what this caller may see."""

@@ -33,6 +33,9 @@ class RunLink(Protocol):
     def restore(self, task: Json) -> None:
         """Replace the accumulated task without emitting events."""
 
+    async def task_elsewhere(self) -> Json | None:
+        """The attempt's task, if another replica of the agent shows it. For when its own does not answer."""
+
     def assembled(self) -> Answer:
         """The answer that the emitted events add up to."""
 

@@ -8,6 +8,7 @@ from functools import partial
 from gateway.a2a.results import answer_from, state_in
 from gateway.core.codec import Json
 from gateway.core.failure import Again, Failure, Reason
+from gateway.core.record import RunRecord
 from gateway.core.registry import Agent, Endpoint
 from gateway.core.request import Attempt, SkillRequest
 from gateway.core.result import Answer
@@ -18,6 +19,7 @@ from gateway.executors._calling import checked_result, report_crash
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 from gateway.policy.retry import with_retries
+from gateway.runs.ownership import is_unique
 from gateway.runs.run import Remote, Run
 from gateway.runs.scope import CancelScope
 from gateway.runs.services import RunServices
@@ -30,6 +32,7 @@ class Attempts:
         self._active = services.active
         self._observers = services.observers
         self._recorder = services.recorder
+        self._tasks = services.remote
         self._steps = steps
 
     def until_answered(self, job: Job) -> Awaitable[Answer]:
@@ -116,7 +119,8 @@ class Attempts:
             run.ids.retry()
         run.remote = remote = Remote(agent, endpoint)
         record.attempts += 1
-        record.agent, record.holder = agent.name, endpoint.holder
+        if not run.ids.continued:  # a task stays filed under the replica that issued its id, wherever it has moved
+            record.agent, record.holder = agent.name, endpoint.holder
         return remote
 
     async def _execute(self, job: Job, remote: Remote, now: float) -> Answer:
@@ -127,7 +131,12 @@ class Attempts:
             deadline = now + timeout if deadline is None else min(now + timeout, deadline)
         envelope = call.message.envelope
         link = Link(
-            run, remote, envelope["message"]["messageId"] if envelope else run.record.id, self._recorder, self._steps
+            run,
+            remote,
+            envelope["message"]["messageId"] if envelope else run.record.id,
+            self._recorder,
+            self._tasks,
+            self._steps,
         )
         request = SkillRequest(call, _details(job, remote, deadline), link)
         with CancelScope() as scope:
@@ -175,6 +184,10 @@ def _timed_out(run: Run, scope: CancelScope, timeout: float | None) -> Failure:
     return Failure(Reason.DEADLINE_EXCEEDED, message, ran=True, again=again)
 
 
+def _travels(task: RunRecord, agent: Agent) -> bool:
+    return task.agent == agent.name and (agent.shared_state or is_unique(task.remote_task))
+
+
 def _details(job: Job, remote: Remote, deadline: float | None) -> Attempt:
     """The skill and the ids as this agent is to see them."""
     call, run, plan, endpoint = job.call, job.run, job.plan, remote.endpoint
@@ -200,11 +213,11 @@ def _details(job: Job, remote: Remote, deadline: float | None) -> Attempt:
 
     references: Sequence[str] = ()
     if plan.references:
-        # At any other holder, the same id could be some other caller's task.
+        # At any other replica, a counted id could be some other caller's task.
         references = [
             held.remote_task or task_id if held else task_id
             for task_id, held in plan.references
-            if held is None or caller.anonymous or held.holder == endpoint.holder
+            if held is None or caller.anonymous or held.holder == endpoint.holder or _travels(held, remote.agent)
         ]
     return Attempt(
         record.id,

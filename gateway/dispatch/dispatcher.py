@@ -27,7 +27,6 @@ from gateway.dispatch.routing import Routing
 from gateway.dispatch.steps import EarlierSteps
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
-from gateway.policy.ordering import Ordering
 from gateway.runs.events import Relay, Subscription
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
@@ -53,7 +52,7 @@ class Dispatcher:
         self._active = services.active
         self._limits = limits
         self._background = Background()
-        self.routing = Routing(directory, services.ownership, services.remote, Ordering(health, limits))
+        self.routing = Routing(directory, services.ownership, services.remote, services.ordering)
         self.steps = EarlierSteps(directory, services, self.routing, self._background)
         self._idempotency = Idempotency(services, self._background)
         self._turns = Turns(services)

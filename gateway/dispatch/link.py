@@ -13,6 +13,7 @@ from gateway.core.result import Answer, SkillResult
 from gateway.runs.events import Relay
 from gateway.runs.recorder import CLAIM_DELAY, TIMELINE_DELAY, Recorder
 from gateway.runs.records import public
+from gateway.runs.remote import RemoteTasks
 from gateway.runs.run import Remote, Run
 
 
@@ -23,13 +24,16 @@ class Steps(Protocol):
 
 
 class Link:
-    __slots__ = ("_message_id", "_recorder", "_remote", "_run", "_steps")
+    __slots__ = ("_message_id", "_recorder", "_remote", "_run", "_steps", "_tasks")
 
-    def __init__(self, run: Run, remote: Remote, message_id: str, recorder: Recorder, steps: Steps) -> None:
+    def __init__(
+        self, run: Run, remote: Remote, message_id: str, recorder: Recorder, tasks: RemoteTasks, steps: Steps
+    ) -> None:
         self._run = run
         self._remote = remote
         self._message_id = message_id
         self._recorder = recorder
+        self._tasks = tasks
         self._steps = steps
 
     async def progress(self, text: str) -> None:
@@ -80,6 +84,9 @@ class Link:
     def restore(self, task: Json) -> None:
         self._remote.fold.apply({"task": task})
         self._remote.whole = True
+
+    async def task_elsewhere(self) -> Json | None:
+        return await self._tasks.elsewhere(self._run.record)
 
     def assembled(self) -> Answer:
         return Answer(self._remote.fold.reply())

@@ -13,7 +13,7 @@ from gateway.core.record import RunRecord
 from gateway.core.result import SkillResult
 from gateway.dispatch.dispatcher import Dispatcher
 from gateway.runs.records import kept_result
-from gateway.runs.remote import Asker, holder_of
+from gateway.runs.remote import Asker, agent_of
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 
@@ -40,7 +40,7 @@ class Resumption:
             return result
         if record.ended and not record.holder:
             raise Failure(Reason.UNSUPPORTED_OPERATION, "This run ended before any work began. Make a new call.")
-        if record.holder and not holder_of(self._directory.registry, record)[1].resumes:
+        if record.holder and not agent_of(self._directory.registry, record).endpoints[0].resumes:
             raise Failure(Reason.UNSUPPORTED_OPERATION, "Only a workflow's run can be resumed. Make a new call.")
         if record.state == "input-required":
             raise Failure(Reason.UNSUPPORTED_OPERATION, "This run waits for input. Answer it, with its taskId.")

@@ -5,12 +5,12 @@ from gateway.core.call import Call
 from gateway.core.directory import Directory
 from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
 from gateway.core.record import RunRecord
-from gateway.core.registry import Registry, Route
+from gateway.core.registry import Agent, Choice, Registry, Route
 from gateway.core.result import Answer
 from gateway.dispatch.job import Job, Next, Plan
 from gateway.policy.ordering import Ordering
-from gateway.runs.ownership import Ownership, needs_proof
-from gateway.runs.remote import Asker, RemoteTasks, holder_of
+from gateway.runs.ownership import Ownership, is_unique, needs_proof
+from gateway.runs.remote import Asker, RemoteTasks, agent_of
 
 
 class Routing:
@@ -66,29 +66,55 @@ class Routing:
             if not record.remote_task and record.state not in WAITING:
                 advice = "Start a new task with the same contextId."
                 raise Failure(Reason.UNSUPPORTED_OPERATION, f"This task is {record.state}, not waiting. {advice}")
-        choice = holder_of(registry, record)
-        allowed = choice[0].visible_to(caller) and caller.may_use_skill(record.skill or "")
-        if not allowed or call.agent not in (None, choice[0].name):
+        agent = agent_of(registry, record)
+        allowed = agent.visible_to(caller) and caller.may_use_skill(record.skill or "")
+        if not allowed or call.agent not in (None, agent.name):
             raise not_found("Task")
-        return Plan(Route("task", [choice[0]]), [choice], record, record)
+        return Plan(Route("task", [agent]), await self._locate(record, call), record, record)
 
     async def _conversation(self, registry: Registry, call: Call, route: Route | None) -> Plan | None:
         caller = call.origin.caller
         held = [
-            (choice, record)
+            (agent, record)
             for record in await self._ownership.conversations(caller, call.context_id or "")
-            if (choice := registry.holder(record.holder)) and choice[0].visible_to(caller)
+            if (agent := registry.agent(record.agent or "", caller))
         ]
         if call.skill is not None or call.targets or call.agent:
-            held = [pair for pair in held if route and pair[0][0] in route.candidates]
+            held = [pair for pair in held if route and pair[0] in route.candidates]
         else:
             # A router shares its conversation with its routes, and the next message is the router's to place.
             runs = {record.id for _, record in held}
             held = [pair for pair in held if pair[1].parent_id not in runs]
-        for choice, record in held:
-            if await self._still_means(record.remote_context, record, call):
-                return Plan(Route("context", [choice[0]]), [choice], None, record)
+        for agent, record in held:
+            if choices := await self._conversation_at(agent, record, call):
+                return Plan(Route("context", [agent]), choices, None, record)
         return None
+
+    async def _conversation_at(self, agent: Agent, record: RunRecord, call: Call) -> list[Choice]:
+        """The replicas that may go on with a conversation, which is wherever its last task is."""
+        home = agent.replica(record.holder)
+        if record.remote_task or agent.shared_state:
+            try:
+                choices = await self._locate(record, call)
+            except Failure as failure:
+                if home is None and not task_is_gone(failure):
+                    raise
+            else:
+                return choices if await self._still_means(record.remote_context, record, call) else []
+        if home:
+            return [(agent, home)] if await self._still_means(record.remote_context, record, call) else []
+        # No replica is known to have it. A random id cannot be another caller's, so any of them may be given it.
+        return self.ordering.choices([agent]) if is_unique(record.remote_context) else []
+
+    async def _locate(self, record: RunRecord, call: Call) -> list[Choice]:
+        try:
+            return await self._remote.locate(record, Asker(call.origin))
+        except AgentError as error:
+            unsure = Failure(Reason.AGENT_UNAVAILABLE, f"Agent {record.agent!r} would not show the task.")
+            raise not_found("Task") if task_is_gone(error) else unsure from None
+        except Failure as failure:
+            failure.ran = False
+            raise
 
     async def _reference(self, call: Call, task_id: str) -> RunRecord | None:
         try:
@@ -124,7 +150,10 @@ def _resolve(registry: Registry, call: Call) -> Route | None:
         route = registry.resolve(call.skill, [call.agent], caller)
         return route if route and route.rule == "target" else None
     route = registry.resolve(call.skill, call.targets, caller, call.profile)
+    if route is None and call.mode == "simulate" and (mocked := registry.mocked(call.skill, caller)):
+        return mocked
     if route is None and call.skill is None and not call.targets:
         agents = registry.agents_for(caller)
+        agents = [agent for agent in agents if not agent.registered] or agents
         return Route("default", agents) if len(agents) == 1 else None
     return route

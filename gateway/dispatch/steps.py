@@ -40,8 +40,10 @@ class EarlierSteps:
                 return None
             if result and not result.is_error and not await self.has_consent(record, asker):
                 return result
-            holder = self._directory.registry.holder(record.holder)
-            if holder and holder[1].resumes:
+            agent = self._directory.registry.agents.get(record.agent or "")
+            if agent is None and step.repeat:
+                return None  # nobody is left to ask
+            if agent and agent.endpoints[0].resumes:
                 return step._replace(resumes=await self._stopped(record))
             if result and result.is_error:
                 # Its task may know better: one that refused an answer still waits, and a workflow can be resumed.
@@ -50,10 +52,10 @@ class EarlierSteps:
             else:
                 result = await self._collect(record, asker)
             # A chained gateway also shows a task as failed or canceled when it does not know what became of the work.
-            chained = holder is not None and holder[0].via is not None
+            chained = agent is not None and agent.via is not None
             if result and (not result.is_error or not chained or _answered(record)):
                 return result
-            harmless = bool(holder and holder[0].idempotent)
+            harmless = bool(agent and agent.idempotent)
         if harmless or step.repeat:
             return None
         raise Failure(Reason.OUTCOME_UNKNOWN, "The step may have run.", ran=True)

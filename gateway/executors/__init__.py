@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import entry_points
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, Self
 
 from aiohttp import ClientSession
 from pydantic import AfterValidator, Field, model_validator
@@ -92,10 +92,31 @@ class AgentSettings(SharedSettings):
     """Its share of new work among agents of equal priority. Beside one that has a weight, one without counts 100."""
     drain: bool = False
     """Takes no new work, and finishes its tasks and conversations."""
+    discover: Literal["dns"] | None = None
+    """With "dns", each address of the host in `url` is a replica."""
+    shared_state: bool = False
+    """Whether any of its replicas can serve any of its tasks and conversations."""
     mock: Annotated[Any, AfterValidator(_as_json)] = None
     """The answer in the `simulate` mode: a string is its text, and anything else its data."""
     version: str | None = None
     """The version that the agent's card must show for the `deterministic` mode to call it."""
+
+    @model_validator(mode="after")
+    def _has_a_host_to_discover(self) -> Self:
+        if self.discover and not self.urls:
+            raise ValueError("`discover` needs a `url`")
+        return self
+
+    @property
+    def urls(self) -> list[str]:
+        """Its addresses, if its type has any."""
+        urls = getattr(self, "url", None)
+        return urls if isinstance(urls, list) else []
+
+    def builds_like(self, other: "AgentSettings") -> bool:
+        """Whether the two differ only in how calls are routed, so that one's executors serve the other."""
+        routing = {key: getattr(other, key) for key in ("priority", "tier", "weight", "drain", "shared_state")}
+        return type(self) is type(other) and dict(self) | routing == dict(other)
 
     def build(self, name: str, host: Host) -> Executor | Mapping[str, Executor]:
         """The executor or, for an agent that has addresses, one for each address."""

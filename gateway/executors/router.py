@@ -15,7 +15,7 @@ from gateway.core.settings import Name
 from gateway.executors import Host
 from gateway.executors.workflow.destination import DelegatingSettings, Destination
 from gateway.executors.workflow.flow import Flow, passed_on
-from gateway.executors.workflow.template import as_text
+from gateway.executors.workflow.template import MissingField, as_text, value_at
 from gateway.store import Store
 
 
@@ -25,7 +25,7 @@ class Settings(DelegatingSettings):
     router: Destination
     """The call that picks the route."""
     key: Name = "route"
-    """The key in the router's data that names the route. If its data has none, its text names the route."""
+    """The key, or dotted path, in the router's data that names the route. If there is none, its text names it."""
     routes: Annotated[dict[Name, Destination], Field(min_length=1)]
     """Where the request goes, by the name that the router gives."""
     fallback: Destination | None = None
@@ -80,7 +80,11 @@ class Router:
 
     def _route(self, verdict: SkillResult) -> str:
         settings, data = self._settings, verdict.data
-        named = as_text(data[settings.key] if isinstance(data, dict) and settings.key in data else verdict.text).strip()
+        path = [settings.key] if isinstance(data, dict) and settings.key in data else settings.key.split(".")
+        try:
+            named = as_text(value_at(data, path)).strip()
+        except MissingField:
+            named = verdict.text.strip()
         if named in settings.routes:
             return f"routes.{named}"
         if settings.fallback:

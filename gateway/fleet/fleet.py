@@ -1,68 +1,95 @@
-"""The current agents, and the background work of reading their cards and probing those that are down."""
+"""The present agents. The file, Python, DNS and registration all add and retire them by one path:
+`_compose`, `_introduce`, `_install`, and later `_close_unused`.
+"""
 
 import asyncio
-import logging
-import random
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable
 from contextlib import suppress
+from typing import NamedTuple
+
+from yarl import URL
 
 from gateway.config.settings import Settings
 from gateway.core.background import Background
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
-from gateway.core.executor import Discovery, Executor
-from gateway.core.failure import Failure
-from gateway.core.registry import Endpoint, Profile, Registry
+from gateway.core.executor import Executor
+from gateway.core.registry import Agent, Endpoint, Profile, Registry
 from gateway.executors import AgentSettings, Host
+from gateway.fleet import registrations
+from gateway.fleet.dns import LOOKUP_INTERVAL, Dns
 from gateway.fleet.member import Member
+from gateway.fleet.probes import Probes
+from gateway.fleet.replicas import Address, Replicas, holder_at
 from gateway.fleet.search import SkillSearch
 from gateway.policy.health import Health
+from gateway.policy.limits import Limits
 from gateway.store import StoreUnavailable
+from gateway.transport.guard import Guard
 
-log = logging.getLogger("gateway")
-FIRST_CARDS_SECONDS = 2.0
-DOWN_PROBE_SECONDS = 1.5
-CHAIN_REFRESH_SECONDS = 3.0
-"""Short, because each hop of a chain adds this much to the time that a new skill takes to reach the edge."""
+TICK = 0.5
+FIRST_CARDS_TIMEOUT = 2.0
+KNOWN_CARD_TIMEOUT = 0.25
+"""A remembered card is good enough for an agent that hangs, but a live one may have changed."""
+REGISTRATIONS_INTERVAL = 1.0
+RETIRE_GRACE = 15.0
+CLOSE_GRACE = 3.0
+
+
+class _Embedded(NamedTuple):
+    settings: AgentSettings
+    executor: Executor | None
 
 
 class Fleet:
-    def __init__(self, host: Host, health: Health, gateway_id: Callable[[], str]) -> None:
+    def __init__(
+        self,
+        host: Host,
+        health: Health,
+        limits: Limits,
+        gateway_id: Callable[[], str],
+        in_use: Callable[[], Container[Endpoint]],
+    ) -> None:
+        """`in_use` gives the replicas that the calls under way may still be sent to."""
         self.settling = False
         self._host = host
         self._health = health
+        self._limits = limits
         self._gateway_id = gateway_id
+        self._in_use = in_use
         self._settings = Settings()
+        self._embedded: dict[str, _Embedded] = {}
+        self._embedded_default: str | None = None
+        self._dns = Dns()
+        self._registrations = registrations.Registrations(host.store)
         self._members: dict[str, Member] = {}
-        self._registered: dict[str, Member] = {}
-        self._registered_default: str | None = None
+        self._retired: list[Replicas] = []
         self._registry: Registry | None = None
-        self._probed: dict[Endpoint, float] = {}
-        """When each endpoint's last probe ended; infinity during one."""
-        self._remembered: dict[Endpoint, float] = {}
-        self._closable: list[Endpoint] = []
+        self._probes = Probes(host.store, health, lambda: self._settings.gateway, self._offered)
+        self._changing = asyncio.Lock()
         self._settled = asyncio.Event()
         self._background = Background()
+        self._closing = Background()
         self._search = SkillSearch()
 
     @property
     def registry(self) -> Registry:
         """Built when it is first needed, so that a thousand cards arriving together cost one snapshot."""
         if self._registry is None:
-            settings = self._settings
+            settings, members = self._settings, self._members
             self._registry = Registry(
-                (member.agent for member in (self._members | self._registered).values()),
-                self._registered_default or settings.gateway.default,
+                (members[name].agent for name in dict.fromkeys((*settings.agents, *members))),
+                self._embedded_default or settings.gateway.default,
                 {name: Profile(profile.default, profile.skills) for name, profile in settings.profiles.items()},
             )
         return self._registry
 
     async def start(self, settings: Settings) -> None:
-        members, first_cards = await self._enlist(settings)
-        self._swap(settings, members)
+        first_cards = await self._take_on(settings, wait=False)
         self.settling = True
-        self._background.spawn(self._watch(first_cards))
+        self._background.spawn(self._settle(first_cards))
+        for loop in (self._watch, self._follow_dns, self._follow_registrations):
+            self._background.supervise(loop)
 
     async def settled(self) -> None:
         await self._settled.wait()
@@ -73,120 +100,208 @@ class Fleet:
 
     async def reload(self, settings: Settings) -> None:
         """The old routes serve until the new agents' cards are in. If this raises, nothing has changed."""
-        members, first_cards = await self._enlist(settings)
-        if first_cards:
-            await asyncio.wait(first_cards, timeout=FIRST_CARDS_SECONDS)
-        self._swap(settings, members)
+        async with self._changing:
+            await self._take_on(settings, wait=True)
 
     def register(
         self, name: str, settings: AgentSettings, executor: Executor | None = None, default: bool = False
     ) -> None:
-        """Add an agent that is not in the file, and so outlives reloads. By default its settings build its executor."""
-        self._registered[name] = self._member(name, self._settings.effective(settings), executor)
-        self._registered_default = name if default else self._registered_default
-        self._registry = None
+        """Add an agent from Python, which outlives reloads. By default its settings build its executor."""
+        self._embedded[name] = _Embedded(self._settings.effective(settings), executor)
+        self._embedded_default = name if default else self._embedded_default
+        self._change([name])
 
     def unregister(self, name: str) -> None:
-        del self._registered[name]
-        self._registry = None
-        self._health.keep_only({at.holder for agent in self.registry.agents.values() for at in agent.endpoints})
+        del self._embedded[name]
+        self._change([name])
+
+    async def add_address(self, caller: Caller, name: str, url: str, ttl: float) -> Agent:
+        """`agent.register`. It waits briefly for a new agent's card, so that its skills can be called at once."""
+        async with self._changing:
+            await self._registrations.add(caller, name, url, ttl, self._settings, taken=name in self._embedded)
+            first_cards = self._change([name])
+            member = self._members[name]
+        await _wait_for(first_cards)
+        return self._members.get(name, member).agent
+
+    async def remove_address(self, caller: Caller, name: str, url: str) -> None:
+        async with self._changing:
+            await self._registrations.remove(caller, name, url, self._settings)
+            self._change([name])
 
     async def close(self) -> None:
         self._settled.set()
         self._search.close()
+        self._dns.close()
         await self._background.close()
-        for endpoint in self._closable:
-            if endpoint.close:
-                await endpoint.close()
+        await self._probes.close()
+        present = [replicas for member in self._members.values() for replicas in member.replicas.values()]
+        retired, self._retired = self._retired, []
+        closes = (replicas.close(CLOSE_GRACE) for replicas in (*present, *retired))
+        await asyncio.gather(*closes, self._closing.close(CLOSE_GRACE))
 
-    def _member(self, name: str, settings: AgentSettings, executor: Executor | None = None) -> Member:
-        member = Member(name, settings, executor or settings.build(name, self._host), self._gateway_id)
-        self._closable += [endpoint for endpoint in member.endpoints if endpoint.close]
-        return member
-
-    async def _enlist(self, settings: Settings) -> tuple[dict[str, Member], list[asyncio.Task[None]]]:
-        members, new = {}, []
-        for name, entry in settings.agents.items():
-            entry, member = settings.effective(entry), self._members.get(name)
-            if member is None or member.settings != entry:
-                new.append(member := self._member(name, entry))
-            members[name] = member
-        memories = {}
+    async def _take_on(self, settings: Settings, wait: bool) -> list[asyncio.Task[None]]:
+        await self._dns.look_up(settings.agents.values())
+        memories: dict[str, Json] = {}
         with suppress(StoreUnavailable):
-            memories = await self._host.store.scan("card") if new else {}
+            if registrations.in_use(settings):
+                await self._registrations.load()
+            memories = await self._host.store.scan("card")
+        names = dict.fromkeys((*settings.agents, *self._registrations.names(), *self._members))
+        built: list[Replicas] = []
+        first_cards: list[asyncio.Task[None]] = []
+        try:
+            members = {name: self._compose(name, settings, built) for name in names if name not in self._embedded}
+            for new in filter(None, members.values()):
+                first_cards += self._introduce(new, memories)
+            if wait:
+                await _wait_for(first_cards)
+        except BaseException:
+            self._retire(built)
+            raise
+        self._settings = settings
+        self._dns.keep_only(settings.agents.values())
+        for name, member in members.items():
+            if name in self._embedded:  # since the wait began
+                self._retire(replicas for replicas in built if replicas.name == name)
+            else:
+                self._install(name, member)
+        self._registry = None
+        return first_cards
+
+    def _change(self, names: Iterable[str]) -> list[asyncio.Task[None]]:
         first_cards = []
-        for member in new:
-            for endpoint in member.endpoints:
-                if endpoint.discovery:
-                    if memory := memories.get(endpoint.holder):
-                        endpoint.discovery.recall(memory)
-                    probe = self._probe_soon(member, endpoint)
-                    # A remembered card is good enough for an agent that hangs, but a live one may have changed.
-                    if member.settings.skills is None:
-                        first_cards.append(self._background.spawn(_briefly(probe)) if memory else probe)
+        for name in names:
+            if member := self._compose(name, self._settings, []):
+                first_cards += self._introduce(member, {})
+            self._install(name, member)
+        return first_cards
+
+    def _compose(self, name: str, settings: Settings, built: list[Replicas]) -> Member | None:
+        """What the sources add up to for this name. Replicas that have not changed are kept; new ones go in `built`."""
+        executor, addresses = None, list[Address | None]()
+        if name in self._embedded:
+            (entry, executor), addresses = self._embedded[name], [None]
+        elif name in settings.agents:
+            entry = settings.effective(settings.agents[name])
+            # Until a look-up has answered, the name itself is the one replica.
+            addresses += self._dns.addresses(entry) or [None]
+            if entry.urls and (registered := self._registrations.addresses(name, settings)):
+                listed = {holder_at(name, URL(url)) for url in entry.urls}
+                addresses += [address for address in registered if holder_at(name, URL(address.url)) not in listed]
+        elif registered := self._registrations.addresses(name, settings):
+            entry = registrations.new_entry(settings)
+            addresses += registered
+        else:
+            return None
+        old, wanted = self._members.get(name), set(addresses)
+        kept = old.replicas if old and old.settings.builds_like(entry) else {}
+        if (
+            old
+            and kept.keys() == wanted
+            and old.settings.model_fields_set == entry.model_fields_set
+            and old.settings == entry
+        ):
+            return old
+        replicas = {address: group for address, group in kept.items() if address in wanted}
+        for address in addresses:
+            if address not in replicas:
+                replicas[address] = Replicas(name, entry, self._host, address, executor, self._permits)
+                built.append(replicas[address])
+        registered_agent = name not in settings.agents and name not in self._embedded
+        return Member(name, entry, replicas, self._gateway_id, registered_agent, old)
+
+    def _introduce(self, member: Member, memories: dict[str, Json]) -> list[asyncio.Task[None]]:
+        """Start to probe the member's new replicas. Returns the probes that its skills still depend on."""
+        first_cards = []
+        for replicas in member.replicas.values():
+            for endpoint in replicas.endpoints:
+                if endpoint in self._probes:
+                    continue
+                key = replicas.memory_key(endpoint)
+                if (memory := memories.get(key or "")) and endpoint.discovery:
+                    endpoint.discovery.recall(memory)
+                probe = self._probes.add(member.name, endpoint, key)
+                if probe and member.settings.skills is None:
+                    first_cards.append(
+                        self._background.spawn(_wait_for([probe], KNOWN_CARD_TIMEOUT)) if memory else probe
+                    )
+        return first_cards
+
+    def _install(self, name: str, member: Member | None) -> None:
+        old = self._members.get(name)
+        if member is old:
+            return
+        if member:
             member.update()
-        return members, first_cards
+            self._members[name] = member
+        else:
+            del self._members[name]
+        if old:
+            kept = set(member.replicas.values()) if member else set()
+            self._retire(replicas for replicas in old.replicas.values() if replicas not in kept)
+        self._registry = None
 
-    def _swap(self, settings: Settings, members: dict[str, Member]) -> None:
-        self._settings, self._members, self._registry = settings, members, None
-        current = {endpoint for member in members.values() for endpoint in member.endpoints}
-        self._probed = {endpoint: at for endpoint, at in self._probed.items() if endpoint in current}
-        self._remembered = {endpoint: at for endpoint, at in self._remembered.items() if endpoint in current}
+    def _retire(self, retired: Iterable[Replicas]) -> None:
+        for replicas in retired:
+            self._retired.append(replicas)
+            for endpoint in replicas.endpoints:
+                self._probes.remove(endpoint)
 
-    async def _watch(self, first_cards: list[asyncio.Task[None]]) -> None:
-        if first_cards:
-            await asyncio.wait(first_cards, timeout=FIRST_CARDS_SECONDS)
+    def _close_unused(self) -> None:
+        """Close the retired replicas that no call can reach any more, and drop what was kept about them."""
+        in_use, retired, self._retired = self._in_use(), self._retired, []
+        for replicas in retired:
+            busy = any(endpoint in in_use for endpoint in replicas.endpoints)
+            if busy or not (replicas.name in self._members or self._limits.forget(replicas.name)):
+                self._retired.append(replicas)
+            else:
+                self._closing.spawn(replicas.close(RETIRE_GRACE))
+        if len(self._retired) < len(retired):
+            holders = {endpoint.holder for replicas in self._retired for endpoint in replicas.endpoints}
+            self._health.keep_only(holders | {endpoint.holder for endpoint in self._probes})
+
+    def _offered(self, name: str) -> None:
+        if (member := self._members.get(name)) and member.update():
+            self._registry = None
+
+    def _permits(self, host: str, ip: str) -> bool:
+        guard = Guard(self._settings.registration.allow)
+        return guard.trusts(host) or guard.permits(ip)
+
+    async def _settle(self, first_cards: list[asyncio.Task[None]]) -> None:
+        await _wait_for(first_cards)
         self.settling = False
         self._settled.set()
+
+    async def _watch(self) -> None:
         while True:
-            refresh = self._settings.gateway.refresh
-            await asyncio.sleep(min(refresh, 0.5))
-            now = time.monotonic()
-            for member in (*self._members.values(), *self._registered.values()):
-                agent = member.agent
-                for endpoint in member.endpoints:
-                    if self._health[endpoint.holder].failures:
-                        interval = min(refresh, DOWN_PROBE_SECONDS)
-                    elif endpoint.probe:
-                        interval = refresh if agent.via is None else min(refresh, CHAIN_REFRESH_SECONDS)
-                    else:
-                        continue
-                    if now - self._probed.get(endpoint, 0) >= interval:
-                        self._probe_soon(member, endpoint)
+            await self._pause(TICK)
+            self._probes.start_due(member.agent for member in self._members.values())
+            if self._retired:
+                self._close_unused()
 
-    def _probe_soon(self, member: Member, endpoint: Endpoint) -> asyncio.Task[None]:
-        self._probed[endpoint] = float("inf")
-        return self._background.spawn(self._probe(member, endpoint))
+    async def _follow_dns(self) -> None:
+        while True:
+            await self._pause(LOOKUP_INTERVAL)
+            if entries := {name: entry for name, entry in self._settings.agents.items() if entry.discover}:
+                await self._dns.look_up(entries.values())
+                async with self._changing:
+                    self._change(entries)
 
-    async def _probe(self, member: Member, endpoint: Endpoint) -> None:
-        vitals = self._health[endpoint.holder]
-        try:
-            # An executor with no probe is simply given another chance.
-            if endpoint.probe:
-                await endpoint.probe()
-            if not vitals.healthy:
-                log.info("an agent is back", extra={"agent": member.name, "address": endpoint.address})
-            vitals.probe_passed()
-        except Failure as failure:
-            if not vitals.failures:
-                facts = {"agent": member.name, "address": endpoint.address, "cause": failure.detail}
-                log.warning("%s", failure.message, extra=facts)
-            vitals.probe_failed(failure.message)
-        finally:
-            # The jitter spreads out the refreshes of agents that were all first read at once.
-            self._probed[endpoint] = time.monotonic() - random.random() * self._settings.gateway.refresh / 30
-        if endpoint.discovery and endpoint.discovery.offer:
-            if changed := member.update():
-                self._registry = None
-            stale = time.monotonic() - self._remembered.get(endpoint, -1e9) > self._settings.gateway.retention / 4
-            if changed or stale:
-                self._background.spawn(self._remember(endpoint, endpoint.discovery))
+    async def _follow_registrations(self) -> None:
+        while True:
+            await self._pause(REGISTRATIONS_INTERVAL)
+            if registrations.in_use(self._settings):
+                # While the store is away nobody can renew, so nothing expires either.
+                with suppress(StoreUnavailable):
+                    async with self._changing:
+                        self._change(await self._registrations.load())
 
-    async def _remember(self, endpoint: Endpoint, discovery: Discovery) -> None:
-        with suppress(StoreUnavailable):
-            await self._host.store.put(f"card/{endpoint.holder}", discovery.remembered() or {})
-            self._remembered[endpoint] = time.monotonic()
+    async def _pause(self, seconds: float) -> None:
+        await asyncio.sleep(min(seconds, self._settings.gateway.refresh))
 
 
-async def _briefly(probe: asyncio.Task[None]) -> None:
-    await asyncio.wait([probe], timeout=0.25)
+async def _wait_for(probes: list[asyncio.Task[None]], seconds: float = FIRST_CARDS_TIMEOUT) -> None:
+    if probes:
+        await asyncio.wait(probes, timeout=seconds)

@@ -1,16 +1,15 @@
-"""One entry under `agents`: its executors, and the registration that it and its card add up to."""
+"""One agent: its entry, its replicas, and the `Agent` that they and its card add up to."""
 
-from collections.abc import Callable, Mapping
-from hashlib import sha256
-
-from yarl import URL
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count, filterfalse
 
 from gateway.core.codec import Json
-from gateway.core.executor import Executor, Offer
+from gateway.core.executor import Offer
 from gateway.core.registry import Agent, Backoff, Endpoint
 from gateway.core.result import SkillResult
 from gateway.core.trace import is_name
 from gateway.executors import AgentSettings
+from gateway.fleet.replicas import Address, Replicas
 
 
 class Member:
@@ -18,12 +17,22 @@ class Member:
         self,
         name: str,
         settings: AgentSettings,
-        built: Executor | Mapping[str, Executor],
+        replicas: Mapping[Address | None, Replicas],
         gateway_id: Callable[[], str],
+        registered: bool = False,
+        previous: "Member | None" = None,
     ) -> None:
         self.name = name
         self.settings = settings
-        self.endpoints = _endpoints(name, built)
+        self.replicas = replicas
+        self.endpoints = tuple(endpoint for group in replicas.values() for endpoint in group.endpoints)
+        self._numbers: dict[str, int] = _number(self.endpoints, previous._numbers if previous else {})
+        for endpoint in self.endpoints:
+            endpoint.label = f"{name}#{self._numbers[endpoint.holder]}" if len(self.endpoints) > 1 else name
+        self._registered = registered
+        # An agent keeps its skills while all of its replicas are new, and none has served a card yet.
+        same_kind = previous and (previous.settings.type, previous._registered) == (settings.type, registered)
+        self._offer: Offer | None = previous._offer if previous and same_kind else None
         self._gateway_id = gateway_id
         self._offers, self._described_for = self._read_offers(), gateway_id()
         self.agent = self._describe()
@@ -42,8 +51,8 @@ class Member:
 
     def _describe(self) -> Agent:
         settings, offers = self.settings, self._offers
-        missing = bool(offers) and not any(offers)
-        offer = next(filter(None, offers), Offer({}))
+        self._offer = next(filter(None, offers), self._offer)
+        offer, missing = self._offer or Offer({}), bool(offers) and self._offer is None
         offered, via = offer.skills, offer.via
         if via is not None:
             # A skill that has come round from this gateway would only lead back here.
@@ -65,6 +74,8 @@ class Member:
             skills=skills,
             priority=settings.priority,
             weight=settings.weight,
+            shared_state=settings.shared_state,
+            registered=self._registered,
             drain=settings.drain,
             description=description,
             timeout=settings.timeout,
@@ -85,19 +96,11 @@ class Member:
         )
 
 
-def _endpoints(name: str, built: Executor | Mapping[str, Executor]) -> tuple[Endpoint, ...]:
-    if not isinstance(built, Mapping):
-        return (Endpoint(name, built, name),)
-    # Any other part of an address may hold a secret, and a secret may be changed while the replica stays the same.
-    labels = [f"{name}#{number}" for number in range(1, len(built) + 1)] if len(built) > 1 else [name]
-    return tuple(
-        Endpoint(f"{name}#{_digest(URL(url))}", executor, label, str(URL(url).origin()))
-        for (url, executor), label in zip(built.items(), labels, strict=True)
-    )
-
-
-def _digest(url: URL) -> str:
-    return sha256(f"{url.origin()}{url.path.rstrip('/')}".encode()).hexdigest()[:8]
+def _number(endpoints: Sequence[Endpoint], earlier: Mapping[str, int]) -> dict[str, int]:
+    """A replica keeps its number, and a new one takes the lowest that is free, so that metrics' labels stay few."""
+    kept = {endpoint.holder: earlier[endpoint.holder] for endpoint in endpoints if endpoint.holder in earlier}
+    free = filterfalse(set(kept.values()).__contains__, count(1))
+    return {endpoint.holder: kept.get(endpoint.holder) or next(free) for endpoint in endpoints}
 
 
 def _entry(skill: str, description: str) -> Json:

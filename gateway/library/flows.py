@@ -40,4 +40,3 @@ class Flows:
             if not self._calls[name]:
                 del self._calls[name]
                 fleet.unregister(name)
-                self._runtime.limits.forget(name)

@@ -12,7 +12,6 @@ class Vitals:
     healthy: bool = True
     """The one verdict: routing, listings and metrics all read this."""
     in_flight: int = 0
-    calls: int = 0
     turn: int = 0
     """When it was last put first, on the ordering's own clock."""
     failures: int = 0

@@ -31,10 +31,15 @@ class Limits:
     def budget(self, agent: Agent) -> RetryBudget:
         return self._lanes[agent.name].budget
 
-    def forget(self, name: str) -> None:
-        """Drop what is kept for an agent that is gone, and has no calls left."""
-        if (lane := self._lanes.get(name)) and not (lane.running or lane.queue or lane.aside):
-            del self._lanes[name]
+    def __len__(self) -> int:
+        return len(self._lanes)
+
+    def forget(self, name: str) -> bool:
+        """Drop what is kept for an agent that is gone. False while it has calls or reads left."""
+        if (lane := self._lanes.get(name)) and (lane.running or lane.queue or lane.aside):
+            return False
+        self._lanes.pop(name, None)
+        return True
 
     def full(self, agent: Agent) -> bool:
         return agent.max_concurrency is not None and self._lanes[agent.name].running >= agent.max_concurrency

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from gateway.core.failure import Failure, Reason
-from gateway.core.registry import Agent, Choice, Route
+from gateway.core.registry import Agent, Choice, Endpoint, Route
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 
@@ -50,6 +50,16 @@ class Ordering:
                 keyed.append(((not vitals.healthy, full, place, vitals.in_flight, vitals.turn), (agent, endpoint)))
         keyed.sort(key=lambda pair: pair[0])
         return [choice for _, choice in keyed]
+
+    def holders(self, agent: Agent, home: Endpoint | None) -> list[Choice]:
+        """Where the work that began at `home` may be now. That is `home` alone, unless it is down, gone or shared."""
+        if home is None:
+            return self.choices([agent])
+        up = self._health[home.holder].healthy
+        if up and not agent.shared_state and agent.replica(home.holder):
+            return [(agent, home)]
+        others = [choice for choice in self.choices([agent]) if choice[1].holder != home.holder]
+        return [(agent, home), *others] if up else [*others, (agent, home)]
 
     def forecast(self, route: Route) -> dict[Agent, float]:
         """Each agent's present share of new work, in the likeliest order. It draws nothing, and takes no turn."""

@@ -8,6 +8,7 @@ from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
+from gateway.core.registry import Endpoint
 from gateway.runs.run import Run
 
 log = logging.getLogger("gateway")
@@ -21,6 +22,10 @@ class ActiveRuns:
 
     def add(self, run: Run) -> None:
         self.by_id[run.record.id] = run
+
+    def endpoints(self) -> set[Endpoint]:
+        """Those that these runs may still be sent to."""
+        return {endpoint for run in self.by_id.values() for _, endpoint in run.choices}
 
     def claim_task(self, run: Run) -> None:
         record = run.record

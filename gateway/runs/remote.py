@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,12 +11,13 @@ from gateway.core.call import Call, Origin, local_origin
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.directory import Directory
-from gateway.core.failure import Failure, Reason, not_found
+from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
 from gateway.core.message import Message
 from gateway.core.record import RunRecord
-from gateway.core.registry import Choice, Registry
+from gateway.core.registry import Agent, Backoff, Choice, Endpoint, Registry
 from gateway.core.request import AgentRequest, Attempt
 from gateway.policy.limits import Limits
+from gateway.policy.ordering import Ordering
 from gateway.policy.retry import with_retries
 from gateway.runs.active import ActiveRuns
 from gateway.runs.ownership import contradicts, is_unique, needs_proof, proves
@@ -34,34 +36,94 @@ class Asker(NamedTuple):
     history_length: int | None = None
 
 
+class Places(NamedTuple):
+    """Where a task may be."""
+
+    home: Endpoint | None
+    """The replica where it began, if that is still known."""
+    choices: list[Choice]
+    certain: bool
+    """Whether each of the choices has it. Otherwise it must be looked for, and prove to be the same task."""
+
+
 class RemoteTasks:
     """Each method gives the task with the caller's ids, or raises Failure or AgentError."""
 
-    def __init__(self, directory: Directory, active: ActiveRuns, limits: Limits, caller_of: CallerOf) -> None:
+    def __init__(
+        self, directory: Directory, active: ActiveRuns, ordering: Ordering, limits: Limits, caller_of: CallerOf
+    ) -> None:
         self._caller_of = caller_of
         self._directory = directory
         self._active = active
+        self._ordering = ordering
         self._limits = limits
 
     async def get(self, record: RunRecord, asker: Asker | None = None) -> Json:
-        return _public(await self._checked(record, asker), record)
+        return _public((await self._find(record, asker, self._places(record)))[1], record)
 
     async def cancel(self, record: RunRecord, asker: Asker | None = None) -> Json:
-        if needs_proof(record, record.remote_task):
-            await self._checked(record, asker)
-        task = await self._ask(record, asker, cancel=True)
+        places = self._places(record)
+        choices = places.choices
+        if needs_proof(record, record.remote_task) or not places.certain:
+            choices, _ = await self._find(record, asker, places)
+        task = await self._ask(record, asker, choices, cancel=True)
         if contradicts(record, task):
             raise not_found("Task")
         return _public(task, record)
+
+    async def locate(self, record: RunRecord, asker: Asker) -> list[Choice]:
+        """The replicas that can go on with the record's task. They are asked only if it may have moved."""
+        places = self._places(record)
+        return (
+            places.choices if places.certain or not record.remote_task else (await self._find(record, asker, places))[0]
+        )
+
+    async def elsewhere(self, record: RunRecord) -> Json | None:
+        """For a run whose replica does not answer: its task, with the agent's ids, if another replica shows it."""
+        places = self._places(record)
+        others = [choice for choice in places.choices if choice[1] is not places.home]
+        with suppress(Failure, AgentError):
+            if others:
+                return (await self._find(record, None, Places(None, others, places.certain)))[1]
+        return None
 
     def owner(self, record: RunRecord) -> Asker:
         """For the gateway's own reads, which are made in the name of the run's caller."""
         run = self._active.by_id.get(record.id)
         return Asker(run.call.origin if run else local_origin(self._caller_of(record)))
 
-    async def _checked(self, record: RunRecord, asker: Asker | None) -> Json:
-        doubtful = needs_proof(record, record.remote_task)
-        task = await self._ask(record, asker, whole_history=doubtful and not is_unique(record.remote_context))
+    def _places(self, record: RunRecord) -> Places:
+        registry, run = self._directory.registry, self._active.by_id.get(record.id)
+        home: Endpoint | None
+        if run and run.remote:
+            # A reload may since have removed either.
+            agent, home = registry.agents.get(run.remote.agent.name, run.remote.agent), run.remote.endpoint
+        else:
+            agent = agent_of(registry, record)
+            home = agent.replica(record.holder)
+        choices = self._ordering.holders(agent, home)
+        return Places(home, choices, agent.shared_state or choices == [(agent, home)])
+
+    async def _find(self, record: RunRecord, asker: Asker | None, places: Places) -> tuple[list[Choice], Json]:
+        """The task, and the replicas that have it. It is not called gone while one that may have it is out of reach."""
+        if places.certain:
+            return places.choices, await self._checked(record, asker, places.choices, moved=False)
+        unreached: Failure | AgentError | None = None
+        for agent, endpoint in places.choices:
+            once, moved = replace(agent, retry=Backoff(attempts=1)), endpoint is not places.home
+            try:
+                return [(agent, endpoint)], await self._checked(record, asker, [(once, endpoint)], moved)
+            except (Failure, AgentError) as error:
+                if not task_is_gone(error):
+                    unreached = error
+                elif not moved:
+                    raise
+        gone = f"The replica of agent {record.agent!r} that held this task is gone, and no other shows the same task."
+        raise unreached or Failure(Reason.TASK_NOT_FOUND, gone)
+
+    async def _checked(self, record: RunRecord, asker: Asker | None, choices: list[Choice], moved: bool) -> Json:
+        doubtful = needs_proof(record, record.remote_task) or (moved and not is_unique(record.remote_task))
+        task = await self._ask(record, asker, choices, whole_history=doubtful and not is_unique(record.remote_context))
         if contradicts(record, task):
             raise not_found("Task")
         if doubtful and not proves(record, task):
@@ -70,15 +132,15 @@ class RemoteTasks:
         return task
 
     async def _ask(
-        self, record: RunRecord, asker: Asker | None, cancel: bool = False, whole_history: bool = False
+        self,
+        record: RunRecord,
+        asker: Asker | None,
+        choices: list[Choice],
+        cancel: bool = False,
+        whole_history: bool = False,
     ) -> Json:
-        run = self._active.by_id.get(record.id)
-        if run and run.remote:
-            agent, endpoint = run.remote.agent, run.remote.endpoint  # which a reload may since have removed
-        else:
-            agent, endpoint = holder_of(self._directory.registry, record)
-        holder = endpoint.tasks
-        if holder is None or not record.remote_task:
+        agent = replace(choices[0][0], idempotent=True)
+        if not (record.remote_task and choices[0][1].holds_tasks):
             raise not_found("Task")
         origin, metadata, length = asker or self.owner(record)
         length = WHOLE_HISTORY if whole_history else length
@@ -86,14 +148,19 @@ class RemoteTasks:
             record.id, record.correlation_id, origin.trace, 1, record.skill, record.remote_context, record.remote_task
         )
         request = AgentRequest(Call(origin, Message(metadata=metadata)), ids)
+
+        def ask(_: Agent, endpoint: Endpoint) -> Awaitable[Json]:
+            assert endpoint.tasks
+            return endpoint.tasks.cancel(request) if cancel else endpoint.tasks.get(request, length)
+
         seconds = min(agent.timeout, READ_TIMEOUT)
         try:
             # A cancel is never turned away: it is what makes room.
             with self._limits.aside(agent, admitted=cancel):
                 async with asyncio.timeout(seconds):
                     return await with_retries(
-                        lambda *_: holder.cancel(request) if cancel else holder.get(request, length),
-                        [(replace(agent, idempotent=True), endpoint)],
+                        ask,
+                        [(agent, endpoint) for _, endpoint in choices],
                         self._limits,
                         time.monotonic() + seconds,
                         asyncio.sleep,
@@ -107,9 +174,10 @@ def _public(task: Json, record: RunRecord) -> Json:
     return shown
 
 
-def holder_of(registry: Registry, record: RunRecord) -> Choice:
-    choice = registry.holder(record.holder)
-    if choice is None:
-        gone = f"Agent {record.agent!r}, or the replica of it that holds this task, is no longer registered."
-        raise Failure(Reason.AGENT_UNAVAILABLE, gone)
-    return choice
+def agent_of(registry: Registry, record: RunRecord) -> Agent:
+    agent = registry.agents.get(record.agent or "")
+    if agent is None:
+        raise Failure(
+            Reason.AGENT_UNAVAILABLE, f"Agent {record.agent!r}, which holds this task, is no longer registered."
+        )
+    return agent

@@ -1,7 +1,9 @@
 """The parts of this package, put together on one store."""
 
 from gateway.core.directory import Directory
+from gateway.policy.health import Health
 from gateway.policy.limits import Limits
+from gateway.policy.ordering import Ordering
 from gateway.runs.active import ActiveRuns, Observers
 from gateway.runs.ownership import Ownership
 from gateway.runs.recorder import Recorder
@@ -12,12 +14,19 @@ from gateway.store import Store
 
 class RunServices:
     def __init__(
-        self, store: Store, active: ActiveRuns, directory: Directory, limits: Limits, caller_of: CallerOf
+        self,
+        store: Store,
+        active: ActiveRuns,
+        directory: Directory,
+        health: Health,
+        limits: Limits,
+        caller_of: CallerOf,
     ) -> None:
         self.store = store
         self.active = active
         self.observers = Observers()
         self.ownership = Ownership(store, active)
         self.recorder = Recorder(store, active, self.observers)
-        self.remote = RemoteTasks(directory, active, limits, caller_of)
+        self.ordering = Ordering(health, limits)
+        self.remote = RemoteTasks(directory, active, self.ordering, limits, caller_of)
         self.recovery = Recovery(store, active, self.remote)

@@ -5,6 +5,7 @@ from functools import lru_cache
 from typing import cast
 
 import aiohttp
+from aiohttp.abc import AbstractResolver
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -25,10 +26,10 @@ _REDIRECTS = 3
 _BROKEN = (NotConnected, aiohttp.ClientError, aiohttp.http.HttpProcessingError, aiohttp.EofStream, OSError)
 
 
-def open_session() -> aiohttp.ClientSession:
+def open_session(resolver: AbstractResolver | None = None) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         # Servers close idle connections after as little as 2 s. A request that races that close has no known outcome.
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1),
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1, resolver=resolver),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(total=None),
     )

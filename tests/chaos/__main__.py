@@ -1,39 +1,55 @@
 """The command behind `scripts/chaos`."""
 
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 import click
 
-from tests.bench.lab import describe, open_lab, run
+from tests.bench.lab import Lab, describe, open_lab, run
 from tests.chaos.replicas import replicas
+from tests.chaos.rolling import rolling
 from tests.chaos.single import single
 from tests.chaos.verdict import Check, Evidence
 
 
 @click.command()
 @click.option("--replicas", "replicated", is_flag=True, help="Two gateways on Redis behind nginx, with webhooks.")
+@click.option("--rolling", "deployed", is_flag=True, help="Only the rolling deploy.")
 @click.option("--short", is_flag=True, help="12,000 calls and one round of faults, for CI.")
 @click.option("--calls", type=click.IntRange(min=1000), help="The least number of calls.  [default: 50,000]")
 @click.option("--seed", default=1, show_default=True, help="Fixes the calls, and the order and length of the faults.")
 @click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Keep logs and stores in this folder.")
-def main(replicated: bool, short: bool, calls: int | None, seed: int, keep: Path | None) -> None:
+def main(replicated: bool, deployed: bool, short: bool, calls: int | None, seed: int, keep: Path | None) -> None:
     """Break things under steady load, and compare what the agents ran with what the callers heard.
 
-    It kills agents, resets their streams, and reloads, drains and kills the gateway. With --replicas it drains and
-    kills one gateway of two, and kills Redis. Everything runs on loopback.
+    It kills agents, resets their streams, and reloads, drains and kills the gateway. Then it replaces every replica of
+    an agent, and moves a canary. With --replicas it instead drains and kills one gateway of two, and kills Redis.
+    Everything runs on loopback.
     """
-    run(judge(replicated, calls or (12_000 if short else 50_000), 1 if short else 4, seed, keep))
+    calls, rounds = calls or (12_000 if short else 50_000), 1 if short else 4
 
-
-async def judge(replicated: bool, calls: int, rounds: int, seed: int, keep: Path | None) -> int:
-    click.echo(f"{'Two replicas' if replicated else 'One gateway'}, at least {calls:,} calls, seed {seed}")
-    try:
-        async with open_lab(keep) as lab:
-            evidence, checks = await (replicas if replicated else single)(lab, calls, rounds, seed)
+    async def faults(lab: Lab) -> list[Check]:
+        click.echo(f"{'Two replicas' if replicated else 'One gateway'}, at least {calls:,} calls, seed {seed}")
+        evidence, checks = await (replicas if replicated else single)(lab, calls, rounds, seed)
         summarise(evidence)
-    except Exception as error:
-        checks = [Check("the run came to its end", [describe(error)])]
+        return checks
+
+    async def deploy(lab: Lab) -> list[Check]:
+        click.echo(f"A rolling deploy, seed {seed}")
+        return await rolling(lab, 500 if short else 4000, seed)
+
+    run(judge([deploy] if deployed else [faults] if replicated else [faults, deploy], keep))
+
+
+async def judge(scenarios: list[Callable[[Lab], Awaitable[list[Check]]]], keep: Path | None) -> int:
+    checks = []
+    for scenario in scenarios:
+        try:
+            async with open_lab(keep) as lab:
+                checks += await scenario(lab)
+        except Exception as error:
+            checks.append(Check("the run came to its end", [describe(error)]))
     for check in checks:
         click.echo(f"FAIL  {check.name}: {len(check.breaches):,} against" if check.breaches else f"ok    {check.name}")
         for breach in check.breaches[:5]:

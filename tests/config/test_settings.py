@@ -44,7 +44,7 @@ def models_in(annotation):
 
 def fields_of(model, prefix=""):
     for name, field in model.model_fields.items():
-        yield prefix + name, field
+        yield prefix + (field.alias or name), field
         for inner in models_in(field.annotation):
             yield from fields_of(inner, f"{prefix}{name}.")
 

@@ -33,6 +33,9 @@ def counts(agents):
         (["true", {"data": {"route": "billing"}}], {}, [1, 1, 0]),
         (["billing", {"data": {"broken": True}}], {"key": "broken"}, [1, 0, 1]),
         (["billing", {"data": {"other": 1}}], {}, [1, 1, 0]),
+        (["true", {"data": {"intents": [{"name": "billing"}]}}], {"key": "intents.0.name"}, [1, 1, 0]),
+        (["true", {"data": {"a.b": "billing", "a": {"b": "true"}}}], {"key": "a.b"}, [1, 1, 0]),
+        (["true", {"data": {"a": "billing"}}], {"key": "a.b"}, [1, 0, 1]),
         (["weather"], {"fallback": {"skill": "repair"}}, [1, 0, 1]),
     ],
 )

@@ -143,3 +143,14 @@ async def test_an_entry_adds_examples_and_a_schema_to_the_skills_of_its_card(ser
 
     skill = await eventually(described)
     assert (skill["examples"], skill["inputSchema"]) == (["Refund 17"], {"required": ["order"]})
+
+
+@pytest.mark.parametrize(("mocked", "skill", "text"), [("a", "refund", "a"), ("ab", "b", "b"), ("ab", "refund", None)])
+async def test_simulate_answers_for_a_mocked_agent_that_is_offline(serve, worker, mocked, skill, text):
+    await worker.stop()
+    gateway = await serve(agents={name: {"url": worker.url, "mock": name} for name in mocked})
+    assert (await gateway.error("skill.execute", skill=skill)).reason == "NO_ROUTE"
+    if text:
+        assert (await gateway.execute(skill, mode="simulate"))["text"] == text
+    else:
+        assert (await gateway.error("skill.execute", skill=skill, mode="simulate")).reason == "NO_ROUTE"

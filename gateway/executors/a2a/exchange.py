@@ -276,6 +276,9 @@ class Exchange:
                 waited = time.monotonic() - began
                 if isinstance(error, Failure) and error.reason is Reason.INVALID_AGENT_RESPONSE:
                     raise
+                if moved := await self._request.run.task_elsewhere():
+                    task = moved
+                    break
                 if task_is_gone(error) and waited > WAIT_FOR_MOVEMENT:
                     raise self._lost("no longer has the task that it had accepted.") from None
                 if waited > WAIT_FOR_AGENT:

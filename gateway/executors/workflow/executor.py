@@ -87,6 +87,8 @@ class Workflow:
                             inputs[name] = flow.step(name, _input_for(self._graph[name], opening, outputs))
                         except MissingField as error:
                             return passed_on(name, SkillResult.failed(str(error)))
+                        if self._graph[name].step.keep_context:
+                            inputs[name] = inputs[name]._replace(context_id=flow.context_of(name))
                     elif outputs[name].state not in WAITING:
                         order.done(name)
             ended = await running.next(await flow.begin(inputs) if inputs else {})

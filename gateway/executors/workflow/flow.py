@@ -30,6 +30,7 @@ class Flow:
         self.ran = request.resumes is not None
         self.settled: dict[str, SkillResult] = {}
         """The steps that finished in earlier turns, and those whose question this turn does not answer."""
+        self._name = name
         self._steps = steps
         self._request = request
         self._journal = Journal(store, f"flow/{request.caller.scoped(name, request.task_id or request.run_id)}")
@@ -80,6 +81,10 @@ class Flow:
             run_id=run_id or new_id(),
             repeat=call.repeat,
         )
+
+    def context_of(self, name: str) -> str:
+        """The id of a step's own conversation within the flow's."""
+        return self._request.caller.scoped(self._name, name, self._request.context_id or "")
 
     def forwarded(self, name: str) -> Call:
         """The call for the one step that gets the caller's message as it is, with all that came beside it."""

@@ -18,6 +18,8 @@ class Step(Destination):
     """The steps whose output it gets. By default the one before it; with `[]`, the workflow's own input."""
     content: str | None = None
     """A template for its text, with fields such as `{{input}}`, `{{draft}}` and `{{draft.data.title}}`."""
+    keep_context: bool = False
+    """Whether it goes on with its own conversation each time that the workflow is called with the same `contextId`."""
 
 
 class Node(NamedTuple):

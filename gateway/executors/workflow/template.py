@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gateway.core.result import SkillResult
@@ -39,6 +39,18 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
+def value_at(value: Any, path: Sequence[str]) -> Any:
+    """Raises MissingField with the first key that leads nowhere."""
+    for key in path:
+        if isinstance(value, dict) and key in value:
+            value = value[key]
+        elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
+            value = value[int(key)]
+        else:
+            raise MissingField(key)
+    return value
+
+
 def _field(written: str) -> Reference | str:
     if written == "{{{{":
         return "{{"
@@ -50,12 +62,9 @@ def _field(written: str) -> Reference | str:
 def _value(reference: Reference, output: SkillResult) -> str:
     if reference.path is None or output.state == "skipped":
         return output.text
-    value = output.data
-    for key in reference.path:
-        if isinstance(value, dict) and key in value:
-            value = value[key]
-        elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
-            value = value[int(key)]
-        else:
-            raise MissingField(f"Its content uses {reference.written}, but the data has no {key!r} there.")
-    return as_text(value)
+    try:
+        return as_text(value_at(output.data, reference.path))
+    except MissingField as missing:
+        raise MissingField(
+            f"Its content uses {reference.written}, but the data has no {missing.args[0]!r} there."
+        ) from None

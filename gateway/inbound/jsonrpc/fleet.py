@@ -1,14 +1,28 @@
-"""The methods that tell what there is, and run nothing."""
+"""The methods that tell which agents there are, or change that. They run no skill."""
 
 from typing import Annotated
 
 from pydantic import Field
 
+from gateway.config.settings import Label
 from gateway.core.codec import Json
 from gateway.fleet import listing
 from gateway.inbound.jsonrpc.params import NoParams, Params, SkillParams
 from gateway.inbound.jsonrpc.skills import call_of
 from gateway.inbound.request import Invocation, Method
+from gateway.transport.settings import HttpUrl
+
+
+class ReplicaParams(Params):
+    name: Label
+    """The agent's name."""
+    url: Annotated[HttpUrl, Field(max_length=2048)]
+    """Where the gateway reaches this replica."""
+
+
+class RegisterParams(ReplicaParams):
+    ttl: Annotated[float, Field(ge=1, le=86400)] = 60
+    """The seconds for which it lasts unless it is renewed."""
 
 
 class SearchParams(Params):
@@ -41,9 +55,24 @@ async def list_agents(call: Invocation, params: NoParams) -> Json:
     return await listing.list_agents(runtime.fleet.registry, runtime.health, runtime.store, call.caller)
 
 
+async def register(call: Invocation, params: RegisterParams) -> Json:
+    """Adds a replica to the agent of that name, or else a new agent, until `ttl` is over. Call it again to renew."""
+    fleet = call.runtime.fleet
+    agent = await fleet.add_address(call.caller, params.name, params.url, params.ttl)
+    return listing.describe_agent(agent, fleet.registry, call.runtime.health, call.caller)
+
+
+async def deregister(call: Invocation, params: ReplicaParams) -> Json:
+    """Ends a registration. The calls that are under way finish."""
+    await call.runtime.fleet.remove_address(call.caller, params.name, params.url)
+    return {}
+
+
 METHODS = {
     "skill.resolve": Method(resolve, SkillParams),
     "skill.list": Method(list_skills, NoParams),
     "skill.search": Method(search_skills, SearchParams),
     "agent.list": Method(list_agents, NoParams),
+    "agent.register": Method(register, RegisterParams),
+    "agent.deregister": Method(deregister, ReplicaParams),
 }
