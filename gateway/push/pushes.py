@@ -111,8 +111,8 @@ class Pushes:
     def _run_ended(self, run: Run) -> None:
         record = run.record
         for delivery in self._by_task.get(record.task_id or "", ()):
-            task = None
-            if (delivery.job["caller"], delivery.job["context"]) == (record.caller, record.context_id):
+            task, job = None, delivery.job
+            if (job["caller"], job.get("user"), job["context"]) == (record.caller, record.user, record.context_id):
                 with suppress(AgentError):
                     task = run.reply().get("task") if isinstance(run.outcome, Answer) and run.whole else None
             delivery.tell(task)
@@ -145,10 +145,10 @@ class Pushes:
 
 def _folder(record: RunRecord) -> str:
     """A task id that an agent issues again does not inherit the old task's webhooks."""
-    return f"webhook/{Caller(record.caller).scoped(record.task_id or '', record.context_id or '')}"
+    return f"webhook/{Caller(record.caller, user=record.user).scoped(record.task_id or '', record.context_id or '')}"
 
 
 def _names(record: RunRecord, config_id: str) -> tuple[str, str]:
     """The name of a webhook's delivery, and the key of its note."""
-    name = Caller(record.caller).scoped(_folder(record), config_id)
+    name = Caller(record.caller, user=record.user).scoped(_folder(record), config_id)
     return name, f"{_folder(record)}/{name}"

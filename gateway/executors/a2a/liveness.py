@@ -50,7 +50,7 @@ class Liveness:
         except AgentError as error:
             over = task_is_gone(error)
         except Failure as failure:
-            over = not failure.reached
+            over = not (failure.reached or failure.healthy)  # a user's expired token says nothing of the agent
         except TimeoutError:
             over = True
         if over:

@@ -86,6 +86,7 @@ class Admission:
             or asked.get("correlationId")
             or http.headers.get("X-Correlation-Id"),
             "caller": caller and caller.name,
+            "user": caller and caller.user,
             "client": http.remote,
             "path": http.path,
             "method": method,
