@@ -1,96 +1,102 @@
 """Reads agent cards of either version."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gateway.a2a.rules import camel_case
 from gateway.a2a.translate import V03, V1, version_of
 from gateway.core.codec import Json
 
-_JSONRPC = "JSONRPC"
+JSONRPC, HTTP_JSON, GRPC = "jsonrpc", "http+json", "grpc"
+_BINDINGS = {"JSONRPC": JSONRPC, "JSONRPC20": JSONRPC, "HTTPJSON": HTTP_JSON, "REST": HTTP_JSON, "GRPC": GRPC}
+_PREFERENCE = ((JSONRPC, V1), (JSONRPC, V03), (HTTP_JSON, V1), (HTTP_JSON, V03), (GRPC, V1))
+
+
+class Interface(NamedTuple):
+    binding: str
+    protocol: str
+    url: str
+    tenant: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Card:
-    """`url` and `tenant` belong to the JSON-RPC interface for `protocol`. `document` is the card as it came."""
+    """`document` is the card as it came. `interfaces` are those that the gateway speaks, the preferred one first."""
 
     document: Json
     name: str
     description: str
     version: str
     skills: dict[str, Json]
-    protocol: str
-    url: str | None
-    tenant: str | None
+    interfaces: tuple[Interface, ...]
     streaming: bool
     extended: bool
     extensions: list[Json]
     input_modes: list[str]
     output_modes: list[str]
 
-
-class _Interface(NamedTuple):
-    binding: str
-    protocol: str | None
-    url: str
-    tenant: str = ""
+    @property
+    def protocol(self) -> str:
+        return self.interfaces[0].protocol
 
 
 def read_card(document: object) -> Card:
     """Optional parts that are missing or malformed are left out. Raises ValueError if the agent cannot be called."""
     if not isinstance(document, dict):
         raise ValueError("This is not an agent card: it is not a JSON object.")
-    if not _text(document, "name"):
+    card = _camel_case(document)
+    if not _text(card, "name"):
         raise ValueError("This is not an agent card: it has no name.")
-    if document.keys().isdisjoint(("supportedInterfaces", "url", "skills", "capabilities")):
+    if card.keys().isdisjoint(("supportedInterfaces", "url", "skills", "capabilities")):
         raise ValueError("This is not an agent card: it has no interfaces, skills or capabilities.")
-    interface = _choose(list(_interfaces(document)))
-    capabilities = document["capabilities"] if isinstance(document.get("capabilities"), dict) else {}
+    listed = list(dict.fromkeys(_interfaces(card)))
+    interfaces = tuple(interface for kind in _PREFERENCE for interface in listed if interface[:2] == kind)
+    if not interfaces:
+        raise ValueError("The card offers neither JSON-RPC nor HTTP+JSON for A2A 1.0 or 0.3, nor gRPC for 1.0.")
+    capabilities = _camel_case(card["capabilities"]) if isinstance(card.get("capabilities"), dict) else {}
     skills: dict[str, Json] = {}
-    for skill in _objects(document, "skills"):
+    for skill in _objects(card, "skills"):
         if skill_id := _text(skill, "id") or _text(skill, "name"):
             skills.setdefault(skill_id, read_skill(skill_id, skill))
     return Card(
         document=document,
-        name=document["name"],
-        description=_text(document, "description"),
-        version=_text(document, "version"),
+        name=card["name"],
+        description=_text(card, "description"),
+        version=_text(card, "version"),
         skills=skills,
-        protocol=V1 if interface.protocol == V1 else V03,
-        url=interface.url or None,
-        tenant=interface.tenant or None,
+        interfaces=interfaces,
         streaming=capabilities.get("streaming") is True,
-        extended=capabilities.get("extendedAgentCard") is True
-        or document.get("supportsAuthenticatedExtendedCard") is True,
+        extended=capabilities.get("extendedAgentCard") is True or card.get("supportsAuthenticatedExtendedCard") is True,
         extensions=[_extension(item) for item in _objects(capabilities, "extensions") if _text(item, "uri")],
-        input_modes=_texts(document, "defaultInputModes") or ["text/plain"],
-        output_modes=_texts(document, "defaultOutputModes") or ["text/plain"],
+        input_modes=_texts(card, "defaultInputModes") or ["text/plain"],
+        output_modes=_texts(card, "defaultOutputModes") or ["text/plain"],
     )
 
 
-def _interfaces(document: Json) -> Iterator[_Interface]:
-    listed = _objects(document, "supportedInterfaces")
+def _interfaces(card: Json) -> Iterator[Interface]:
+    listed = _objects(card, "supportedInterfaces")
     for item in listed:
-        protocol = version_of(_text(item, "protocolVersion") or _text(document, "protocolVersion") or V1)
-        yield _Interface(
-            _text(item, "protocolBinding") or _JSONRPC, protocol, _text(item, "url"), _text(item, "tenant")
-        )
+        protocol = version_of(_text(item, "protocolVersion") or _text(card, "protocolVersion") or V1) or ""
+        binding = binding_of(_text(item, "protocolBinding") or _text(item, "transport"))
+        yield Interface(binding, protocol, _text(item, "url"), _text(item, "tenant") or None)
     # These fields do not exist in 1.0, so they mean 0.3 whatever `protocolVersion` the author typed beside them.
-    if _text(document, "url") or not listed:
-        yield _Interface(_text(document, "preferredTransport") or _JSONRPC, V03, _text(document, "url"))
-    for item in _objects(document, "additionalInterfaces"):
-        yield _Interface(_text(item, "transport"), V03, _text(item, "url"))
+    # An address that is listed above is not offered again: without `preferredTransport` it would pass for JSON-RPC.
+    url, preferred = _text(card, "url"), _text(card, "preferredTransport")
+    if not listed or (url and (preferred or all(_text(item, "url") != url for item in listed))):
+        yield Interface(binding_of(preferred), V03, url)
+    for item in _objects(card, "additionalInterfaces"):
+        yield Interface(binding_of(_text(item, "transport")), V03, _text(item, "url"))
 
 
-def _choose(interfaces: list[_Interface]) -> _Interface:
-    usable = [interface for interface in interfaces if interface.binding.upper().replace("-", "") == _JSONRPC]
-    if not usable:
-        raise ValueError("The agent's card offers no JSON-RPC interface, and the gateway speaks no other.")
-    for protocol in (V1, V03):
-        for interface in usable:
-            if interface.protocol == protocol:
-                return interface
-    raise ValueError("The agent's card offers no JSON-RPC interface for A2A 1.0 or 0.3.")
+def binding_of(name: str) -> str:
+    """The binding that a card or an entry means by this name, or "" if the gateway does not speak it."""
+    return _BINDINGS.get(re.sub(r"[\W_]", "", name).upper(), "") if name else JSONRPC
+
+
+def _camel_case(source: Json) -> Json:
+    return {camel_case(name): value for name, value in source.items()}
 
 
 def read_skill(skill_id: str, source: Json) -> Json:
@@ -121,4 +127,4 @@ def _texts(source: Json, name: str) -> list[str]:
 
 def _objects(source: Json, name: str) -> list[Json]:
     value = source.get(name)
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    return [_camel_case(item) for item in value if isinstance(item, dict)] if isinstance(value, list) else []

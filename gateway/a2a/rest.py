@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, unquote
 
 from gateway.a2a import proto03
-from gateway.a2a.rules import named, struct
+from gateway.a2a.rules import camel_case, named, struct
 from gateway.a2a.translate import V03, V1
 from gateway.core.codec import Json
 
@@ -48,18 +48,29 @@ _SENDS = ("SendMessage", "SendStreamingMessage")
 _NUMBERS = frozenset({"historyLength", "pageSize"})
 
 
-def write_request(protocol: str, method: str, params: Json) -> tuple[str, str, Json | None]:
-    """The verb, the escaped path with its query, and the body."""
+def write_request(
+    protocol: str, method: str, params: Json, tenant: str | None = None
+) -> tuple[str, str, dict[str, str], Json | None]:
+    """The verb, the escaped path, the query and the body."""
     route = _BY_METHOD[protocol, method]
+    prefix = f"/{_escaped(tenant)}" if tenant and protocol == V1 else ""
     if method in _SENDS:
-        return route.verb, route.path, proto03.write_send(params) if protocol == V03 else params
-    ids = {name: quote(params[name], safe="", errors="replace") for name in re.findall(r"\{(\w+)\}", route.path)}
-    path, rest = route.path.format_map(ids), {name: params[name] for name in params if name not in ids}
+        return route.verb, prefix + route.path, {}, proto03.write_send(params) if protocol == V03 else params
+    ids = {name: _escaped(params[name]) for name in re.findall(r"\{(\w+)\}", route.path)}
+    path = prefix + route.path.format_map(ids)
     if route.verb == "POST":
-        return route.verb, path, {"name": f"tasks/{params['id']}"} if protocol == V03 else params
-    query = {name: str(value).lower() if isinstance(value, bool) else value for name, value in rest.items()}
-    query = {name: value for name, value in query.items() if isinstance(value, str | int)}
-    return route.verb, f"{path}?{urlencode(query)}" if query else path, None
+        return route.verb, path, {}, {"name": f"tasks/{params['id']}"} if protocol == V03 else params
+    query = {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name, value in params.items()
+        if name not in ids and isinstance(value, str | int)
+    }
+    return route.verb, path, query, None
+
+
+def _escaped(segment: str) -> str:
+    escaped = quote(segment, safe="", errors="replace")
+    return escaped if escaped.strip(".") else escaped.replace(".", "%2E")
 
 
 def match(verb: str, raw_path: str) -> tuple[Route, dict[str, str]] | None:
@@ -73,8 +84,8 @@ def match(verb: str, raw_path: str) -> tuple[Route, dict[str, str]] | None:
 def read_params(route: Route, ids: Mapping[str, str], query: Mapping[str, str], body: object) -> Json:
     """A request's params in 1.0. `body` is its parsed JSON, or None if it is empty. Raises ValueError."""
     if route.verb != "POST":
-        names = {name: re.sub("_([a-z])", lambda found: found[1].upper(), name) for name in query}
-        params = {names[name]: _typed(names[name], value) for name, value in query.items() if name != "A2A-Version"}
+        given = {camel_case(name): value for name, value in query.items() if name != "A2A-Version"}
+        params = {name: _typed(name, value) for name, value in given.items()}
     elif route.protocol == V1:
         params = named("body", struct, {} if body is None else body)
     elif route.method in _SENDS:

@@ -66,6 +66,10 @@ def with_snake_case(rules: Rules) -> Rules:
     return {**{re.sub("(?=[A-Z])", "_", name).lower(): name for name in rules}, **rules}
 
 
+def camel_case(name: str) -> str:
+    return re.sub("_([a-z])", lambda found: found[1].upper(), name) if "_" in name else name
+
+
 def record(rules: Rules, *required: str) -> Rule:
     return lambda value: fields(value, rules, required)
 

@@ -1,7 +1,6 @@
 """HTTP+JSON and protobuf, against the official SDK's types."""
 
 from contextlib import suppress
-from urllib.parse import parse_qsl
 
 import pytest
 from a2a.compat.v0_3 import a2a_v0_3_pb2 as pb03
@@ -24,10 +23,9 @@ TASK = {"id": "t", "status": {"state": "TASK_STATE_CANCELED", "message": MESSAGE
 WEBHOOK = {"id": "p", "url": "u", "token": "k", "authentication": {"scheme": "Bearer", "credentials": "s"}}
 
 
-def served(verb, target, body):
-    path, _, query = target.partition("?")
+def served(verb, path, query, body):
     route, ids = rest.match(verb, path)
-    return route.protocol, route.method, rest.read_params(route, ids, dict(parse_qsl(query)), body)
+    return route.protocol, route.method, rest.read_params(route, ids, query, body)
 
 
 @pytest.mark.parametrize("protocol", ["1.0", "0.3"])

@@ -1,6 +1,10 @@
+from dataclasses import replace
+
 import pytest
 from a2a.client.card_resolver import parse_agent_card
 from a2a.compat.v0_3 import types as v03
+from a2a.types import a2a_pb2 as v1
+from google.protobuf.json_format import MessageToDict, ParseDict
 
 from gateway.a2a.card import read_card
 from gateway.inbound.a2a.card_format import card_v1, with_v03_fields
@@ -25,12 +29,12 @@ def interface(url, version, binding="JSONRPC", **extra):
             {"url": "a", "preferredTransport": "GRPC", "additionalInterfaces": [{"url": "b", "transport": "JSONRPC"}]},
             ("0.3", "b", None),
         ),
-        ({"skills": []}, ("0.3", None, None)),
+        ({"skills": []}, ("0.3", "", None)),
     ],
 )
 def test_the_newest_json_rpc_interface_is_chosen(fields, expected):
     card = read_card({"name": "n", **fields})
-    assert (card.protocol, card.url, card.tenant) == expected
+    assert card.interfaces[0][1:] == expected
 
 
 @pytest.mark.parametrize(
@@ -39,7 +43,7 @@ def test_the_newest_json_rpc_interface_is_chosen(fields, expected):
         ([], "not an agent card"),
         ({"detail": "Not Found"}, "not an agent card"),
         ({"name": "a package"}, "not an agent card"),
-        ({"name": "n", "url": "a", "preferredTransport": "GRPC"}, "no JSON-RPC interface"),
+        ({"name": "n", "url": "a", "preferredTransport": "GRPC"}, "nor gRPC for 1.0"),
         ({"name": "n", "supportedInterfaces": [interface("a", "2.0")]}, "for A2A 1.0 or 0.3"),
     ],
 )
@@ -68,3 +72,16 @@ def test_a_damaged_card_is_refused_or_can_be_published():
         about["capabilities"] = {"extensions": card.extensions, "extendedAgentCard": False}
         published = with_v03_fields(card_v1(about, "http://g/", secured=False))
         assert v03.AgentCard.model_validate(published).name == parse_agent_card(published).name == card.name
+
+
+def test_bindings_are_preferred_in_order_and_a_listed_address_is_not_taken_for_json_rpc():
+    listed = [interface("g", "1.0", "GRPC"), interface("r", "1.0", "HTTP+JSON"), interface("j", "0.3", "JSON-RPC")]
+    assert [one.url for one in read_card({"name": "n", "supportedInterfaces": listed}).interfaces] == ["j", "r", "g"]
+    assert read_card({"name": "n", "url": "r", "supportedInterfaces": listed[:2]}).interfaces[0].binding == "http+json"
+
+
+def test_a_card_with_the_proto_files_field_names_reads_the_same():
+    fields = {"name": "n", "supportedInterfaces": [interface("r", "1.0", "HTTP+JSON")], "defaultInputModes": ["a/b"]}
+    fields |= {"capabilities": {"extendedAgentCard": True}, "skills": [{"id": "s", "inputModes": ["c/d"]}]}
+    snake = MessageToDict(ParseDict(fields, v1.AgentCard()), preserving_proto_field_name=True)
+    assert replace(read_card(snake), document=fields) == read_card(fields)

@@ -1,7 +1,7 @@
 import pytest
 from yarl import URL
 
-from gateway.executors.a2a.location import endpoint_of
+from gateway.executors.a2a.location import card_locations, endpoint_of
 from tests import fake_agent as fake
 from tests.harness import eventually
 
@@ -45,7 +45,7 @@ async def test_the_card_is_found_wherever_agents_put_it(serve, agent, given, car
     ],
 )
 def test_only_a_path_is_taken_from_the_card(card, advertised, endpoint):
-    assert endpoint_of(URL(card), advertised) == URL(endpoint)
+    assert endpoint_of(URL(card), card_locations(URL(card), None, False)[0], advertised) == URL(endpoint)
 
 
 async def test_calls_stay_at_the_files_origin_whatever_the_card_says(serve, agent):

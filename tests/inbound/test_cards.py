@@ -54,7 +54,12 @@ async def test_a_card_is_unmodified_since_its_date_until_it_changes(serve):
 async def test_another_gateway_can_read_the_card(gateway):
     document = await card_of(gateway)
     card = read_card(document)
-    assert (card.protocol, card.url, card.streaming, list(card.skills)) == ("1.0", f"{gateway.url}/", True, ["echo"])
+    assert (card.protocol, card.interfaces[0].url, card.streaming, list(card.skills)) == (
+        "1.0",
+        f"{gateway.url}/",
+        True,
+        ["echo"],
+    )
     assert not [name for name in document if name.startswith("security")]
 
 

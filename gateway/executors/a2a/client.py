@@ -17,6 +17,14 @@ from gateway.transport.remote import Remote
 
 STREAM = "SendStreamingMessage"
 CARD = "GetExtendedAgentCard"
+SAMPLE_BYTES = 4096
+
+
+class Unreadable(Failure):
+    """Something from the agent is not A2A."""
+
+    sample = b""
+    """How it begins. It may hold anyone's content, so only `check` shows it."""
 
 
 class StreamingRefused(Failure):
@@ -83,6 +91,10 @@ class Client(ABC):
             raise failures.invalid(self.remote.agent, "was asked for a task, and answered with something else.")
         return task
 
+    async def reach(self) -> None:
+        """Raises Failure if calls cannot get through. Over HTTP, reading the card has shown that they can."""
+        return
+
     def activated(self, replies: Replies) -> str | None:
         """The extensions that the agent said it was using."""
         return replies.header(EXTENSIONS_HEADER[self.protocol])
@@ -110,7 +122,10 @@ class Client(ABC):
             failure.again = Again.OTHER_REPLICA if failure.reason is Reason.OVERLOADED else Again.OTHER_AGENT
         return failure
 
-    def unreadable(self, error: ValueError) -> Failure:
+    def unreadable(self, error: ValueError, sample: bytes) -> Failure:
         """The readers' messages name fields and positions, and never quote content."""
-        where = str(error)[:300]
-        return failures.invalid(self.remote.agent, f"sent something that is not A2A: {where}.", where)
+        message = f"Agent {self.remote.agent!r} sent something that is not A2A: {str(error)[:300]}."
+        advice = "The work may have run. `a2a-gateway check --send` shows what the agent sends."
+        failure = Unreadable(Reason.INVALID_AGENT_RESPONSE, f"{message} {advice}", ran=True)
+        failure.sample = sample[:SAMPLE_BYTES]
+        return failure

@@ -2,54 +2,50 @@
 
 import asyncio
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from multidict import CIMultiDict
 from yarl import URL
 
-from gateway.a2a.card import Card, read_card
+from gateway.a2a.card import GRPC, JSONRPC, Card, read_card
 from gateway.a2a.hints import CHAIN, read_via, task_params
 from gateway.a2a.translate import V1
 from gateway.core.background import Background
-from gateway.core.codec import Json, loads
+from gateway.core.codec import Json
 from gateway.core.executor import Offer, TaskHolder
 from gateway.core.failure import Again, AgentError, Failure
 from gateway.core.request import AgentRequest, SkillRequest
 from gateway.core.result import Answer
 from gateway.executors.a2a.client import CARD, Client, StreamingRefused
+from gateway.executors.a2a.discovery import Discovery, Overrides
 from gateway.executors.a2a.exchange import Exchange
 from gateway.executors.a2a.jsonrpc import JsonRpcClient
-from gateway.executors.a2a.location import card_locations, endpoint_of, folder_of
 from gateway.transport import failures
 from gateway.transport.remote import Remote
+from gateway.transport.settings import RemoteSettings
 
-_NO_CARD_HERE = frozenset({400, 401, 403, 404, 405, 410})
+if TYPE_CHECKING:
+    from gateway.executors.a2a.grpc import Channel
+
 # An agent that answers with these no longer speaks the version that its card said.
 _WRONG_VERSION = (-32009, -32601)
 _CONTEXT_REFUSED = (-32602, -32001)
-
-
-class Overrides(NamedTuple):
-    endpoint: str | None
-    protocol: str | None
-    stream: bool | None
 
 
 class A2AExecutor(TaskHolder):
     type = "a2a"
     discovers = True
 
-    def __init__(self, url: URL, remote: Remote, overrides: Overrides, background: Background) -> None:
+    def __init__(
+        self, url: URL, remote: Remote, settings: RemoteSettings, overrides: Overrides, background: Background
+    ) -> None:
         self.card: Card | None = None
-        self._url = url
         self._remote = remote
+        self._settings = settings
         self._overrides = overrides
         self._background = background
-        self._locations = card_locations(url)
-        self._found = 0
-        self._public: Card | None = None
-        self._etag: str | None = None
+        self._discovery = Discovery(url, remote, overrides)
         self._client: Client | None = None
+        self._channel: Channel | None = None
         self._takes_contexts = True
         self._streams = True
         """False once the agent has turned out to have no streaming method, until its card changes."""
@@ -68,14 +64,14 @@ class A2AExecutor(TaskHolder):
         return answer
 
     async def get(self, request: AgentRequest, history_length: int | None = None) -> Json:
-        client = self._client or await self._connect()
+        client = self._client or await self.connect()
         params = task_params(request, history_length)
         if client.protocol == V1:
             params.pop("metadata", None)  # 1.0 has no such field here, and strict agents refuse it
         return await client.task("GetTask", request.task_id or "", self._with_extensions(request), params)
 
     async def cancel(self, request: AgentRequest) -> Json:
-        client = self._client or await self._connect()
+        client = self._client or await self.connect()
         return await client.task(
             "CancelTask", request.task_id or "", self._with_extensions(request), task_params(request)
         )
@@ -89,7 +85,7 @@ class A2AExecutor(TaskHolder):
         return AgentRequest(call._replace(origin=call.origin._replace(extensions=",".join(required))), request.details)
 
     async def _exchange(self, request: SkillRequest) -> Answer:
-        client = self._client or await self._connect()
+        client = self._client or await self.connect()
         try:
             answer = await Exchange(client, request, self._background).run()
         except StreamingRefused:
@@ -104,13 +100,18 @@ class A2AExecutor(TaskHolder):
         """Read the card again. On failure the last good one stays."""
         try:
             async with asyncio.timeout(self._remote.patience):
-                await self._read_card()
+                client = await self._read_card()
         except TimeoutError:
             raise failures.unreachable(self._remote.agent, "did not serve its card in time.") from None
         except Failure as failure:
             if failure.ran:
                 raise failures.unreachable(self._remote.agent, "broke off its card.", failure.detail) from None
             raise
+        await client.reach()
+
+    async def aclose(self) -> None:
+        if self._channel:
+            await self._channel.close()
 
     @property
     def offer(self) -> Offer | None:
@@ -118,6 +119,7 @@ class A2AExecutor(TaskHolder):
             return None
         about = {
             "protocol": card.protocol,
+            "binding": self._overrides.binding or card.interfaces[0].binding,
             "version": card.version,
             "inputModes": card.input_modes,
             "outputModes": card.output_modes,
@@ -127,80 +129,51 @@ class A2AExecutor(TaskHolder):
 
     def remembered(self) -> Json | None:
         """What `recall` needs in order to route as now, after a restart."""
-        return {"card": self.card.document, "location": self._found} if self.card else None
+        return self._discovery.remembered(self.card) if self.card else None
 
     def recall(self, memory: Json) -> None:
-        if self.card is None:
-            self._found = min(memory["location"], len(self._locations) - 1)
-            self.card = read_card(memory["card"])
+        self.card = self.card or self._discovery.recall(memory)
 
-    async def _connect(self) -> Client:
-        endpoint, protocol, _ = self._overrides
+    async def connect(self) -> Client:
+        """A client by the present card, or else by the last good one or the entry."""
         try:
             await self.probe()
         except Failure as failure:
-            if not (self.card or protocol or (endpoint and failure.again is not Again.ANYWHERE)):
+            by_entry = self._overrides.protocol or (
+                self._discovery.is_optional() and failure.again is not Again.ANYWHERE
+            )
+            if not (self.card or by_entry):
                 raise
         return self._client or self._client_for(self.card)
 
     def _client_for(self, card: Card | None) -> Client:
-        endpoint, protocol, stream = self._overrides
-        if endpoint:
-            url = self._url.join(URL(endpoint))
-        else:
-            url = endpoint_of(self._locations[self._found], card.url) if card else self._url
+        binding, url, protocol, tenant = self._discovery.target(card)
+        stream = self._overrides.stream
         streaming = self._streams and (stream if stream is not None else bool(card and card.streaming))
-        protocol, tenant = (protocol or card.protocol, card.tenant) if card else (protocol or V1, None)
-        return JsonRpcClient(self._remote, url, protocol, tenant, streaming)
+        if binding == JSONRPC:
+            return JsonRpcClient(self._remote, url, protocol, tenant, streaming)
+        if binding == GRPC:
+            from gateway.executors.a2a.grpc import Channel, GrpcClient
 
-    async def _read_card(self) -> None:
-        problems = []
-        for index in sorted(range(len(self._locations)), key=lambda index: index != self._found):
-            problem = await self._read_public(index)
-            if problem is None:
-                break
-            problems.append(problem)
-        else:
-            if self._overrides.endpoint or self._overrides.protocol:
-                self._client = self._client_for(self.card)
-                return
-            telling = next((problem for problem in problems if problem != "HTTP 404"), problems[0])
-            why = f"has no usable card ({telling}). Check its `url` and credentials, or set `protocol` and `skills`."
-            raise failures.unreachable(self._remote.agent, why, again=Again.OTHER_REPLICA)
-        card = self._public
+            self._channel = self._channel or Channel(self._remote, self._settings)
+            return GrpcClient(self._remote, url, protocol, tenant, streaming, self._channel)
+        from gateway.executors.a2a.rest import RestClient
+
+        return RestClient(self._remote, url, protocol, tenant, streaming)
+
+    async def _read_card(self) -> Client:
+        card = await self._discovery.read()
         if card and card.extended and read_via(card.extensions) is None:
             card = await self._read_extended(card)
-        if card != self.card:
+        if card and card != self.card:
             self.card, self._streams = card, True
-        self._client = self._client_for(card)
-
-    async def _read_public(self, index: int) -> str | None:
-        """What is wrong with this location, if anything."""
-        location = self._locations[index]
-        headers = CIMultiDict({"Accept": "application/json", "A2A-Version": self._overrides.protocol or V1})
-        if self._etag and index == self._found:
-            headers["If-None-Match"] = self._etag
-        response = await self._remote.send(location, headers)
-        body = await self._remote.read(response)
-        if response.status == 304 and "If-None-Match" in headers:
-            return None
-        if response.status in _NO_CARD_HERE or 300 <= response.status < 400:
-            return f"HTTP {response.status}"
-        if response.status != 200:
-            raise failures.unreachable(self._remote.agent, f"answered HTTP {response.status} for its card.")
-        try:
-            card = read_card(loads(body))
-        except ValueError as error:
-            return str(error)[:200]
-        # A gateway's root would take calls that were meant for one agent behind it.
-        if read_via(card.extensions) is not None and folder_of(location) != folder_of(self._locations[0]):
-            return "HTTP 404"
-        self._public, self._found, self._etag = card, index, response.headers.get("ETag")
-        return None
+        self._client = self._client_for(self.card)
+        return self._client
 
     async def _read_extended(self, public: Card) -> Card:
         try:
-            return read_card((await self._client_for(public).ask(CARD, {}))["card"])
+            extended = read_card((await self._client_for(public).ask(CARD, {}))["card"])
+            return replace(extended, interfaces=public.interfaces)
         except (AgentError, ValueError):
             return public
         except Failure as failure:

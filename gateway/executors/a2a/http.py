@@ -8,7 +8,7 @@ from gateway.a2a.errors import read_error, words_of
 from gateway.a2a.sse import SseReader, opens_stream
 from gateway.core.codec import MAX_BYTES, Json, loads
 from gateway.core.failure import AgentError, Failure, Reason
-from gateway.executors.a2a.client import CARD, STREAM, Client, Replies
+from gateway.executors.a2a.client import CARD, SAMPLE_BYTES, STREAM, Client, Replies
 from gateway.transport import failures
 from gateway.transport.connection import Response
 
@@ -24,12 +24,12 @@ class HttpClient(Client):
         """Raises ValueError."""
 
     @abstractmethod
-    def error_of(self, method: str, status: int, document: Any) -> Json | None:
+    def error_of(self, method: str, response: Response, body: bytes, document: Any) -> Json | None:
         """The agent's own error in a response that is no success, or None where the HTTP status is the story."""
 
 
 class HttpReplies(Replies):
-    __slots__ = ("_client", "_ended", "_first", "_method", "_ready", "_response", "_sse", "size")
+    __slots__ = ("_client", "_ended", "_first", "_method", "_ready", "_response", "_sample", "_sse", "size")
 
     def __init__(self, client: HttpClient, method: str, response: Response) -> None:
         self._client = client
@@ -38,6 +38,7 @@ class HttpReplies(Replies):
         streams = response.status == 200 and "text/event-stream" in response.headers.get("Content-Type", "").lower()
         self._sse = SseReader(MAX_BYTES) if streams else None
         self._ready: list[bytes] = []
+        self._sample = b""
         self._first = True
         self._ended = False
         self.size = 0
@@ -53,9 +54,10 @@ class HttpReplies(Replies):
                 self.size += len(chunk)
                 self._ended = not chunk
                 self._ready = (self._sse.feed(chunk) if chunk else self._last(self._sse))[::-1]
-            return self._read(loads(self._ready.pop()))
+            self._sample = self._ready.pop()
+            return self._read(loads(self._sample))
         except ValueError as error:
-            raise self._client.unreadable(error) from None
+            raise self._client.unreadable(error, self._sample) from None
 
     def header(self, name: str) -> str | None:
         return self._response.headers.get(name)
@@ -90,6 +92,7 @@ class HttpReplies(Replies):
         body = await remote.read(response)
         if start:
             body[:0] = start
+        self._sample = bytes(body[:SAMPLE_BYTES])
         if response.status < 300:
             return self._read(loads(body))
         raise self._refusal(body)
@@ -103,7 +106,7 @@ class HttpReplies(Replies):
             chained = client.raised(error, False)
             if isinstance(chained, Failure) and chained.reason is not Reason.UNAUTHENTICATED:
                 return chained
-        if error := client.error_of(self._method, status, document):
+        if error := client.error_of(self._method, self._response, self._sample, document):
             return client.raised(error, self._method == STREAM)
         if isinstance(document, dict) and status not in _NOT_QUOTED and (words := words_of(document)):
             failure.message += f" It said: {words[:500]}"

@@ -9,10 +9,8 @@ from gateway.core.codec import Json, dumps
 from gateway.core.request import AgentRequest
 from gateway.executors.a2a.client import STREAM, Replies
 from gateway.executors.a2a.http import HttpClient, HttpReplies
-from gateway.transport.connection import Sending
-
-# With these the HTTP status is the story, even if the body is a JSON-RPC error.
-_STATUS_DECIDES = frozenset({401, 403, 404, 408, 413, 429, 502, 503, 504})
+from gateway.transport import failures
+from gateway.transport.connection import Response, Sending
 
 
 class JsonRpcClient(HttpClient):
@@ -28,15 +26,17 @@ class JsonRpcClient(HttpClient):
         else:
             params = {**params, "tenant": self.tenant} if self.tenant else params
             call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        return HttpReplies(self, method, await self.remote.send(self.url, headers, dumps(call), sending))
+        caller = request.caller if request else None
+        return HttpReplies(self, method, await self.remote.send(self.url, headers, dumps(call), sending, caller=caller))
 
     def event_of(self, result: Any) -> Json:
         return read_event(result)
 
-    def error_of(self, method: str, status: int, document: Any) -> Json | None:
+    def error_of(self, method: str, response: Response, body: bytes, document: Any) -> Json | None:
+        status = response.status
         match document:
             case {"error": {"code": int(code)}} if code == METHOD_NOT_FOUND and method == STREAM and status == 404:
                 return read_error(document["error"])
             case {"error": {"code": int(), "message": str()} as error} | {"jsonrpc": _, "error": error}:
-                return None if status in _STATUS_DECIDES else read_error(error)
+                return None if failures.status_decides(response, body) else read_error(error)
         return None

@@ -1,33 +1,89 @@
 """Where an agent's card may be, and where its calls go."""
 
+from contextlib import suppress
+from enum import Enum, auto
+from typing import NamedTuple
+
 from yarl import URL
 
 _WELL_KNOWN = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+_HTTP_JSON_CARDS = ("/v1/card", "/card")
+"""Vertex Agent Engine serves its card nowhere else."""
 
 
-def card_locations(url: URL) -> list[URL]:
-    if url.path.rstrip("/").endswith(".json"):
-        return [url.with_path(url.raw_path.rstrip("/"), encoded=True, keep_query=True)]
-    paths = dict.fromkeys(folder + name for folder in (url.raw_path.rstrip("/"), "") for name in _WELL_KNOWN)
-    return [url.with_path(path, encoded=True, keep_query=True) for path in paths]
+class Source(Enum):
+    """Why a card is looked for at an address, and so how far it is believed."""
+
+    NAMED = auto()
+    """The entry's `card`."""
+    OWN = auto()
+    """Where the specification puts this agent's card."""
+    HOST = auto()
+    """The root of the host, whose card may be another agent's."""
+    GUESS = auto()
+    """An address that may well be something else, and answer with any error."""
+    NEIGHBOUR = auto()
+    """Another agent's card on the same server, which shows only how that server is spoken to."""
 
 
-def folder_of(card_url: URL) -> str:
-    """The path of the agent that a card at this address describes, without a final slash."""
-    folder, found, _ = card_url.raw_path.partition("/.well-known/")
-    return folder if found else ""
+class Location(NamedTuple):
+    url: URL
+    source: Source
+    folder: str
+    """The path that the agent is served under, without a final slash."""
 
 
-def endpoint_of(card_url: URL, advertised: str | None) -> URL:
+def card_locations(url: URL, card: str | None, skills_listed: bool) -> list[Location]:
+    """In the order to try them. Stores remember a position in this list, so add only at its end."""
+    folder = url.raw_path.rstrip("/")
+
+    def at(path: str, source: Source, folder: str) -> Location:
+        return Location(url.with_path(path, encoded=True, keep_query=True), source, folder)
+
+    if card:
+        return [Location(url.with_path(f"{folder}/", encoded=True).join(URL(card)), Source.NAMED, folder)]
+    if folder.endswith(".json"):
+        return [at(folder, Source.OWN, folder.partition("/.well-known/")[0] if "/.well-known/" in folder else "")]
+    locations = [at(folder + name, Source.OWN, folder) for name in _WELL_KNOWN]
+    if folder:
+        locations += [at(name, Source.HOST, "") for name in _WELL_KNOWN]
+    locations.append(Location(url, Source.GUESS, ""))
+    locations += [at(folder + name, Source.GUESS, folder) for name in _HTTP_JSON_CARDS]
+    if folder and skills_listed:
+        locations += [at(name, Source.NEIGHBOUR, "") for name in _WELL_KNOWN]
+    return locations
+
+
+def endpoint_of(url: URL, location: Location, advertised: str) -> URL:
     """Only a path is taken from the card: its host is often wrong, and is never one to send credentials to."""
-    folder = folder_of(card_url)
+    folder = location.folder
     try:
-        told = URL(advertised or "")
-        elsewhere = told.absolute and (told.host, told.port) != (card_url.host, card_url.port)
+        told = URL(advertised)
+        elsewhere = told.absolute and (told.host, told.port) != (url.host, url.port)
     except ValueError:
         told, elsewhere = URL(), False
     path = "/" + told.raw_path.removeprefix("/")
     # An agent behind a proxy, or mounted in a larger application, does not know the prefix that it is served under.
     if not f"{path}/".startswith(f"{folder}/") and (elsewhere or path == "/"):
         path = folder + path
-    return card_url.with_path(path, encoded=True).with_query({**told.query, **card_url.query})
+    endpoint = url.with_path(path, encoded=True).with_query({**told.query, **url.query})
+    if location.source in (Source.OWN, Source.GUESS) or (advertised and is_under(endpoint, url)):
+        return endpoint
+    return url
+
+
+def is_under(inner: URL, outer: URL) -> bool:
+    return f"{inner.path}/".startswith(f"{outer.path.rstrip('/')}/")
+
+
+def grpc_address(url: URL, advertised: str, trusted: bool) -> URL:
+    """`host:port` or a URL, as a URL. From a card only the port is taken, and TLS is never given up."""
+    address = advertised.removeprefix("dns:///")
+    with suppress(ValueError):
+        told = URL(address if "://" in address else f"//{address}")
+        secure = told.scheme in ("https", "grpcs") or (url.scheme == "https" and not (trusted and told.scheme))
+        if told.host:
+            host = told.host if trusted else url.host or ""
+            port = told.explicit_port or (443 if secure else url.port)
+            return URL.build(scheme="https" if secure else "http", host=host, port=port)
+    return url.origin()

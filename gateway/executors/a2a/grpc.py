@@ -1,0 +1,182 @@
+"""A2A 1.0 over gRPC. It needs the extra `grpc`, so this module is imported only for an agent that uses it.
+
+gRPC has one status for a refused connection and a dropped one, and one for a refusal under load and a reply that was
+too large. So a call is sent only on a connection that is ready, and after that most statuses mean that it may have run.
+"""
+
+import asyncio
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import grpc  # type: ignore[import-untyped]
+from multidict import CIMultiDict
+from yarl import URL
+
+from gateway.a2a import protobuf
+from gateway.a2a.errors import METHOD_NOT_FOUND, from_status
+from gateway.a2a.events import read_event
+from gateway.core.codec import MAX_BYTES, Json
+from gateway.core.failure import Again, AgentError, Failure, Reason
+from gateway.core.request import AgentRequest
+from gateway.executors.a2a.client import CARD, STREAM, Client, Replies
+from gateway.transport import failures
+from gateway.transport.connection import Sending
+from gateway.transport.proxy import proxy_for
+from gateway.transport.remote import Remote
+from gateway.transport.settings import RemoteSettings
+
+_STATE = grpc.ChannelConnectivity
+_OPTIONS = (
+    ("grpc.max_receive_message_length", MAX_BYTES),
+    ("grpc.max_metadata_size", 65536),
+    ("grpc.enable_retries", 0),
+    # A shared connection would bring along its back-off, during which a healthy agent looks down.
+    ("grpc.use_local_subchannel_pool", 1),
+)
+_PRINTABLE = "".join(map(chr, range(32, 127)))
+_REFUSALS = {
+    "UNAUTHENTICATED": " Check the credentials in its entry.",
+    "PERMISSION_DENIED": " Check the credentials in its entry.",
+    "UNIMPLEMENTED": " Check the address in its entry.",
+}
+_ANSWERS = {"INVALID_ARGUMENT": -32602, "FAILED_PRECONDITION": -32004, "NOT_FOUND": -32001}
+"""The JSON-RPC codes for an agent's errors that do not name their reason."""
+
+
+class Channel:
+    """One replica's connection, which is opened on first use and again after it has failed."""
+
+    def __init__(self, remote: Remote, settings: RemoteSettings) -> None:
+        self._remote = remote
+        self._settings = settings
+        self._channels: dict[URL, Any] = {}
+
+    async def ready(self, url: URL) -> Any:
+        """Raises Failure, with nothing sent."""
+        channel = self._channels.get(url)
+        if channel is None or channel.get_state() is _STATE.TRANSIENT_FAILURE:
+            try:
+                channel = self._channels[url] = self._open(url)
+            except (OSError, ValueError) as error:
+                why = "cannot be called with its `tls` files or its proxy."
+                raise failures.unreachable(self._remote.agent, why, str(error), Again.OTHER_AGENT) from None
+        try:
+            async with asyncio.timeout(self._remote.patience):
+                while (state := channel.get_state(try_to_connect=True)) in (_STATE.IDLE, _STATE.CONNECTING):
+                    await channel.wait_for_state_change(state)
+        except TimeoutError:
+            state = None
+        if state is not _STATE.READY:
+            raise failures.unreachable(self._remote.agent, "could not be reached over gRPC.", f"port {url.port}")
+        return channel
+
+    async def close(self) -> None:
+        while self._channels:
+            await self._channels.popitem()[1].close()
+
+    def _open(self, url: URL) -> Any:
+        proxy, tls = proxy_for(url, self._settings.proxy), self._settings.tls
+        options = (*_OPTIONS, ("grpc.http_proxy", str(proxy)) if proxy else ("grpc.enable_http_proxy", 0))
+        address = f"dns:///{url.host_subcomponent}:{url.port}"
+        if url.scheme == "http":
+            return grpc.aio.insecure_channel(address, options)
+        authorities = (tls and tls.ca) or ssl.get_default_verify_paths().cafile
+        files = (authorities, tls and (tls.key or tls.cert), tls and tls.cert)
+        credentials = grpc.ssl_channel_credentials(*(Path(file).read_bytes() if file else None for file in files))
+        return grpc.aio.secure_channel(address, credentials, options)
+
+
+@dataclass(frozen=True, slots=True)
+class GrpcClient(Client):
+    channel: Channel
+
+    async def open(
+        self, method: str, params: Json, request: AgentRequest | None = None, sending: Sending | None = None
+    ) -> Replies:
+        kinds, path = protobuf.METHODS[method], f"/{protobuf.SERVICE}/{method}"
+        try:
+            body = protobuf.encode(kinds.request, {**params, "tenant": self.tenant} if self.tenant else params)
+        except ValueError as error:
+            message = f"Agent {self.remote.agent!r} is called over gRPC, and {error}."
+            raise Failure(Reason.INVALID_PARAMS, message, reached=False, healthy=True) from None
+        headers = self.headers(params, request)
+        await self.remote.authorize(
+            "POST", self.url.with_path(path), headers, body, request.caller if request else None
+        )
+        channel = await self.channel.ready(self.url)
+        if sending:
+            sending()
+        start = channel.unary_stream(path) if kinds.streams else channel.unary_unary(path)
+        return GrpcReplies(self, method, start(body, metadata=_metadata(headers)))
+
+    async def reach(self) -> None:
+        await self.channel.ready(self.url)
+
+
+class GrpcReplies(Replies):
+    __slots__ = ("_call", "_client", "_first", "_headers", "_method", "size")
+
+    def __init__(self, client: GrpcClient, method: str, call: Any) -> None:
+        self._client = client
+        self._method = method
+        self._call = call
+        self._first = True
+        self._headers: dict[str, Any] = {}
+        self.size = 0
+
+    async def next(self) -> Json | None:
+        kinds, first = protobuf.METHODS[self._method], self._first
+        if not (first or kinds.streams):
+            return None
+        self._first = False
+        try:
+            data = await (self._call.read() if kinds.streams else self._call)
+        except grpc.aio.AioRpcError as error:
+            raise self._raised(error, first) from None
+        except asyncio.InvalidStateError:  # read again after its end
+            return None
+        if data is grpc.aio.EOF:
+            return None
+        if first:
+            self._headers = dict(tuple(await self._call.initial_metadata() or ()))
+        self.size += len(data)
+        try:
+            result = protobuf.decode(kinds.response, data)
+            return {"card": result} if self._method == CARD else read_event(result)
+        except ValueError as error:
+            raise self._client.unreadable(error, data) from None
+
+    def header(self, name: str) -> str | None:
+        return self._headers.get(name.lower())
+
+    @property
+    def complete(self) -> bool:
+        return bool(self._call.done())
+
+    def close(self) -> None:
+        self._call.cancel()
+
+    def _raised(self, error: Any, first: bool) -> Failure | AgentError:
+        client, agent, code = self._client, self._client.remote.agent, error.code().name
+        opens_stream = first and self._method == STREAM
+        trailer = dict(tuple(error.trailing_metadata() or ())).get(protobuf.STATUS_TRAILER)
+        named = from_status(protobuf.decode_status(trailer)) if trailer else None
+        if named and named["code"] != Reason.UNAUTHENTICATED:
+            return client.raised(named, opens_stream)
+        if opens_stream and code == "UNIMPLEMENTED":
+            return client.raised({"code": METHOD_NOT_FOUND, "message": code}, True)
+        if first and code in _REFUSALS:
+            message = f"Agent {agent!r} turned the call away with {code}.{_REFUSALS[code]}"
+            return Failure(Reason.AGENT_UNAVAILABLE, message, again=Again.OTHER_REPLICA)
+        if code in _ANSWERS:
+            return AgentError({"code": _ANSWERS[code], "message": error.details() or code})
+        # The details of a crash are its exception's text, which is no more for callers than a server's error page.
+        return failures.interrupted(agent, f"ended the call with {code}.")
+
+
+def _metadata(headers: CIMultiDict[str]) -> tuple[tuple[str, str], ...]:
+    """gRPC takes only lower-case names and printable ASCII. The rest is percent-encoded."""
+    return tuple((name.lower(), quote(value, safe=_PRINTABLE, errors="replace")) for name, value in headers.items())
