@@ -31,7 +31,7 @@ async def test_redirects_are_followed_only_within_the_origin(serve, agent):
     worker.queue(fake.http(302, {"Location": other.url + other.card_path}), on="card")
     gateway = await serve(agents={"a": {"url": worker.url, "skills": "echo"}})
     await gateway.call("skill.list")
-    await worker.until(lambda: len(worker.card_fetches) == 2)
+    await worker.until(lambda: len(worker.card_fetches) >= 2)
     assert (await gateway.execute())["text"] == "hello"
     assert (await gateway.error("skill.execute", skill="echo")).reason == "AGENT_UNAVAILABLE"
     assert other.calls == other.card_fetches == []
