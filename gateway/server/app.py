@@ -11,6 +11,7 @@ from gateway.inbound.a2a import methods as a2a_methods
 from gateway.inbound.a2a import webhooks
 from gateway.inbound.a2a.cards import CardEndpoint
 from gateway.inbound.admission.gate import Admission
+from gateway.inbound.chat.endpoint import ChatEndpoint
 from gateway.inbound.errors import Refusal
 from gateway.inbound.jsonrpc import fleet, skills
 from gateway.inbound.jsonrpc.endpoint import RpcEndpoint, failure_response
@@ -43,6 +44,10 @@ def create_app(runtime: Runtime) -> web.Application:
         for path in ("", "/.well-known/agent-card.json", "/.well-known/agent.json"):
             route("GET", address + path, card)
     route("GET", "/.well-known/jwks.json", partial(_key_set, runtime))
+    chat = ChatEndpoint(admission)
+    route("POST", "/v1/chat/completions", chat.completions)
+    route("GET", "/v1/models", chat.models)
+    app.router.add_get("/v1/models/{model:.+}", chat.models)
     route("GET", "/healthz", _alive)
     route("GET", "/readyz", partial(_ready, runtime))
     route("GET", "/metrics", admission.guard(partial(_metrics, admission), failure_response))

@@ -96,6 +96,7 @@ GRPC_CLIENTS = [
 
 CLIENTS = [
     Client("skills", None, SkillCaller, ("/",)),
+    Client("openai", Program("clients/openai_client.py", "openai"), paths=("/v1",)),
     Client("py1", Program("clients/py_client.py", "py1"), SdkCaller, speaks="jsonrpc 1.0"),
     Client("py03", Program("clients/py_client.py", "py03"), Sdk03Caller, speaks="jsonrpc 0.3"),
     Client("js1", Program("clients/js_client.mjs", "", ("1.0",)), SdkCaller, speaks="jsonrpc 1.0"),

@@ -1,6 +1,6 @@
 """Each scenario takes a rig and yields figures. The first line of its docstring is its heading."""
 
-from tests.bench.scenarios import calls, features, payloads, scale
+from tests.bench.scenarios import calls, chat, features, payloads, scale
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -8,6 +8,7 @@ SCENARIOS = {
         calls.calls,
         calls.translation,
         calls.latency,
+        chat.chat,
         payloads.chunks,
         payloads.streams,
         payloads.files,

@@ -1,0 +1,1 @@
+"""The door for OpenAI-style chat clients, to which each skill is a model."""

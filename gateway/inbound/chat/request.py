@@ -1,0 +1,178 @@
+"""From a chat completion request to the content of a call. No I/O."""
+
+import binascii
+import mimetypes
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gateway.a2a.parts import MAX_PARTS
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.core.trace import is_name
+
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_CONVERSATION_HEADERS = ("X-Conversation-Id", "X-OpenWebUI-Chat-Id")
+_PLACEHOLDERS = frozenset({"new", "null", "None", "undefined", "local"})
+"""What chat UIs send for a chat that has no id. Taken as an id, it would merge different people's conversations."""
+_AUDIO_TYPES = {"mp3": "audio/mpeg", "wav": "audio/wav"}
+
+
+class Turn(NamedTuple):
+    role: str
+    text: str
+    files: list[Json]
+
+
+class ChatRequest(NamedTuple):
+    model: str
+    text: str
+    files: list[Json]
+    """As A2A parts."""
+    conversation: str | None = None
+    payload: Json | None = None
+    metadata: Json | None = None
+    stream: bool = False
+    include_usage: bool = False
+    wants_json: bool = False
+
+
+def read_request(body: object, headers: Mapping[str, str]) -> ChatRequest:
+    """Raises Failure. Sampling options and tools mean nothing to an agent: they are ignored, unless that misleads."""
+    if not isinstance(body, dict):
+        raise _invalid("body", "expected a JSON object")
+    model, messages = body.get("model"), body.get("messages")
+    if not (isinstance(model, str) and is_name(model)):
+        raise _invalid("model", "expected the name of a skill; /v1/models lists them")
+    if not (isinstance(messages, list) and messages):
+        raise _invalid("messages", "expected a list of at least one message")
+    if body.get("n") not in (None, 1):
+        raise _invalid("n", "an agent gives one answer")
+    if body.get("tool_choice") not in (None, "none", "auto"):
+        raise _invalid("tool_choice", "an agent does not call the client's tools")
+    if len(messages) > MAX_PARTS or sum(map(_count_parts, messages)) > MAX_PARTS:
+        raise _invalid("messages", f"expected at most {MAX_PARTS:,} messages and parts together")
+    turns = [_turn(message, number) for number, message in enumerate(messages)]
+    if conversation := _conversation(headers):
+        turns = _new_turns(turns)
+    return ChatRequest(
+        model,
+        turns[0].text if len(turns) == 1 else _transcript(turns),
+        [file for turn in turns for file in turn.files],
+        conversation,
+        _optional(body, "payload", dict),
+        _optional(body, "metadata", dict),
+        bool(_optional(body, "stream", bool)),
+        (_optional(body, "stream_options", dict) or {}).get("include_usage") is True,
+        (_optional(body, "response_format", dict) or {}).get("type") in ("json_object", "json_schema"),
+    )
+
+
+def _conversation(headers: Mapping[str, str]) -> str | None:
+    for name in _CONVERSATION_HEADERS:
+        value = headers.get(name)
+        # Open WebUI's temporary chats share an id that begins with "local:". Braces are a template that was not filled.
+        if value and value not in _PLACEHOLDERS and not value.startswith(("local:", "{{")):
+            if not is_name(value):
+                raise _invalid(name, "expected 1 to 256 printable characters")
+            return value
+    return None
+
+
+def _new_turns(turns: list[Turn]) -> list[Turn]:
+    """What follows the last answer. The agent has had the rest."""
+    start = len(turns)
+    while start and turns[start - 1].role != "assistant":
+        start -= 1
+    if start == len(turns):
+        raise _invalid("messages", "with a conversation id, the last message is the new turn and not the assistant's")
+    return turns[start:]
+
+
+def _transcript(turns: list[Turn]) -> str:
+    entries = []
+    for turn in turns:
+        files = [f"[file: {file.get('filename') or file.get('mediaType') or 'attached'}]" for file in turn.files]
+        if said := " ".join([turn.text, *files]).strip():
+            entries.append(f"{turn.role}: {said}")
+    return "\n\n".join(entries)
+
+
+def _count_parts(message: object) -> int:
+    content = message.get("content") if isinstance(message, dict) else None
+    return len(content) if isinstance(content, list) else 1
+
+
+def _turn(message: object, number: int) -> Turn:
+    if not (isinstance(message, dict) and message.get("role") in _ROLES):
+        raise _invalid(f"messages[{number}].role", f"expected one of {', '.join(_ROLES)}")
+    role, content = message["role"], message.get("content")
+    if isinstance(content, str):
+        return Turn(role, content, [])
+    if content is None and role in ("assistant", "function"):
+        return Turn(role, "", [])
+    if not isinstance(content, list):
+        raise _invalid(f"messages[{number}].content", "expected a string or a list of parts")
+    texts, files = [], []
+    for index, given in enumerate(content):
+        try:
+            part = _part(given)
+        except ValueError as error:
+            raise _invalid(f"messages[{number}].content[{index}]", str(error)) from None
+        if "text" in part:
+            texts.append(part["text"])
+        else:
+            files.append(part)
+    return Turn(role, "\n".join(texts), files)
+
+
+def _part(part: object) -> Json:
+    match part:
+        case {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
+            return {"text": text}
+        case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+            if url[:8].lower().startswith(("http://", "https://")):
+                return {"url": url, "mediaType": _type_of(url.partition("?")[0]) or "image/*"}
+            if not url.startswith("data:"):
+                raise ValueError("expected an http, https or data URL")
+            return _inline(url, None)
+        case {"type": "input_audio", "input_audio": {"data": str(data), "format": "mp3" | "wav" as kind}}:
+            return _inline(data, _AUDIO_TYPES[kind])
+        case {"type": "file", "file": {"file_data": str(data), "filename": str(name)}}:
+            return _inline(data, _type_of(name)) | {"filename": name}
+        case {"type": "file", "file": {"file_data": str(data)}}:
+            return _inline(data, None)
+        case {"type": "file", "file": {"file_id": str()}}:
+            raise ValueError("the gateway stores no files, so send file_data in place of file_id")
+    raise ValueError("expected a text, image_url, input_audio or file part")
+
+
+def _inline(data: str, media_type: str | None) -> Json:
+    """From base64, bare or in a data URL."""
+    if data.startswith("data:"):
+        head, _, data = data.partition(",")
+        if not (head.endswith(";base64") and is_name(head)):
+            raise ValueError("expected a data URL of the form data:TYPE;base64,DATA")
+        media_type = head[len("data:") : -len(";base64")] or media_type
+    if "\n" in data:  # as the base64 command wraps it
+        data = data.replace("\n", "").replace("\r", "")
+    try:
+        binascii.a2b_base64(data, strict_mode=True)
+    except ValueError:
+        raise ValueError("the data is not base64") from None
+    return {"raw": data, "mediaType": media_type or "application/octet-stream"}
+
+
+def _type_of(name: str) -> str | None:
+    extension = name[-16:].rpartition(".")[2].lower()
+    return mimetypes.types_map.get(f".{extension}")
+
+
+def _optional(body: Json, name: str, kind: type) -> Any:
+    value = body.get(name)
+    if value is not None and not isinstance(value, kind):
+        raise _invalid(name, "expected an object" if kind is dict else "expected true or false")
+    return value
+
+
+def _invalid(param: str, problem: str) -> Failure:
+    return Failure(Reason.INVALID_PARAMS, f"Invalid request. {param}: {problem}.", metadata={"param": param})
