@@ -1,5 +1,6 @@
 """`a2a-gateway check`."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -15,16 +16,23 @@ from gateway.core.codec import Json
 @click.command(short_help="Validate the config file, probe its agents, and print the routes.")
 @config_option
 @click.option("--offline", is_flag=True, help="Only validate the file: contact no agent, and need no secrets.")
+@click.option(
+    "--send", nargs=2, metavar="AGENT TEXT", help="Instead, send a real message to an A2A agent and show its replies."
+)
 @json_option
-def check(config: Path, offline: bool, as_json: bool) -> None:
+def check(config: Path, offline: bool, send: tuple[str, str] | None, as_json: bool) -> None:
     """Validate the config file, probe each agent, and print the routing table.
 
     Where several agents have a skill, the first takes its calls, or their weights share them. The others are shadowed:
-    they get a call only on failover, as its target, or through a profile. This runs no skill and does not touch the
-    gateway's store, so it is safe beside a running gateway.
+    they get a call only on failover, as its target, or through a profile. Without --send this runs no skill. It does
+    not touch the gateway's store, so it is safe beside a running gateway.
 
     Exits with 0 if all is well, 2 for a mistake in the file, and 3 if an agent or one of its replicas is down.
     """
+    if send and offline:
+        raise click.UsageError("--send contacts an agent, so it cannot go with --offline.")
+    if send:
+        sys.exit(_print_transcript(run_locally(lambda: _transcript(config, *send)), as_json))
     report = run_locally(lambda: _report(config, offline))
     replicas = [(agent, replica) for agent in report.get("agents", ()) for replica in agent["replicas"]]
     problems = [replica for _, replica in replicas if replica["problem"]]
@@ -36,9 +44,32 @@ def check(config: Path, offline: bool, as_json: bool) -> None:
             _print_tables(report, replicas)
         elif not offline:
             print_lines("It has no agents. `a2a-gateway add URL` registers one.")
-    print_stderr(*(": ".join(filter(None, (replica["address"], replica["problem"]))) for replica in problems))
+    for replica in problems:
+        _print_problem(": ".join(filter(None, (replica["address"], replica["problem"]))), replica.get("bytes"))
     print_stderr(*(f"Not checked: {problem}" for problem in report.get("unchecked", ())))
     sys.exit(Exit.NOTHING_RAN if problems else Exit.DONE)
+
+
+async def _transcript(config: Path, agent: str, text: str) -> Json:
+    from gateway.cli.transcript import transcript
+    from gateway.config.load import load_settings
+
+    return await transcript(load_settings(config), agent, text)
+
+
+def _print_transcript(transcript: Json, as_json: bool) -> Exit:
+    if as_json:
+        print_json(transcript)
+    else:
+        print_lines(*(json.dumps(event, ensure_ascii=False) for event in transcript["events"]))
+    if "problem" not in transcript:
+        return Exit.FAILED if any("error" in event for event in transcript["events"]) else Exit.DONE
+    _print_problem(transcript["problem"], transcript.get("bytes"))
+    return Exit.MAY_HAVE_RUN if transcript["ran"] else Exit.NOTHING_RAN
+
+
+def _print_problem(problem: str, sample: str | None) -> None:
+    print_stderr(problem, *([f"It sent: {sample}"] if sample else []))
 
 
 async def _report(config: Path, offline: bool) -> Json:

@@ -1,7 +1,8 @@
 """Asks every agent in the settings how it is, with no gateway running and away from the gateway's store."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from tempfile import TemporaryDirectory
 
 from gateway.config.settings import Settings
@@ -10,6 +11,7 @@ from gateway.core.codec import Json
 from gateway.core.failure import Failure
 from gateway.core.registry import Agent, Endpoint
 from gateway.executors import Host
+from gateway.executors.a2a.client import Unreadable
 from gateway.fleet.dns import Dns
 from gateway.fleet.member import Member
 from gateway.fleet.replicas import Address, Replicas
@@ -20,13 +22,24 @@ _MAX_CONCURRENCY = 200
 """Below the usual limit on open files, which is 256 on macOS."""
 
 
-async def probe_agents(settings: Settings) -> list[tuple[Agent, list[Json]]]:
-    """Each agent as it would be registered, and the `address`, `state` and `problem` of each of its replicas."""
+@asynccontextmanager
+async def standalone_host(settings: Settings) -> AsyncIterator[Host]:
     async with AsyncExitStack() as stack:
         store = create_store(f"{stack.enter_context(TemporaryDirectory())}/probe.db", settings.gateway.retention)
         await store.open()
         stack.push_async_callback(store.close)
-        host = Host(await stack.enter_async_context(open_session()), store, Background())
+        yield Host(await stack.enter_async_context(open_session()), store, Background())
+
+
+def sample_of(failure: Failure) -> str | None:
+    """The start of what an agent sent and the gateway could not read."""
+    return failure.sample.decode(errors="backslashreplace") or None if isinstance(failure, Unreadable) else None
+
+
+async def probe_agents(settings: Settings) -> list[tuple[Agent, list[Json]]]:
+    """Each agent as it would be registered, and the `address`, `state` and `problem` of each of its replicas."""
+    async with AsyncExitStack() as stack:
+        host = await stack.enter_async_context(standalone_host(settings))
         slots, dns = asyncio.Semaphore(_MAX_CONCURRENCY), Dns()
         stack.callback(dns.close)
         await dns.look_up(settings.agents.values())
@@ -53,5 +66,7 @@ async def _probe(endpoint: Endpoint) -> Json:
         await endpoint.probe()
     except Failure as failure:
         cause = f" ({failure.detail})" if failure.detail else ""
-        return replica | {"state": "down", "problem": f"{failure.message}{cause}"}
+        replica |= {"state": "down", "problem": f"{failure.message}{cause}"}
+        if sample := sample_of(failure):
+            replica["bytes"] = sample
     return replica

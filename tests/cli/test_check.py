@@ -1,3 +1,4 @@
+from tests import fake_agent as fake
 from tests.harness import free_port
 
 
@@ -53,3 +54,20 @@ async def test_offline_it_needs_no_secrets_and_still_finds_mistakes(cli, write_c
     )
     done = await cli("check", "--offline", "--config", config)
     assert done.code == 2 and "timout" in done.err and "is the same as" in done.err and "not set" not in done.err
+
+
+async def test_send_shows_the_events_and_the_bytes_that_cannot_be_read(cli, worker, write_config):
+    config = write_config(agents={"one": {"url": worker.url}})
+    worker.queue(fake.ack(), fake.raw(b'data: {"result": {"role": "agent", "content": "\xc2\x9b2J"}}\n\n'))
+    done = await cli("check", "--config", config, "--send", "one", "hi")
+    assert done.code == 4 and done.out.startswith('{"task": ')
+    assert "message.content must be a list" in done.err and '"content": "\\x9b2J"' in done.err
+    done = await cli("check", "--config", config, "--send", "one", "hi", "--json")
+    assert (done.code, done.json["events"][1]["artifactUpdate"]["artifact"]["parts"]) == (0, [{"text": "hi"}])
+    assert (await cli("check", "--config", config, "--send", "other", "hi")).code == 2
+
+
+async def test_it_shows_the_bytes_of_a_card_that_cannot_be_read(cli, worker, write_config):
+    worker.always(fake.http(200, body="<html>Sign in</html>"), on="card")
+    done = await cli("check", "--config", write_config(agents={"one": {"url": worker.url}}))
+    assert done.code == 3 and "It sent: <html>Sign in</html>" in done.err
