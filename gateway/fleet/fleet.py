@@ -1,5 +1,5 @@
 """The present agents. The file, Python, DNS and registration all add and retire them by one path:
-`_compose`, `_introduce`, `_install`, and later `_close_unused`.
+`_compose`, `_introduce`, `_install`, and `_retire`.
 """
 
 import asyncio
@@ -21,6 +21,7 @@ from gateway.fleet.dns import LOOKUP_INTERVAL, Dns
 from gateway.fleet.member import Member
 from gateway.fleet.probes import Probes
 from gateway.fleet.replicas import Address, Replicas, holder_at
+from gateway.fleet.retired import Retired
 from gateway.fleet.search import SkillSearch
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
@@ -32,8 +33,6 @@ FIRST_CARDS_TIMEOUT = 2.0
 KNOWN_CARD_TIMEOUT = 0.25
 """A remembered card is good enough for an agent that hangs, but a live one may have changed."""
 REGISTRATIONS_INTERVAL = 1.0
-RETIRE_GRACE = 15.0
-CLOSE_GRACE = 3.0
 
 
 class _Embedded(NamedTuple):
@@ -56,20 +55,18 @@ class Fleet:
         self._health = health
         self._limits = limits
         self._gateway_id = gateway_id
-        self._in_use = in_use
         self._settings = Settings()
         self._embedded: dict[str, _Embedded] = {}
         self._embedded_default: str | None = None
         self._dns = Dns()
         self._registrations = registrations.Registrations(host.store)
         self._members: dict[str, Member] = {}
-        self._retired: list[Replicas] = []
+        self._retired = Retired(in_use, self._forget)
         self._registry: Registry | None = None
         self._probes = Probes(host.store, health, lambda: self._settings.gateway, self._offered)
         self._changing = asyncio.Lock()
         self._settled = asyncio.Event()
         self._background = Background()
-        self._closing = Background()
         self._search = SkillSearch()
 
     @property
@@ -118,8 +115,8 @@ class Fleet:
     async def add_address(self, caller: Caller, name: str, url: str, ttl: float) -> Agent:
         """`agent.register`. It waits briefly for a new agent's card, so that its skills can be called at once."""
         async with self._changing:
-            await self._registrations.add(caller, name, url, ttl, self._settings, taken=name in self._embedded)
-            first_cards = self._change([name])
+            new = await self._registrations.add(caller, name, url, ttl, self._settings, taken=name in self._embedded)
+            first_cards = self._change([name]) if new or name not in self._members else []
             member = self._members[name]
         await _wait_for(first_cards)
         return self._members.get(name, member).agent
@@ -135,10 +132,9 @@ class Fleet:
         self._dns.close()
         await self._background.close()
         await self._probes.close()
-        present = [replicas for member in self._members.values() for replicas in member.replicas.values()]
-        retired, self._retired = self._retired, []
-        closes = (replicas.close(CLOSE_GRACE) for replicas in (*present, *retired))
-        await asyncio.gather(*closes, self._closing.close(CLOSE_GRACE))
+        for member in self._members.values():
+            self._retire(member.replicas.values())
+        await self._retired.close()
 
     async def _take_on(self, settings: Settings, wait: bool) -> list[asyncio.Task[None]]:
         await self._dns.look_up(settings.agents.values())
@@ -244,22 +240,12 @@ class Fleet:
 
     def _retire(self, retired: Iterable[Replicas]) -> None:
         for replicas in retired:
-            self._retired.append(replicas)
+            self._retired.add(replicas)
             for endpoint in replicas.endpoints:
                 self._probes.remove(endpoint)
 
-    def _close_unused(self) -> None:
-        """Close the retired replicas that no call can reach any more, and drop what was kept about them."""
-        in_use, retired, self._retired = self._in_use(), self._retired, []
-        for replicas in retired:
-            busy = any(endpoint in in_use for endpoint in replicas.endpoints)
-            if busy or not (replicas.name in self._members or self._limits.forget(replicas.name)):
-                self._retired.append(replicas)
-            else:
-                self._closing.spawn(replicas.close(RETIRE_GRACE))
-        if len(self._retired) < len(retired):
-            holders = {endpoint.holder for replicas in self._retired for endpoint in replicas.endpoints}
-            self._health.keep_only(holders | {endpoint.holder for endpoint in self._probes})
+    def _forget(self, name: str) -> bool:
+        return name in self._members or self._limits.forget(name)
 
     def _offered(self, name: str) -> None:
         if (member := self._members.get(name)) and member.update():
@@ -278,8 +264,8 @@ class Fleet:
         while True:
             await self._pause(TICK)
             self._probes.start_due(member.agent for member in self._members.values())
-            if self._retired:
-                self._close_unused()
+            if self._retired.close_unused():
+                self._health.keep_only({endpoint.holder for endpoint in (*self._probes, *self._retired.endpoints())})
 
     async def _follow_dns(self) -> None:
         while True:

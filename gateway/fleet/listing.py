@@ -26,7 +26,7 @@ def list_skills(registry: Registry, routing: Routing, caller: Caller) -> Json:
 async def list_agents(registry: Registry, health: Health, store: Store, caller: Caller) -> Json:
     agents = []
     for agent in registry.agents_for(caller):
-        entry = describe_agent(agent, registry, health, caller)
+        entry = describe_agent(agent, agent is registry.default, health, caller)
         agents.append(entry | {"drain": await _work_left(agent, health, store)} if agent.drain else entry)
     return {"agents": agents}
 
@@ -65,7 +65,7 @@ async def _work_left(agent: Agent, health: Health, store: Store) -> Json:
     return {"removable": not (tasks or calls), "tasks": tasks, "calls": calls, "lastCallAt": last_call}
 
 
-def describe_agent(agent: Agent, registry: Registry, health: Health, caller: Caller) -> Json:
+def describe_agent(agent: Agent, default: bool, health: Health, caller: Caller) -> Json:
     replicas = []
     for endpoint in agent.endpoints:
         vitals = health[endpoint.holder]
@@ -88,7 +88,7 @@ def describe_agent(agent: Agent, registry: Registry, health: Health, caller: Cal
         "priority": agent.priority,
         "weight": agent.weight,
         "tier": agent.tier,
-        "default": agent is registry.default,
+        "default": default,
         "registered": agent.registered,
         "skills": skills,
         "cardMissing": agent.card_missing,

@@ -18,6 +18,8 @@ from gateway.policy.health import Health
 from gateway.store import Store, StoreUnavailable
 
 log = logging.getLogger("gateway")
+PROBE_TIMEOUT = 300.0
+"""For a probe with no limit of its own."""
 FAILING_INTERVAL = 1.5
 CHAIN_INTERVAL = 3.0
 """Short, because each hop of a chain adds this much to the time that a new skill takes to reach the edge."""
@@ -89,7 +91,8 @@ class Probes:
         try:
             # An executor with no probe is simply given another chance.
             if endpoint.probe:
-                await endpoint.probe()
+                async with asyncio.timeout(PROBE_TIMEOUT):
+                    await endpoint.probe()
             if not vitals.healthy:
                 log.info("an agent is back", extra=fields)
             vitals.probe_passed()
@@ -99,8 +102,8 @@ class Probes:
             vitals.probe_failed(failure.message)
         except Exception:
             if not vitals.failures:
-                log.exception("a probe crashed", extra=fields)
-            vitals.probe_failed(f"The probe of {schedule.name!r} crashed. The log has the cause.")
+                log.exception("a probe crashed or hung", extra=fields)
+            vitals.probe_failed(f"The probe of {schedule.name!r} crashed or hung. The log has the cause.")
         finally:
             # The jitter spreads out the refreshes of agents that were all first read at once.
             schedule.probed = time.monotonic() - random.random() * self._settings().refresh / 30

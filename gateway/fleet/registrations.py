@@ -56,8 +56,8 @@ class Registrations:
         self._by_name = new
         return {name for name in old.keys() | new.keys() if _gist(old.get(name, {})) != _gist(new.get(name, {}))}
 
-    async def add(self, caller: Caller, name: str, url: str, ttl: float, settings: Settings, taken: bool) -> None:
-        """`taken` says that an agent from Python has the name."""
+    async def add(self, caller: Caller, name: str, url: str, ttl: float, settings: Settings, taken: bool) -> bool:
+        """False for a plain renewal. `taken` says that an agent from Python has the name."""
         _require_right(caller, name, settings)
         if taken or (name in settings.agents and not settings.agents[name].urls):
             raise Failure(
@@ -73,7 +73,9 @@ class Registrations:
             )
         registration = Registration(name, url, list(caller.entries))
         await self._store.put(f"{FOLDER}/{key}", registration._asdict(), ttl=ttl)
-        self._by_name.setdefault(name, {})[key] = registration
+        earlier = self._by_name.setdefault(name, {}).get(key)
+        self._by_name[name][key] = registration
+        return earlier != registration
 
     async def remove(self, caller: Caller, name: str, url: str, settings: Settings) -> None:
         _require_right(caller, name, settings)
@@ -91,7 +93,8 @@ def in_use(settings: Settings) -> bool:
 def new_entry(settings: Settings) -> AgentSettings:
     """The entry of an agent that the file does not have. Each of its replicas brings its own `url`."""
     inherited = {key: getattr(settings.defaults, key) for key in _INHERITED & settings.defaults.model_fields_set}
-    return (settings_for("a2a") or AgentSettings).model_construct(None, url=[], **inherited)
+    model = settings_for("a2a") or AgentSettings
+    return model.model_validate({"url": "http://unused.invalid"}).model_copy(update={"url": [], **inherited})
 
 
 def _may_register(entries: Sequence[str], name: str, settings: Settings) -> bool:

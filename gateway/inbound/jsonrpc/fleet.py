@@ -57,9 +57,9 @@ async def list_agents(call: Invocation, params: NoParams) -> Json:
 
 async def register(call: Invocation, params: RegisterParams) -> Json:
     """Adds a replica to the agent of that name, or else a new agent, until `ttl` is over. Call it again to renew."""
-    fleet = call.runtime.fleet
-    agent = await fleet.add_address(call.caller, params.name, params.url, params.ttl)
-    return listing.describe_agent(agent, fleet.registry, call.runtime.health, call.caller)
+    runtime = call.runtime
+    agent = await runtime.fleet.add_address(call.caller, params.name, params.url, params.ttl)
+    return listing.describe_agent(agent, agent.name == runtime.settings.gateway.default, runtime.health, call.caller)
 
 
 async def deregister(call: Invocation, params: ReplicaParams) -> Json:
