@@ -71,6 +71,8 @@ AGENTS = [
     Agent("py03-plain", PY03, "/plain/", (*UNSTREAMED, s.integers), "jsonrpc 0.3", streams=False),
     Agent("js1-streaming", JS1, "/streaming/", (*FULL, s.integers), "jsonrpc 1.0"),
     Agent("js1-plain", JS1, "/plain/", (*UNSTREAMED, s.integers), "jsonrpc 1.0", streams=False),
+    *REST_AGENTS,
+    *GRPC_AGENTS,
     # The server derives this assistant id from the graph's name.
     framework("langgraph", LANGGRAPH, "/a2a/c4aeadf8-c737-54aa-9d1b-1c0683331e37", s.question_by_interrupt),
     framework("adk-plain", ADK, "/plain", *ADK_QUESTIONS, streams=False, fails_with=ADK_FAILURE),
