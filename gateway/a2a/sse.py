@@ -54,7 +54,8 @@ class SseReader:
                 self._size += len(line)
             elif name == b"event":
                 self._name = value.strip()
-            elif self._bare or line.startswith(b"{"):
+            elif self._bare or (b"{" in line and name not in (b"", b"id")):
+                # A misspelt field may hold an event too, which must fail to be read rather than go missing.
                 self._bare = True
                 self._data.append(line)
                 self._size += len(line)

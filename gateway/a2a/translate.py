@@ -53,12 +53,7 @@ def params_from_03(method: str, params: object) -> Json:
 
 
 def result_to_03(method: str, result: object) -> Any:
-    return named("result", _method(method).result.to_03, result)
-
-
-def result_from_03(method: str, result: object) -> Json:
-    translated: Json = named("result", _method(method).result.from_03, result)
-    return translated
+    return named("result", _method(method).result, result)
 
 
 class _Shape(NamedTuple):
@@ -69,7 +64,8 @@ class _Shape(NamedTuple):
 class _Method(NamedTuple):
     name_03: str
     params: _Shape
-    result: _Shape
+    result: Rule
+    """To 0.3 only: `read_event` reads what agents answer, in any version."""
 
 
 def _method(name: str) -> _Method:
@@ -78,22 +74,24 @@ def _method(name: str) -> _Method:
     return _METHODS[name]
 
 
-def _list(item: _Shape) -> _Shape:
-    return _Shape(each(item.to_03), each(item.from_03))
-
-
-def _object(members: dict[str, _Shape], *required: str, tag: str | None = None, needs: Json | None = None) -> _Shape:
+def _to_03(rules: Rules, *required: str, tag: str | None = None, needs: Json | None = None) -> Rule:
     """An object whose 0.3 form has `tag` as its kind, and must spell out the defaults in `needs`."""
-    down = {name: shape.to_03 for name, shape in members.items()}
-    up = {name: shape.from_03 for name, shape in members.items()}
     defaults = needs or {}
-    blanks = [name for name, default in defaults.items() if default == ""]
 
-    def to_03(value: object) -> Json:
-        copy = defaults | fields(value, down, required)
+    def apply(value: object) -> Json:
+        copy = defaults | fields(value, rules, required)
         if tag:
             copy["kind"] = tag
         return copy
+
+    return apply
+
+
+def _object(members: dict[str, _Shape], *required: str, tag: str | None = None, needs: Json | None = None) -> _Shape:
+    """`_to_03`, and its reverse."""
+    to_03 = _to_03({name: shape.to_03 for name, shape in members.items()}, *required, tag=tag, needs=needs)
+    up = {name: shape.from_03 for name, shape in members.items()}
+    blanks = [name for name, default in (needs or {}).items() if default == ""]
 
     def from_03(value: object) -> Json:
         copy = fields(value, up, required)
@@ -110,56 +108,49 @@ def _object(members: dict[str, _Shape], *required: str, tag: str | None = None, 
 _STRING = _Shape(string, string)
 _STATE = _Shape(one_of(STATES), one_of(WIRE_STATES))
 _ROLE = _Shape(one_of(ROLES), one_of({short: wire for wire, short in ROLES.items()}))
-_PARTS = _list(_Shape(part_to_03, part_from_03))
-_MESSAGE = _object({"messageId": _STRING, "role": _ROLE, "parts": _PARTS}, tag="message", needs={"messageId": ""})
-_ARTIFACT = _object({"artifactId": _STRING, "parts": _PARTS}, needs={"artifactId": ""})
-_STATUS = _object({"state": _STATE, "message": _MESSAGE}, needs={"state": "unknown"})
-_TASK = _object(
-    {"id": _STRING, "contextId": _STRING, "status": _STATUS, "artifacts": _list(_ARTIFACT), "history": _list(_MESSAGE)},
+_PARTS = each(part_to_03)
+_MESSAGE = _object(
+    {"messageId": _STRING, "role": _ROLE, "parts": _Shape(_PARTS, each(part_from_03, MAX_PARTS))},
+    tag="message",
+    needs={"messageId": ""},
+)
+_ARTIFACT = _to_03({"artifactId": string, "parts": _PARTS}, needs={"artifactId": ""})
+_STATUS = _to_03({"state": _STATE.to_03, "message": _MESSAGE.to_03}, needs={"state": "unknown"})
+_SCOPE: Rules = {"contextId": string, "taskId": string}
+_TASK = _to_03(
+    {
+        "id": string,
+        "contextId": string,
+        "status": _STATUS,
+        "artifacts": each(_ARTIFACT),
+        "history": each(_MESSAGE.to_03),
+    },
     "id",
     "status",
     tag="task",
     needs={"contextId": ""},
 )
-_UPDATE = {"taskId": _STRING, "contextId": _STRING}
 _BODIES = {
     "task": _TASK,
-    "message": _MESSAGE,
-    "statusUpdate": _object(
-        {**_UPDATE, "status": _STATUS}, "taskId", "status", tag="status-update", needs={"contextId": ""}
+    "message": _MESSAGE.to_03,
+    "statusUpdate": _to_03(
+        {**_SCOPE, "status": _STATUS}, "taskId", "status", tag="status-update", needs={"contextId": ""}
     ),
-    "artifactUpdate": _object(
-        {**_UPDATE, "artifact": _ARTIFACT}, "taskId", "artifact", tag="artifact-update", needs={"contextId": ""}
+    "artifactUpdate": _to_03(
+        {**_SCOPE, "artifact": _ARTIFACT}, "taskId", "artifact", tag="artifact-update", needs={"contextId": ""}
     ),
 }
-_kind_from_03 = one_of(
-    {"task": "task", "message": "message", "status-update": "statusUpdate", "artifact-update": "artifactUpdate"}
-)
-# Agents from before 0.3 may leave `kind` out.
-_TELLTALES = {"artifact": "artifactUpdate", "parts": "message", "id": "task", "status": "statusUpdate"}
 
 
 def _event_to_03(value: object) -> Json:
     event = struct(value)
     kind = kind_of(event)
-    body: Json = named(kind, _BODIES[kind].to_03, event[kind])
+    body: Json = named(kind, _BODIES[kind], event[kind])
     if kind == "statusUpdate":
         body["final"] = body["status"]["state"] in _FINAL
     if len(event) > 1:  # 0.3 has no envelope to carry unknown fields in
         return {name: item for name, item in event.items() if name not in KINDS} | body
     return body
-
-
-def _event_from_03(value: object) -> Json:
-    tag = struct(value).get("kind")
-    if tag is not None:
-        kind = named("kind", _kind_from_03, tag)
-    elif not (kind := next((kind for name, kind in _TELLTALES.items() if name in struct(value)), None)):
-        raise Malformed("is required", "kind")
-    body = _BODIES[kind].from_03(value)
-    if kind == "statusUpdate":
-        body.pop("final", None)
-    return {kind: body}
 
 
 def _authentication_to_03(value: object) -> Json:
@@ -201,10 +192,6 @@ def _push_configs_to_03(value: object) -> Any:
     return fields(value, {"configs": each(_push_config_to_03)}).get("configs", [])
 
 
-def _push_configs_from_03(value: object) -> Json:
-    return {"configs": each(_push_config_from_03)(value)}
-
-
 def _renamed(names: dict[str, str], required: str) -> Rule:
     rules = dict.fromkeys(names, string)
     taken = set(names.values()) - set(names)
@@ -219,12 +206,7 @@ def _renamed(names: dict[str, str], required: str) -> Rule:
 _CONFIGURATION: Rules = {"returnImmediately": boolean, "taskPushNotificationConfig": _WEBHOOK.to_03}
 _CONFIGURATION_03: Rules = {"blocking": boolean, "pushNotificationConfig": _WEBHOOK.from_03}
 _SEND_RULES: Rules = {"message": _MESSAGE.to_03, "configuration": record(_CONFIGURATION)}
-_SENT_03 = _object(
-    {"messageId": _STRING, "role": _ROLE, "parts": _Shape(_PARTS.to_03, each(part_from_03, MAX_PARTS))},
-    tag="message",
-    needs={"messageId": ""},
-)
-_SEND_RULES_03: Rules = {"message": _SENT_03.from_03, "configuration": record(_CONFIGURATION_03)}
+_SEND_RULES_03: Rules = {"message": _MESSAGE.from_03, "configuration": record(_CONFIGURATION_03)}
 
 
 def _send_to_03(value: object) -> Json:
@@ -252,29 +234,27 @@ def _send_from_03(value: object) -> Json:
 
 
 _SEND = _Shape(_send_to_03, _send_from_03)
-_EVENT = _Shape(_event_to_03, _event_from_03)
 _TASK_ID = _object({"id": _STRING}, "id")
 _UNCHANGED = _object({})
-_NOTHING = _Shape(lambda _: None, lambda _: {})
 _PUSH_CONFIG = _Shape(_push_config_to_03, _push_config_from_03)
 _PUSH_CONFIG_ID = _Shape(
     _renamed({"taskId": "id", "id": "pushNotificationConfigId"}, "taskId"),
     _renamed({"id": "taskId", "pushNotificationConfigId": "id"}, "id"),
 )
 _METHODS = {
-    "SendMessage": _Method("message/send", _SEND, _EVENT),
-    "SendStreamingMessage": _Method("message/stream", _SEND, _EVENT),
-    "SubscribeToTask": _Method("tasks/resubscribe", _TASK_ID, _EVENT),
+    "SendMessage": _Method("message/send", _SEND, _event_to_03),
+    "SendStreamingMessage": _Method("message/stream", _SEND, _event_to_03),
+    "SubscribeToTask": _Method("tasks/resubscribe", _TASK_ID, _event_to_03),
     "GetTask": _Method("tasks/get", _TASK_ID, _TASK),
     "CancelTask": _Method("tasks/cancel", _TASK_ID, _TASK),
-    "ListTasks": _Method("tasks/list", _object({"status": _STATE}), _object({"tasks": _list(_TASK)})),
-    "CreateTaskPushNotificationConfig": _Method("tasks/pushNotificationConfig/set", _PUSH_CONFIG, _PUSH_CONFIG),
-    "GetTaskPushNotificationConfig": _Method("tasks/pushNotificationConfig/get", _PUSH_CONFIG_ID, _PUSH_CONFIG),
+    "ListTasks": _Method("tasks/list", _object({"status": _STATE}), _to_03({"tasks": each(_TASK)})),
+    "CreateTaskPushNotificationConfig": _Method("tasks/pushNotificationConfig/set", _PUSH_CONFIG, _push_config_to_03),
+    "GetTaskPushNotificationConfig": _Method("tasks/pushNotificationConfig/get", _PUSH_CONFIG_ID, _push_config_to_03),
     "ListTaskPushNotificationConfigs": _Method(
-        "tasks/pushNotificationConfig/list", _PUSH_CONFIG_ID, _Shape(_push_configs_to_03, _push_configs_from_03)
+        "tasks/pushNotificationConfig/list", _PUSH_CONFIG_ID, _push_configs_to_03
     ),
-    "DeleteTaskPushNotificationConfig": _Method("tasks/pushNotificationConfig/delete", _PUSH_CONFIG_ID, _NOTHING),
+    "DeleteTaskPushNotificationConfig": _Method("tasks/pushNotificationConfig/delete", _PUSH_CONFIG_ID, lambda _: None),
     # Cards are read in either shape, and written in both at once.
-    "GetExtendedAgentCard": _Method("agent/getAuthenticatedExtendedCard", _UNCHANGED, _UNCHANGED),
+    "GetExtendedAgentCard": _Method("agent/getAuthenticatedExtendedCard", _UNCHANGED, _UNCHANGED.to_03),
 }
 METHODS_03: dict[str, str] = {name: method.name_03 for name, method in _METHODS.items()}

@@ -8,7 +8,8 @@ from a2a.types import a2a_pb2 as v1
 from google.protobuf.json_format import ParseDict
 from hypothesis import given
 
-from gateway.a2a.translate import METHODS_03, params_from_03, params_to_03, result_from_03, result_to_03, version_of
+from gateway.a2a.events import read_event
+from gateway.a2a.translate import METHODS_03, params_from_03, params_to_03, result_to_03, version_of
 from tests.a2a.samples import damaged, events, quick, sends
 
 PARTS = [{"text": "t"}, {"data": [1]}, {"raw": "aGk=", "filename": "f"}, {"url": "u", "mediaType": "a/b"}]
@@ -43,7 +44,7 @@ def test_events_round_trip_and_mean_the_same_to_the_sdk(event):
     old = result_to_03("SendStreamingMessage", event)
     parsed = v03.SendStreamingMessageSuccessResponse.model_validate({"id": 1, "result": old})
     assert sdk.to_core_stream_response(parsed) == ParseDict(event, v1.StreamResponse())
-    assert result_from_03("SendStreamingMessage", old) == event == before
+    assert read_event(old) == event == before
 
 
 @quick
@@ -51,7 +52,7 @@ def test_events_round_trip_and_mean_the_same_to_the_sdk(event):
 def test_events_that_the_sdk_wrote_in_03_are_read(event):
     proto = ParseDict(event, v1.StreamResponse())
     old = sdk.to_compat_stream_response(proto, 1).result.model_dump(mode="json", by_alias=True)
-    assert ParseDict(result_from_03("SendStreamingMessage", old), v1.StreamResponse()) == proto
+    assert ParseDict(read_event(old), v1.StreamResponse()) == proto
 
 
 @quick
@@ -67,10 +68,9 @@ def test_sends_round_trip_and_mean_the_same_to_the_sdk(params):
 
 
 @pytest.mark.parametrize(("method", "params", "result", "stem"), CALLS)
-def test_every_method_round_trips(method, params, result, stem):
+def test_every_methods_params_round_trip_and_the_sdk_reads_its_result(method, params, result, stem):
     old_params, old_result = params_to_03(method, params), result_to_03(method, result)
     assert params_from_03(method, old_params) == params
-    assert result_from_03(method, old_result) == result
     if stem:
         getattr(v03, f"{stem}Request").model_validate({"id": 1, "method": METHODS_03[method], "params": old_params})
         getattr(v03, f"{stem}SuccessResponse").model_validate({"id": 1, "result": old_result})
@@ -82,7 +82,6 @@ def test_damaged_input_raises_only_value_error_and_is_left_unchanged(method, par
         (params_to_03, params),
         (params_from_03, params_to_03(method, params)),
         (result_to_03, result),
-        (result_from_03, result_to_03(method, result)),
     ]:
         for variant in damaged(value):
             before = repr(variant)
@@ -118,7 +117,7 @@ def test_unknown_fields_are_carried_at_every_level():
     parts = [{"kind": "file", "file": {"uri": "u", "x": 1}, "x": 2}, {"kind": "data", "data": {"kind": "k"}}]
     message = {"kind": "message", "messageId": "m", "role": "agent", "parts": parts, "x": 3}
     task = {"kind": "task", "id": "t", "contextId": "c", "status": {"state": "failed", "message": message, "x": 4}}
-    assert result_to_03("SendMessage", result_from_03("SendMessage", task) | {"x": 5}) == task | {"x": 5}
+    assert result_to_03("SendMessage", read_event(task) | {"x": 5}) == task | {"x": 5}
 
 
 def test_url_safe_base64_is_made_standard():
@@ -127,8 +126,8 @@ def test_url_safe_base64_is_made_standard():
 
 
 def test_a_result_without_a_kind_is_known_by_its_fields():
-    assert list(result_from_03("SendMessage", {"id": "t", "status": {"state": "working"}})) == ["task"]
-    assert list(result_from_03("SendMessage", {"taskId": "t", "status": {"state": "working"}})) == ["statusUpdate"]
+    assert list(read_event({"id": "t", "status": {"state": "working"}})) == ["task"]
+    assert list(read_event({"taskId": "t", "status": {"state": "working"}})) == ["statusUpdate"]
 
 
 def test_versions_are_read_as_cards_spell_them():

@@ -65,6 +65,11 @@ async def test_an_unreadable_event_is_an_error_that_says_where(gateway, worker):
     assert "artifact.parts[0].text must be a string" in error.message and "secret" not in error.message
 
 
+async def test_an_event_under_a_misspelt_field_is_not_skipped(gateway, worker):
+    worker.queue(fake.result(said("It ")), fake.raw(b"  data: " + envelope("is 42.") + b"\n\n"))
+    assert (await gateway.error("skill.execute", skill="echo")).reason == "INVALID_AGENT_RESPONSE"
+
+
 async def test_an_unreadable_event_is_made_up_for_by_a_task_that_has_its_artifacts(gateway, worker):
     worker.queue(fake.artifact("a", id="x"), fake.result({"odd": 1}), fake.artifact("b", id="x", append=True))
     assert (await gateway.execute())["text"] == "ab"
