@@ -13,6 +13,7 @@ from gateway.config.settings import Settings
 from gateway.config.truncation import signs_of_truncation
 from gateway.core.background import Background
 from gateway.core.caller import Caller
+from gateway.core.memory import Memory
 from gateway.core.record import RunRecord
 from gateway.dispatch.dispatcher import Dispatcher
 from gateway.dispatch.resume import Resumption
@@ -34,7 +35,7 @@ from gateway.transport.identity import Signer
 from gateway.transport.remote import open_session
 
 log = logging.getLogger("gateway")
-_NEED_RESTART = ("name", "listen", "store", "retention", "audit", "tls")
+_NEED_RESTART = ("name", "listen", "store", "retention", "audit", "tls", "grpc")
 
 
 class Runtime:
@@ -46,6 +47,7 @@ class Runtime:
         self.closing = False
         """Set once its server has closed the port."""
         self.active = ActiveRuns()
+        self.memory = Memory(settings.gateway.max_memory)
         self.health = Health()
         self.limits = Limits(settings.gateway.max_calls)
         self._exit = AsyncExitStack()
@@ -116,6 +118,7 @@ class Runtime:
             raise ConfigError(problems)
         await self.fleet.reload(settings)
         self.settings, self.limits.max_calls = settings, new.max_calls
+        self.memory.limit = new.max_memory
         self.reporter.metrics.reloads["applied"] += 1
         if kept := [key for key in _NEED_RESTART if getattr(old.gateway, key) != getattr(new, key)]:
             log.warning("some changes take effect only after a restart", extra={"keys": kept})

@@ -8,6 +8,7 @@ from google.protobuf import json_format, message, message_factory  # type: ignor
 from google.rpc import code_pb2, error_details_pb2, status_pb2  # type: ignore[import-untyped]
 
 from gateway.core.codec import Json
+from gateway.core.meter import MAX_VALUES, TooLarge
 
 STATUS_TRAILER = "grpc-status-details-bin"
 _SERVICE = a2a_pb2.DESCRIPTOR.services_by_name["A2AService"]
@@ -15,6 +16,8 @@ SERVICE: str = _SERVICE.full_name
 _UNFIT = (json_format.Error, message.Error, TypeError, ValueError, AttributeError, OverflowError, SystemError)
 _EXACT_INTEGERS = 2**53
 _DETAIL_TYPES = error_details_pb2  # importing them is what lets protobuf read and write them
+_VARINT, _LENGTH_DELIMITED, _WIDTHS = 0, 2, {1: 8, 5: 4}
+_BYTES_PER_FIELD = 128
 _TRAILER_BYTES = 4096
 """Clients drop a response whose metadata passes 8 kB, and the message is in it twice."""
 
@@ -53,6 +56,43 @@ def decode(kind: Any, data: bytes) -> Json:
     except _UNFIT:
         raise ValueError(f"the bytes are no {kind.DESCRIPTOR.full_name} that JSON can carry") from None
     return value
+
+
+def weigh(kind: Any, data: bytes) -> int:
+    """About the memory that `decode` would take, found without parsing. Raises TooLarge, or else ValueError."""
+    fields, at = 0, 0
+    open_messages = [(kind.DESCRIPTOR, len(data))]
+    while at < len(data):
+        while at >= open_messages[-1][1]:
+            open_messages.pop()
+        tag, at = _varint(data, at)
+        if tag & 7 == _LENGTH_DELIMITED:
+            length, at = _varint(data, at)
+            field = open_messages[-1][0].fields_by_number.get(tag >> 3) if tag < 1 << 32 else None
+            if field and field.message_type:
+                open_messages.append((field.message_type, at + length))
+            else:
+                at += length
+        elif tag & 7 in _WIDTHS:
+            at += _WIDTHS[tag & 7]
+        elif tag & 7 == _VARINT:
+            at = _varint(data, at)[1]
+        else:
+            raise ValueError("the bytes are not proto3")
+        fields += 1
+        if fields > MAX_VALUES:
+            raise TooLarge.in_values()
+    return 4 * len(data) + _BYTES_PER_FIELD * fields
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    """The number, and where it ends."""
+    value = 0
+    for count, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 127) << 7 * count
+        if byte < 128:
+            return value, at + count + 1
+    raise ValueError("the bytes end inside a number")
 
 
 def encode_status(status: Json) -> bytes:

@@ -9,7 +9,16 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ByteSize,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 from yarl import URL
 
 from gateway.core.settings import Duration, LocalPath, Model, Name, Names, OneOrMany, beside_config
@@ -34,6 +43,20 @@ def split_address(address: str) -> tuple[str, int]:
 def _address(value: Any) -> str:
     split_address(str(value))
     return str(value)
+
+
+def _grpc_address(value: Any) -> str:
+    if not split_address(str(value))[1]:
+        raise ValueError("expected a port other than 0, since cards must name it")
+    if not (find_spec("grpc") and find_spec("a2a")):
+        raise ValueError("gRPC needs the `grpc` extra: pip install '.[grpc]' in the checkout")
+    return str(value)
+
+
+def _budget(size: int) -> int:
+    if size < 1 << 20:
+        raise ValueError('expected at least 1 MiB, with its unit, such as "512MiB"')
+    return int(size)
 
 
 def _origin(text: str) -> str:
@@ -118,6 +141,10 @@ class GatewaySettings(Model):
     """The address to serve on."""
     public_url: HttpUrl | None = None
     """The address that cards advertise. By default, the one that the card was asked for at."""
+    grpc: Annotated[str, BeforeValidator(_grpc_address, json_schema_input_type=str | int)] | None = None
+    """An address to serve A2A over gRPC on. It needs the extra `grpc`."""
+    public_grpc: Annotated[str, AfterValidator(_address)] | None = None
+    """The gRPC address that cards advertise. By default, the card's own host with the port of `grpc`."""
     default: str | None = None
     """The agent that takes skills which no agent has."""
     store: Annotated[str | None, Field(repr=False)] = None
@@ -130,6 +157,8 @@ class GatewaySettings(Model):
     """Lets anyone who can reach the gateway use it, beyond loopback or through a proxy too."""
     max_calls: Annotated[int, Field(ge=1)] = 20_000
     """The most calls at once. Further ones get `OVERLOADED`."""
+    max_memory: Annotated[ByteSize, AfterValidator(_budget)] = Field(default="512MiB", validate_default=True)
+    """The most content held for calls, streams and replies together. Past it new work waits or gets `OVERLOADED`."""
     grace: Duration = 30.0
     """How long running calls get to finish at shutdown."""
     balanced: bool | None = None

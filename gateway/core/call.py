@@ -5,6 +5,7 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from gateway.core.caller import ANONYMOUS, Caller
+from gateway.core.memory import Lease
 from gateway.core.message import Message
 from gateway.core.record import Mode, RunRecord
 from gateway.core.trace import Trace, read_trace
@@ -32,6 +33,8 @@ class Origin(NamedTuple):
     """The A2A extensions that the caller asks for."""
     acknowledge: Callable[[], None] | None = None
     """Called once the call has a slot or a place in a queue, for a caller that will be told nothing more."""
+    lease: Lease | None = None
+    """What the call holds of the memory budget, with its steps. The answers of its agents are added to it."""
 
 
 def local_origin(caller: Caller = ANONYMOUS) -> Origin:

@@ -9,10 +9,14 @@ from collections.abc import Callable
 
 from gateway.core.failure import Failure, Reason
 
+UNCOUNTED = 4096
+"""Content up to this size weighs less than the call that it belongs to, whatever is in it."""
 SMALL = 64 * 1024
 """Content up to this size never waits for memory."""
 REQUEST_SHARE = 3 / 4
 ANSWER_SHARE = 7 / 8
+LEASE_SHARE = 5 / 8
+"""The most that one call waits for. One that is larger than the budget can then run, with it nearly to itself."""
 UPLOAD_SHARE = 1 / 4
 """Bodies that are still arriving. They are counted apart, or requests that wait to be parsed would block each other."""
 ADMISSION_TIMEOUT = 30.0
@@ -60,7 +64,7 @@ class Memory:
         self.arriving -= size
         self.wake()
 
-    async def admit(self, take: Callable[[], bool], undo: Callable[[], None]) -> None:
+    async def admit(self, take: Callable[[], bool], undo: Callable[[], None] | None = None) -> None:
         """Wait, for a bounded time and in a bounded queue, until `take` succeeds."""
         if take():
             return
@@ -75,14 +79,14 @@ class Memory:
         finally:
             self._queued_requests -= 1
 
-    async def until(self, take: Callable[[], bool], undo: Callable[[], None]) -> None:
+    async def until(self, take: Callable[[], bool], undo: Callable[[], None] | None = None) -> None:
         """`take` is tried whenever memory is freed. If it succeeded for a waiter that has left, `undo` is called."""
         taken: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._waiting[taken] = take
         try:
             await taken
         except asyncio.CancelledError:
-            if not taken.cancelled():
+            if undo and not taken.cancelled():
                 undo()
             raise
         finally:
@@ -93,81 +97,113 @@ class Memory:
             if not taken.done() and take():
                 taken.set_result(None)
 
-    def free(self, lease: "Lease", size: int) -> None:
-        self.held -= size
-        if self._waiting or self._turn:
-            self.end_turn(lease)
-
     def take_turn(self, lease: "Lease") -> bool:
         """Past their share, answers are read one at a time. Halves of many answers could otherwise fill the budget."""
         if self._turn is None:
             self._turn = lease
-            self._turn_timer = asyncio.get_running_loop().call_later(TURN_TIMEOUT, self.end_turn, lease)
+            # Turns that time out add to what is held, so they come more slowly the further past the limit it is.
+            timeout = TURN_TIMEOUT * (1 + 200 * max(self.held / self.limit - 1, 0))
+            self._turn_timer = asyncio.get_running_loop().call_later(timeout, self.end_turn, lease)
         return self._turn is lease
 
     def end_turn(self, lease: "Lease") -> None:
         if self._turn is lease and self._turn_timer:
             self._turn_timer.cancel()
             self._turn = None
-        self.wake()
+        if self._waiting:
+            self.wake()
 
 
 class Lease:
-    """What one holder has of the budget. Each `keep`, and its creation, is matched by one `release`."""
+    """What one holder has of the budget. Its creation, and each `keep`, is matched by one `release`."""
 
-    __slots__ = ("_memory", "_users", "size")
+    __slots__ = ("memory", "size", "users")
 
     def __init__(self, memory: Memory) -> None:
+        self.memory = memory
         self.size = 0
-        self._memory = memory
-        self._users = 1
+        self.users = 1
 
     def charge(self, size: int) -> None:
         """Count content that is in memory already, and cannot be refused."""
-        if self._users:
+        if self.users:
             self.size += size
-            self._memory.held += size
+            self.memory.held += size
 
     def refund(self, size: int) -> None:
-        size = min(size, self.size)
-        self.size -= size
-        self._memory.free(self, size)
+        self.charge(-min(size, self.size))
+        self.memory.wake()
+
+    def replace(self, size: int) -> None:
+        """Count this in place of what was held, or beside it while another user still holds that."""
+        more = size - self.size if self.users == 1 else size
+        if more < 0:
+            self.refund(-more)
+        else:
+            self.charge(more)
 
     def try_charge(self, size: int) -> bool:
-        """Count the content of new work if there is room. What is larger than the budget needs it nearly to itself."""
-        memory = self._memory
-        share = memory.limit * REQUEST_SHARE
-        size = min(size, int(share * 7 / 8))
-        if memory.held + size > share:
+        """Count the content of new work if there is room for it."""
+        size = self.capped(size)
+        if self.memory.held + size > self.memory.limit * REQUEST_SHARE:
             return False
         self.charge(size)
         return True
 
     async def reserve(self, size: int) -> None:
         """`try_charge`, with a wait for room. Raises OVERLOADED."""
-        await self._memory.admit(lambda: self.try_charge(size), lambda: None)
+        await self.memory.admit(lambda: self.try_charge(size))
 
-    async def grow_to(self, size: int) -> None:
-        """Count an answer that is arriving. This may wait, which holds the agent back, but it never fails."""
-        memory = self._memory
-
-        def take() -> bool:
-            more = size - self.size
-            if size > SMALL and memory.held + more > memory.limit * ANSWER_SHARE and not memory.take_turn(self):
-                return False
-            self.charge(more)
-            return True
-
-        if size > self.size and not take():
-            await memory.until(take, lambda: None)
+    def capped(self, more: int) -> int:
+        return max(min(more, int(self.memory.limit * LEASE_SHARE) - self.size), 0)
 
     def keep(self) -> None:
-        """Hold on to this for one more user, such as a run that outlives its request."""
-        if self._users:
-            self._users += 1
+        """Hold on to this for one more user, such as a run that may outlive its request."""
+        if not self.users:
+            self.memory.held += self.size
+        self.users += 1
 
     def release(self) -> None:
-        if self._users:
-            self._users -= 1
-            if not self._users and self.size:
-                self.refund(self.size)
+        self.users -= 1
+        if not self.users:
+            self.memory.held -= self.size
+            self.memory.end_turn(self)
+
+
+class Intake:
+    """One agent's answer as it arrives. A reply that replaces an earlier one, as in polling, does not count again."""
+
+    __slots__ = ("_charged", "_lease", "_streamed")
+
+    def __init__(self, lease: Lease) -> None:
+        self._lease = lease
+        self._charged = 0
+        self._streamed = 0
+
+    async def grow_to(self, size: int) -> None:
+        """This may wait, which holds the agent back, but it never fails."""
+        lease, memory = self._lease, self._lease.memory
+
+        def take() -> bool:
+            more = lease.capped(size - self._charged)
+            high = size > SMALL and memory.held + more > memory.limit * ANSWER_SHARE
+            if high and lease.users and not memory.take_turn(lease):
+                return False
+            self._charged += more
+            lease.charge(more)
+            return True
+
+        if size > self._charged and not take():
+            await memory.until(take)
+
+    async def add(self, size: int) -> None:
+        """`grow_to`, for one more piece of a stream."""
+        self._streamed += size
+        await self.grow_to(self._streamed)
+
+    def shrink_to(self, size: int) -> None:
+        """The stream has left only this much, since its events replaced one another."""
+        self._streamed = size
+        if size < self._charged:
+            self._lease.refund(self._charged - size)
+            self._charged = size

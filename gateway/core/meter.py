@@ -16,6 +16,14 @@ _SHAPES = bytes.maketrans(b":{123456789", b",[000000000")
 class TooLarge(ValueError):
     """Its message follows the document's name, as in "The request has more than ..."."""
 
+    @classmethod
+    def in_size(cls) -> "TooLarge":
+        return cls(f"more than {MAX_BYTES >> 20} MiB")
+
+    @classmethod
+    def in_values(cls) -> "TooLarge":
+        return cls(f"more than {MAX_VALUES:,} JSON values")
+
 
 class Meter:
     """Measures a document piece by piece, in time that grows only with its length."""
@@ -43,9 +51,9 @@ class Meter:
         for start in range(0, len(data), _SLICE):
             self._measure(bytes(data[start : start + _SLICE]))
             if self.size > MAX_BYTES or self._encoded > MAX_ENCODED_BYTES:
-                raise TooLarge(f"more than {MAX_BYTES >> 20} MiB")
+                raise TooLarge.in_size()
             if self.values > MAX_VALUES or self._strings > 2 * MAX_VALUES:
-                raise TooLarge(f"more than {MAX_VALUES:,} JSON values")
+                raise TooLarge.in_values()
 
     def _measure(self, piece: bytes) -> None:
         self._encoded += len(piece)

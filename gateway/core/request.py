@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from gateway.core.call import Call, Origin
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
+from gateway.core.memory import Intake
 from gateway.core.message import Message
 from gateway.core.record import Mode, RunRecord
 from gateway.core.result import Answer, SkillResult
@@ -93,11 +94,13 @@ class Attempt(NamedTuple):
 class AgentRequest:
     """Read-only, with the ids as this agent knows them. A read or a cancel of a task has no more than this."""
 
-    __slots__ = ("call", "details")
+    __slots__ = ("call", "details", "intake")
 
     def __init__(self, call: Call, details: Attempt) -> None:
         self.call = call
         self.details = details
+        self.intake = Intake(call.origin.lease) if call.origin.lease else None
+        """For whoever reads the agent's answer, to count it against the memory budget."""
 
     @property
     def message(self) -> Message:
@@ -200,6 +203,7 @@ class SkillRequest(AgentRequest):
             details.path,
             origin.headers,
             extensions,
+            lease=origin.lease,
         )
 
     def _copies(self) -> tuple[Json, list[Json]]:

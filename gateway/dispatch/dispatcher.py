@@ -12,6 +12,7 @@ from gateway.core.background import Background
 from gateway.core.call import Call
 from gateway.core.directory import Directory
 from gateway.core.failure import Failure, Reason
+from gateway.core.memory import out_of_memory
 from gateway.core.record import RunRecord
 from gateway.core.result import SkillResult
 from gateway.core.trace import new_id
@@ -165,6 +166,8 @@ class Dispatcher:
         # A step belongs to a call that was admitted already, and has that call's deadline.
         if parent is None:
             self._admit(record)
+            if origin.lease and origin.lease.memory.full:
+                raise out_of_memory()
             if origin.deadline is not None:
                 record.deadline = time.time() + origin.deadline - time.monotonic()
         return Run(call, record, parent, relay)

@@ -93,7 +93,7 @@ class HttpExecutor:
         headers["X-Workstream-Trace-Id"] = str(UUID(request.trace.trace_id))
         headers["X-Workstream-Attempt"] = str(request.attempt)
         response = await remote.send(url, headers, body, method=self._method, caller=request.caller)
-        reply = await remote.read(response)
+        reply = await remote.read(response, request.intake)
         if response.status >= 300:
             if failures.is_service_answer(response, reply):
                 return self._failed(response, reply)

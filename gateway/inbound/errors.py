@@ -5,7 +5,9 @@ import math
 
 from pydantic import ValidationError
 
+from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.meter import TooLarge
 
 log = logging.getLogger("gateway")
 _STATUS = {Reason.UNAUTHENTICATED: 401, Reason.FORBIDDEN: 403, Reason.OVERLOADED: 503}
@@ -25,6 +27,14 @@ def public_error(exception: Exception) -> Failure | AgentError:
         return exception
     log.error("a method crashed", exc_info=exception)
     return Failure(Reason.INTERNAL_ERROR, "The gateway failed. Its log has the cause.", ran=True)
+
+
+def error_object(error: Failure | AgentError) -> Json:
+    return error.to_json() if isinstance(error, Failure) else error.error
+
+
+def too_large(error: TooLarge) -> Refusal:
+    return Refusal(413, Reason.INVALID_REQUEST, f"A request cannot have {error}. Send a large file by its URL.")
 
 
 def invalid_params(error: ValidationError) -> Failure:

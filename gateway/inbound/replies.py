@@ -1,11 +1,50 @@
-"""JSON replies, for every door."""
+"""Writes replies, for every door. A large one goes out in pieces, and counts against the budget until it has gone."""
 
+import asyncio
+from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
 
 from gateway.core.codec import dumps
+from gateway.core.memory import SMALL, out_of_memory
+from gateway.inbound.request import Invocation
+
+STALL_TIMEOUT = 60.0
+_PIECE = 128 * 1024
 
 
 def json_response(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
     return web.Response(body=dumps(value), status=status, content_type="application/json", headers=headers)
+
+
+def hold_reply(call: Invocation, size: int) -> None:
+    """Count a reply in place of the request and the answer. Raises OVERLOADED, but only for a read."""
+    if not call.read_only or size <= SMALL:
+        call.lease.replace(size)
+    elif not call.lease.try_charge(size):
+        raise out_of_memory()
+
+
+async def send_large(http: web.Request, response: web.StreamResponse, body: bytes) -> web.StreamResponse:
+    sent = web.StreamResponse(status=response.status, headers=response.headers)
+    sent.content_length = len(body)
+    if response.keep_alive is False:
+        sent.force_close()
+    with suppress(ConnectionError):
+        await sent.prepare(http)
+        await write_pieces(http, sent, body)
+    return sent
+
+
+async def write_pieces(http: web.Request, response: web.StreamResponse, data: bytes) -> None:
+    """Raises ConnectionError, also for a reader that is dropped because it takes nothing."""
+    view = memoryview(data)
+    for start in range(0, len(data), _PIECE):
+        try:
+            async with asyncio.timeout(STALL_TIMEOUT):
+                await response.write(view[start : start + _PIECE])
+        except TimeoutError:
+            if http.transport:
+                http.transport.abort()
+            raise ConnectionResetError from None

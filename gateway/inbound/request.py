@@ -1,4 +1,4 @@
-"""What a JSON-RPC method is, and what it is given."""
+"""What a door knows of a request, and what a JSON-RPC method is."""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from gateway.core.call import Origin
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
+from gateway.core.memory import Lease
 from gateway.runs.run import Observed
 from gateway.runtime import Runtime
 from gateway.transport.headers import read_origin
@@ -21,22 +22,33 @@ Stream: TypeAlias = AsyncGenerator[list[Json], None]
 
 @dataclass(slots=True)
 class Invocation:
-    """One JSON-RPC request, and the HTTP request that it came in."""
+    """One admitted request, or one member of a batch."""
 
     runtime: Runtime
     http: web.Request
     caller: Caller
     arrived: float
     identify: Callable[[web.Request], Awaitable[Caller]]
+    lease: Lease
+    """Its share of the memory budget, from its body to its reply."""
     method: str | None = None
     observed: Observed | None = None
     """Of the run that it began, for the response's headers."""
     acknowledge: Callable[[], None] | None = None
     """See `Origin.acknowledge`."""
+    read_only: bool = False
+    """Whether it changes nothing, so that its reply may be refused when memory is short."""
 
     def origin(self) -> Origin:
         """What the headers say. Raises Failure."""
-        return read_origin(self.http.headers, self.arrived, self.caller, self.method, self.acknowledge)
+        return read_origin(self.http.headers, self.arrived, self.caller, self.method, self.acknowledge, self.lease)
+
+    def extension_headers(self) -> dict[str, str]:
+        """The response's headers that name the extensions which the agent took up."""
+        activated = self.observed and self.observed.activated
+        if not (activated and activated.isprintable()):
+            return {}
+        return {name: activated for name in ("A2A-Extensions", "X-A2A-Extensions") if name in self.http.headers}
 
     async def while_allowed(self, subscription: Stream) -> Stream:
         """A subscription can outlive its key, so the request is authenticated again for each batch."""
@@ -52,5 +64,8 @@ class Method(NamedTuple):
     handler: Callable[[Invocation, Any], Awaitable[Any]]
     params: type[BaseModel] | None = None
     streams: bool = False
+    read_only: bool = False
+    summary: str | None = None
+    """In place of the handler's docstring."""
     a2a_v1: bool = False
     """Its errors have typed details, and a stream that is refused before it begins gets that HTTP status."""

@@ -10,11 +10,12 @@ from aiohttp import web
 
 from gateway.a2a.sse import KEEP_ALIVE
 from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.memory import SMALL, Memory
+from gateway.inbound import replies
 from gateway.inbound.errors import public_error
 
 KEEP_ALIVE_INTERVAL = 2.0
 """The official Python clients give up after 5 s of silence."""
-STALL_TIMEOUT = 60.0
 _HEADERS = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 T = TypeVar("T")
 
@@ -22,7 +23,8 @@ T = TypeVar("T")
 class Streams:
     """The open event streams of one server."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory: Memory) -> None:
+        self._memory = memory
         self._open: set[_EventStream] = set()
 
     def __len__(self) -> int:
@@ -50,7 +52,9 @@ class Streams:
                 async for item in items:
                     frames = encode(item)
                     del item
-                    if frames and not await stream.write(frames):
+                    if not frames:
+                        continue
+                    if not await (self._write_large(stream, frames) if len(frames) > SMALL else stream.write(frames)):
                         break
                     del frames
         except Exception as exception:
@@ -66,6 +70,14 @@ class Streams:
             await stream.write(KEEP_ALIVE)
         assert stream.response is not None
         return stream.response
+
+    async def _write_large(self, stream: "_EventStream", frames: bytes) -> bool:
+        lease = self._memory.lease()
+        lease.charge(len(frames))
+        try:
+            return await stream.write(frames)
+        finally:
+            lease.release()
 
     async def end(self, seconds: float) -> None:
         """At shutdown, let each stream send what it has. A subscription would otherwise stay open for good."""
@@ -97,7 +109,10 @@ class _EventStream:
                 if self.response is None:
                     self.response = web.StreamResponse(headers=_HEADERS | self._headers())
                     await self.response.prepare(self._http)
-                await self.response.write(data)
+                if len(data) > SMALL:
+                    await replies.write_pieces(self._http, self.response, data)
+                else:
+                    await self.response.write(data)
                 self._stalled = 0.0
                 return True
         return False
@@ -122,7 +137,7 @@ class _EventStream:
         if transport := self._http.transport:
             before, self._unsent = self._unsent, transport.get_write_buffer_size()
             self._stalled = self._stalled + KEEP_ALIVE_INTERVAL if before == self._unsent else 0.0
-            if self._stalled >= STALL_TIMEOUT:
+            if self._stalled >= replies.STALL_TIMEOUT:
                 transport.abort()
 
     async def _keep_alive(self) -> None:

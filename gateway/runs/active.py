@@ -22,6 +22,8 @@ class ActiveRuns:
 
     def add(self, run: Run) -> None:
         self.by_id[run.record.id] = run
+        if lease := run.call.origin.lease:
+            lease.keep()
 
     def endpoints(self) -> set[Endpoint]:
         """Those that these runs may still be sent to."""
@@ -43,6 +45,8 @@ class ActiveRuns:
             del self.by_task[task_id]
 
     def remove(self, run: Run) -> None:
+        if lease := run.call.origin.lease:
+            lease.release()
         self.by_id.pop(run.record.id, None)
         self.drop_task(run)
 

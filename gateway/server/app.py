@@ -8,8 +8,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from gateway.core.failure import Failure, Reason
 from gateway.inbound.a2a import methods as a2a_methods
-from gateway.inbound.a2a import webhooks
+from gateway.inbound.a2a import rest, webhooks
 from gateway.inbound.a2a.cards import CardEndpoint
+from gateway.inbound.a2a.versions import jsonrpc_methods
 from gateway.inbound.admission.gate import Admission
 from gateway.inbound.chat.endpoint import ChatEndpoint
 from gateway.inbound.errors import Refusal
@@ -22,7 +23,9 @@ from gateway.runtime import Runtime
 from gateway.server.console import add_console
 from gateway.server.cors import add_cors
 
-METHODS = with_discovery({**skills.METHODS, **fleet.METHODS, **a2a_methods.METHODS, **webhooks.METHODS})
+OPERATIONS = a2a_methods.OPERATIONS | webhooks.OPERATIONS
+METHODS = with_discovery({**skills.METHODS, **fleet.METHODS, **jsonrpc_methods(OPERATIONS)})
+ADMISSION = web.AppKey("admission", Admission)
 MAX_HEADER_BYTES = 32 * 1024
 """For one line. W3C `baggage` may have 8 KiB, and a JWT with many groups more."""
 _ADDRESSES = ("", "/agents/{agent:[^/]+}", "/skills/{skill:[^/]+}")
@@ -31,7 +34,7 @@ _ADDRESSES = ("", "/agents/{agent:[^/]+}", "/skills/{skill:[^/]+}")
 def create_app(runtime: Runtime) -> web.Application:
     """The runtime must be open for as long as this serves. Run it with `handler_cancellation`, to see hang-ups."""
     app = web.Application(handler_args={"max_field_size": MAX_HEADER_BYTES, "max_line_size": MAX_HEADER_BYTES})
-    admission = Admission(runtime)
+    admission = app[ADMISSION] = Admission(runtime)
     rpc = RpcEndpoint(admission, METHODS)
     card = CardEndpoint(admission).get
 
@@ -51,6 +54,9 @@ def create_app(runtime: Runtime) -> web.Application:
     route("GET", "/healthz", _alive)
     route("GET", "/readyz", partial(_ready, runtime))
     route("GET", "/metrics", admission.guard(partial(_metrics, admission), failure_response))
+    http_json = rest.RestEndpoint(admission, OPERATIONS).handle
+    for address in _ADDRESSES:
+        app.router.add_route("*", address + rest.PATH, http_json)
     add_console(app)
     if runtime.settings.gateway.cors_origins:
         add_cors(app, runtime)

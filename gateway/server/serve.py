@@ -8,7 +8,7 @@ import socket
 import ssl
 import sys
 from collections.abc import Coroutine
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,9 @@ from aiohttp import web
 from gateway.config.load import ConfigError
 from gateway.config.settings import split_address
 from gateway.core.address import is_loopback
-from gateway.inbound.sse import STALL_TIMEOUT
+from gateway.inbound.replies import STALL_TIMEOUT
 from gateway.runtime import Runtime
-from gateway.server.app import create_app
+from gateway.server.app import ADMISSION, create_app
 from gateway.server.process import raise_file_limit, return_large_blocks, tune_collector
 from gateway.server.reload import stamp, watch
 from gateway.store import is_redis
@@ -36,9 +36,11 @@ async def serve(path: Path, listen: str | None = None) -> None:
     runtime = Runtime.from_file(path)
     settings = runtime.settings
     host, port = split_address(listen or settings.gateway.listen)
-    if not (is_loopback(host) or settings.secured or settings.gateway.anonymous):
-        advice = 'Add a caller, such as [callers.me] key = "${MY_KEY}", or set anonymous = true under [gateway].'
-        raise ConfigError([f"Refusing to listen on {host} with no callers: anyone could use your agents. {advice}"])
+    for exposed in (host, split_address(settings.gateway.grpc)[0] if settings.gateway.grpc else host):
+        if not (is_loopback(exposed) or settings.secured or settings.gateway.anonymous):
+            advice = 'Add a caller, such as [callers.me] key = "${MY_KEY}", or set anonymous = true under [gateway].'
+            risk = "anyone could use your agents"
+            raise ConfigError([f"Refusing to listen on {exposed} with no callers: {risk}. {advice}"])
     raise_file_limit()
     return_large_blocks()
 
@@ -46,13 +48,17 @@ async def serve(path: Path, listen: str | None = None) -> None:
     loop.add_signal_handler(signal.SIGHUP, reload.set)
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, stop.set)
-    async with runtime:
+    async with runtime, AsyncExitStack() as ports:
         # The keep-alive time also bounds the wait for a request's headers.
         runner = web.AppRunner(create_app(runtime), handler_cancellation=True, access_log=None, keepalive_timeout=75)
         await runner.setup()
         tls = settings.gateway.tls.context() if settings.gateway.tls else None
         await _listen(runner, host, port, tls)
         url = f"{'https' if tls else 'http'}://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}/"
+        if settings.gateway.grpc:
+            from gateway.server.grpc import serve_grpc
+
+            await ports.enter_async_context(serve_grpc(runner.app[ADMISSION], settings.gateway.grpc, url))
         log.info("listening", extra={"url": url, "agents": len(settings.agents)})
         tune_collector()
         runtime.background.spawn(watch(runtime, path, reload, loaded))

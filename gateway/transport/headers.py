@@ -8,6 +8,7 @@ from multidict import MultiMapping
 from gateway.core.call import Origin
 from gateway.core.caller import Caller
 from gateway.core.failure import Failure, Reason
+from gateway.core.memory import Lease
 from gateway.core.request import AgentRequest
 from gateway.core.trace import is_name, read_trace
 
@@ -21,6 +22,7 @@ def read_origin(
     caller: Caller,
     method: str | None = None,
     acknowledge: Callable[[], None] | None = None,
+    lease: Lease | None = None,
 ) -> Origin:
     """Everything that the caller's headers say. Raises Failure."""
     deadline = None
@@ -41,6 +43,7 @@ def read_origin(
         headers,
         read_list(headers, "A2A-Extensions") or read_list(headers, "X-A2A-Extensions"),
         acknowledge,
+        lease,
     )
 
 

@@ -10,8 +10,9 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway.core.caller import ANONYMOUS, Caller
-from gateway.core.codec import MAX_BYTES
 from gateway.core.failure import Again, Failure
+from gateway.core.memory import UNCOUNTED, Intake
+from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES
 from gateway.core.request import AgentRequest
 from gateway.transport import failures
 from gateway.transport.connection import Destination, NotConnected, Response, Sending
@@ -113,13 +114,19 @@ class Remote:
         except (*_BROKEN, RuntimeError) as error:  # the last is aiohttp's word for a connection that has just closed
             raise failures.from_exception(self.agent, error) from None
 
-    async def read(self, response: Response) -> bytearray:
+    async def read(self, response: Response, intake: Intake | None = None) -> bytearray:
         body, content = bytearray(), response.content
         try:
             while not content.at_eof():
                 body += await self.chunk(response)
-                if len(body) > MAX_BYTES or (not content.is_eof() and (response.content_length or 0) > MAX_BYTES):
+                if len(body) <= UNCOUNTED and content.is_eof():
+                    continue
+                # Escapes make JSON longer than its content, which `loads` measures.
+                limit = MAX_ENCODED_BYTES if body.startswith((b"{", b"[")) else MAX_BYTES
+                if max(len(body), 0 if content.is_eof() else response.content_length or 0) > limit:
                     raise failures.invalid(self.agent, f"sent a reply of more than {MAX_BYTES >> 20} MiB.")
+                if intake:
+                    await intake.grow_to(len(body))
         finally:
             response.release()
         return body

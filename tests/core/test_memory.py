@@ -5,7 +5,7 @@ import pytest
 
 from gateway.core import memory as budget
 from gateway.core.failure import Failure, Reason
-from gateway.core.memory import SMALL, Memory
+from gateway.core.memory import SMALL, Intake, Memory
 
 MIB = 1 << 20
 
@@ -54,21 +54,22 @@ async def test_past_the_budget_answers_are_read_one_at_a_time_and_small_ones_at_
     monkeypatch.setattr(budget, "TURN_TIMEOUT", 60)
     memory = Memory(8 * MIB)
     holding(memory, 8 * MIB)
-    first = memory.lease()
+    lease = memory.lease()
+    first = Intake(lease)
     await first.grow_to(MIB)
-    second = await started(memory.lease().grow_to(MIB))
+    second = await started(Intake(memory.lease()).grow_to(MIB))
     await first.grow_to(2 * MIB)
-    await memory.lease().grow_to(SMALL)
+    await Intake(memory.lease()).grow_to(SMALL)
     assert not second.done()
-    first.release()
+    lease.release()
     await second
 
 
 async def test_an_answer_whose_agent_goes_quiet_does_not_block_the_others(monkeypatch):
-    monkeypatch.setattr(budget, "TURN_TIMEOUT", 0.01)
-    memory = Memory(MIB)
+    monkeypatch.setattr(budget, "TURN_TIMEOUT", 0.001)
+    memory = Memory(4 * MIB)
     for _ in range(3):
-        await memory.lease().grow_to(2 * MIB)
+        await Intake(memory.lease()).grow_to(2 * MIB)
     assert memory.held == 6 * MIB
 
 
@@ -85,7 +86,7 @@ async def test_nothing_stays_counted_whenever_holders_are_cancelled(seed):
             finally:
                 memory.end_upload(size)
             await asyncio.sleep(0)
-            await lease.grow_to(size + rng.randrange(4 * MIB))
+            await Intake(lease).grow_to(rng.randrange(4 * MIB))
             await asyncio.sleep(0)
         finally:
             lease.release()

@@ -25,7 +25,11 @@ async def card_of(gateway, headers=None):
 async def test_each_card_names_only_the_gateway_and_can_be_cached(gateway, worker, address):
     async with gateway.get(f"{address}/.well-known/agent-card.json") as response:
         card = await response.json()
-    assert {card["url"], *(each["url"] for each in card["supportedInterfaces"])} == {f"{gateway.url}{address}/"}
+    assert {card["url"], *(each["url"] for each in card["supportedInterfaces"])} == {
+        f"{gateway.url}{address}/",
+        gateway.url + address,
+    }
+    assert [each["protocolBinding"] for each in card["supportedInterfaces"]] == ["JSONRPC"] * 2 + ["HTTP+JSON"] * 2
     assert [skill["id"] for skill in card["skills"]] == ["echo"]
     assert f":{worker.port}" not in json.dumps(card) and "max-age" in response.headers["Cache-Control"]
     again = {"If-None-Match": response.headers["ETag"]}

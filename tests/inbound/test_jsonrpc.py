@@ -6,6 +6,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from gateway.core import meter
 from gateway.core.failure import Failure, Reason
 from gateway.inbound.admission import body as request_body
 from gateway.server.app import METHODS
@@ -106,7 +107,7 @@ async def test_a_crash_shows_no_exception_text(gateway, monkeypatch):
 
 
 async def test_a_request_past_the_limit_is_refused_after_decompression_too(gateway, monkeypatch):
-    monkeypatch.setattr(request_body, "MAX_BYTES", 1 << 20)
+    monkeypatch.setattr(meter, "MAX_BYTES", 1 << 20)
     body = json.dumps(call(1, skill="echo", content="x" * (2 << 20))).encode()
     assert (await post(gateway, gzip.compress(body), {"Content-Encoding": "gzip"}))[0] == 413
     assert (await post(gateway, body[: 1 << 20] + b"  "))[0] == 413

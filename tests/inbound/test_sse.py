@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from gateway.inbound import sse
+from gateway.inbound import replies, sse
 from tests import fake_agent as fake
 
 CHUNK = "x" * (1 << 20)
@@ -13,7 +13,7 @@ CHUNK = "x" * (1 << 20)
 @pytest.fixture(autouse=True)
 def short_stall_timeout(monkeypatch):
     monkeypatch.setattr(sse, "KEEP_ALIVE_INTERVAL", 0.02)
-    monkeypatch.setattr(sse, "STALL_TIMEOUT", 0.2)
+    monkeypatch.setattr(replies, "STALL_TIMEOUT", 0.2)
 
 
 async def test_a_reader_that_takes_nothing_is_dropped_and_its_work_is_cancelled(gateway, worker):

@@ -26,6 +26,8 @@ WAIT_FOR_ID = 10.0
 WAIT_FOR_AGENT = 30.0
 WAIT_FOR_MOVEMENT = 1.0
 WAIT_FOR_EARLIER_TURNS = 5.0
+_MEASURE_BYTES = 2 * 1024 * 1024
+"""A stream brings at least this much between two measurements of what it has left in memory."""
 Opening = asyncio.Task[tuple[Replies, Json | None]]
 
 
@@ -118,7 +120,7 @@ class Exchange:
             raise failures.interrupted(self._agent, "ended its stream before it had answered.")
 
     async def _read(self, replies: Replies, event: Json | None, liveness: Liveness | None) -> None:
-        measure_at = MAX_BYTES
+        measure_at = _MEASURE_BYTES
         while event is not None:
             if await self._receive(event):
                 body = event.get("task") or event["statusUpdate"]
@@ -126,7 +128,10 @@ class Exchange:
                 if not self._consenting:
                     return
             if replies.size > measure_at:
-                measure_at = replies.size + max(self._make_room(), MAX_BYTES // 8)
+                held = MAX_BYTES - self._make_room()
+                measure_at = replies.size + max(min(held, MAX_BYTES - held), _MEASURE_BYTES)
+                if intake := self._request.intake:
+                    intake.shrink_to(held)
             event = await replies.next()
             if liveness:
                 liveness.heard = True

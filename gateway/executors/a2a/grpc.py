@@ -7,6 +7,7 @@ too large. So a call is sent only on a connection that is ready, and after that 
 import asyncio
 import ssl
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -20,6 +21,7 @@ from gateway.a2a.errors import METHOD_NOT_FOUND, from_status
 from gateway.a2a.events import read_event
 from gateway.core.codec import MAX_BYTES, Json
 from gateway.core.failure import Again, AgentError, Failure, Reason
+from gateway.core.memory import SMALL, Intake
 from gateway.core.request import AgentRequest
 from gateway.executors.a2a.client import CARD, STREAM, Client, Replies
 from gateway.transport import failures
@@ -110,17 +112,18 @@ class GrpcClient(Client):
         if sending:
             sending()
         start = channel.unary_stream(path) if kinds.streams else channel.unary_unary(path)
-        return GrpcReplies(self, method, start(body, metadata=_metadata(headers)))
+        return GrpcReplies(self, method, start(body, metadata=_metadata(headers)), request.intake if request else None)
 
     async def reach(self) -> None:
         await self.channel.ready(self.url)
 
 
 class GrpcReplies(Replies):
-    __slots__ = ("_call", "_client", "_first", "_headers", "_method", "size")
+    __slots__ = ("_call", "_client", "_first", "_headers", "_intake", "_method", "size")
 
-    def __init__(self, client: GrpcClient, method: str, call: Any) -> None:
+    def __init__(self, client: GrpcClient, method: str, call: Any, intake: Intake | None) -> None:
         self._client = client
+        self._intake = intake
         self._method = method
         self._call = call
         self._first = True
@@ -144,7 +147,12 @@ class GrpcReplies(Replies):
             self._headers = dict(tuple(await self._call.initial_metadata() or ()))
         self.size += len(data)
         try:
-            result = protobuf.decode(kinds.response, data)
+            large = len(data) > SMALL
+            weight = await asyncio.to_thread(protobuf.weigh, kinds.response, data) if large else len(data)
+            if self._intake:
+                await (self._intake.add(weight) if kinds.streams else self._intake.grow_to(weight))
+            decode = partial(protobuf.decode, kinds.response, data)
+            result = await asyncio.to_thread(decode) if large else decode()
             return {"card": result} if self._method == CARD else read_event(result)
         except ValueError as error:
             raise self._client.unreadable(error, data) from None

@@ -6,8 +6,11 @@ from typing import Any
 
 from gateway.a2a.errors import read_error, words_of
 from gateway.a2a.sse import SseReader, opens_stream
-from gateway.core.codec import MAX_BYTES, Json, loads
+from gateway.core.codec import Json, loads
 from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.memory import UNCOUNTED
+from gateway.core.meter import MAX_ENCODED_BYTES
+from gateway.core.request import AgentRequest
 from gateway.executors.a2a.client import CARD, SAMPLE_BYTES, STREAM, Client, Replies
 from gateway.transport import failures
 from gateway.transport.connection import Response
@@ -29,14 +32,15 @@ class HttpClient(Client):
 
 
 class HttpReplies(Replies):
-    __slots__ = ("_client", "_ended", "_first", "_method", "_ready", "_response", "_sample", "_sse", "size")
+    __slots__ = ("_client", "_ended", "_first", "_intake", "_method", "_ready", "_response", "_sample", "_sse", "size")
 
-    def __init__(self, client: HttpClient, method: str, response: Response) -> None:
+    def __init__(self, client: HttpClient, method: str, response: Response, request: AgentRequest | None) -> None:
         self._client = client
+        self._intake = request.intake if request else None
         self._method = method
         self._response = response
         streams = response.status == 200 and "text/event-stream" in response.headers.get("Content-Type", "").lower()
-        self._sse = SseReader(MAX_BYTES) if streams else None
+        self._sse = SseReader(MAX_ENCODED_BYTES) if streams else None
         self._ready: list[bytes] = []
         self._sample = b""
         self._first = True
@@ -52,6 +56,8 @@ class HttpReplies(Replies):
                     return None
                 chunk = await self._client.remote.chunk(self._response)
                 self.size += len(chunk)
+                if self.size > UNCOUNTED and self._intake:
+                    await self._intake.add(len(chunk))
                 self._ended = not chunk
                 self._ready = (self._sse.feed(chunk) if chunk else self._last(self._sse))[::-1]
             self._sample = self._ready.pop()
@@ -85,11 +91,11 @@ class HttpReplies(Replies):
         if self._method == STREAM and response.status == 200:
             start = await remote.chunk(response)
             if opens_stream(start):  # under the wrong content type
-                self._sse = SseReader(MAX_BYTES)
+                self._sse = SseReader(MAX_ENCODED_BYTES)
                 self._ready = self._sse.feed(start)[::-1]
                 return await self.next()
         self._ended = True
-        body = await remote.read(response)
+        body = await remote.read(response, self._intake)
         if start:
             body[:0] = start
         self._sample = bytes(body[:SAMPLE_BYTES])
@@ -136,7 +142,7 @@ def _document(body: bytearray) -> Any:
     """The JSON in the body of an error, which may be framed as an event. None if there is none."""
     with suppress(ValueError, IndexError):
         if opens_stream(bytes(body[:16])):
-            sse = SseReader(MAX_BYTES)
+            sse = SseReader(MAX_ENCODED_BYTES)
             return loads((sse.feed(bytes(body)) + sse.finish())[0])
         return loads(body)
     return None

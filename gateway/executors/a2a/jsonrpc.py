@@ -27,7 +27,9 @@ class JsonRpcClient(HttpClient):
             params = {**params, "tenant": self.tenant} if self.tenant else params
             call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         caller = request.caller if request else None
-        return HttpReplies(self, method, await self.remote.send(self.url, headers, dumps(call), sending, caller=caller))
+        return HttpReplies(
+            self, method, await self.remote.send(self.url, headers, dumps(call), sending, caller=caller), request
+        )
 
     def event_of(self, result: Any) -> Json:
         return read_event(result)

@@ -31,7 +31,7 @@ class RestClient(HttpClient):
         url = url.with_query({**query, **self.url.query})
         data, caller = None if body is None else dumps(body), request.caller if request else None
         response = await self.remote.send(url, headers, data, sending, method=verb, caller=caller)
-        return HttpReplies(self, method, response)
+        return HttpReplies(self, method, response, request)
 
     def event_of(self, result: Any) -> Json:
         return proto03.read_reply(result) if self.protocol == V03 else read_event(result)

@@ -3,6 +3,8 @@
 from gateway.a2a.translate import V03, V1
 from gateway.core.codec import Json
 
+SKILL_TENANT = "skills/"
+"""No agent's name has a slash."""
 _JSONRPC = "JSONRPC"
 _SCHEMES_V1 = {
     "bearer": {"httpAuthSecurityScheme": {"scheme": "bearer"}},
@@ -14,9 +16,23 @@ _SCHEMES_V03 = {
 }
 
 
-def card_v1(about: Json, url: str, secured: bool, user_agent: str = "") -> Json:
+def grpc_interface(address: str, agent: str | None, skill: str | None) -> Json:
+    """gRPC has no paths, so the tenant, which clients copy into each request, says where the card is from."""
+    interface = {"url": address, "protocolBinding": "GRPC", "protocolVersion": V1}
+    tenant = agent or (skill and SKILL_TENANT + skill)
+    return interface | {"tenant": tenant} if tenant else interface
+
+
+def card_v1(about: Json, url: str, secured: bool, user_agent: str = "", grpc: Json | None = None) -> Json:
     """`about` with interfaces and security, in 1.0's fields alone: Java refuses an extended card with others."""
-    interfaces = [{"url": url, "protocolBinding": _JSONRPC, "protocolVersion": version} for version in (V1, V03)]
+    interfaces = [
+        {"url": address, "protocolBinding": binding, "protocolVersion": version}
+        # Clients append a route to the second, slash and all.
+        for binding, address in ((_JSONRPC, url), ("HTTP+JSON", url.removesuffix("/")))
+        for version in (V1, V03)
+    ]
+    if grpc:
+        interfaces.append(grpc)
     card = about | {"supportedInterfaces": interfaces}
     return card | {"securitySchemes": _SCHEMES_V1} | _requirements(user_agent) if secured else card
 
@@ -28,6 +44,11 @@ def with_v03_fields(card: Json) -> Json:
         "url": card["supportedInterfaces"][0]["url"],
         "protocolVersion": "0.3.0",
         "preferredTransport": _JSONRPC,
+        "additionalInterfaces": [
+            {"url": interface["url"], "transport": interface["protocolBinding"]}
+            for interface in card["supportedInterfaces"]
+            if interface["protocolVersion"] == V03
+        ],
         "supportsAuthenticatedExtendedCard": card["capabilities"]["extendedAgentCard"],
     }
     if secured:

@@ -1,5 +1,6 @@
 """The cards of the gateway, of each agent and of each skill, as each caller may see them."""
 
+import re
 import time
 from collections.abc import Iterable
 from email.utils import formatdate
@@ -12,11 +13,12 @@ from aiohttp import web
 
 from gateway.a2a.card import read_skill
 from gateway.a2a.hints import chain_extension
+from gateway.config.settings import GatewaySettings, split_address
 from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps
 from gateway.core.failure import Failure, Reason
 from gateway.core.registry import Agent
-from gateway.inbound.a2a.card_format import card_v1, with_v03_fields
+from gateway.inbound.a2a.card_format import card_v1, grpc_interface, with_v03_fields
 from gateway.inbound.admission.callers import has_credentials
 from gateway.inbound.admission.gate import Admission
 from gateway.inbound.admission.origin import check_origin
@@ -82,7 +84,8 @@ def card_for(runtime: Runtime, http: web.Request, caller: Caller | None) -> Json
         "skills": [read_skill(skill["id"], skill) for skill in skills],
     }
     url = f"{_base_url(settings.public_url, http)}/{path}"
-    return card_v1(card, url, secured, http.headers.get("User-Agent", ""))
+    grpc = grpc_interface(_grpc_address(settings, url), agent_name, skill) if settings.grpc else None
+    return card_v1(card, url, secured, http.headers.get("User-Agent", ""), grpc)
 
 
 class CardEndpoint:
@@ -141,6 +144,13 @@ def _base_url(public_url: str | None, http: web.Request) -> str:
         return public_url.rstrip("/")
     behind_tls = http.headers.get("X-Forwarded-Proto") == "https"
     return f"{'https' if behind_tls else http.scheme}://{http.host}"
+
+
+def _grpc_address(settings: GatewaySettings, url: str) -> str:
+    if settings.public_grpc:
+        return settings.public_grpc
+    host = url.split("/")[2]
+    return f"{re.sub(r':[0-9]*$', '', host)}:{split_address(settings.grpc or '')[1]}"
 
 
 def _modes(agents: Iterable[Agent], key: str) -> list[str]:

@@ -18,7 +18,7 @@ from gateway.dispatch.sends import OnTask
 from gateway.inbound.a2a.card_format import with_v03_fields
 from gateway.inbound.a2a.cards import card_for
 from gateway.inbound.a2a.params import A2AParams, Configuration, ListParams, SendParams, TaskParams
-from gateway.inbound.a2a.versions import Sent, in_both_versions
+from gateway.inbound.a2a.versions import Operation, Sent
 from gateway.inbound.errors import invalid_params
 from gateway.inbound.jsonrpc.params import Hints, Params
 from gateway.inbound.request import Invocation, Stream
@@ -65,7 +65,9 @@ async def cancel(call: Invocation, params: TaskParams, sent: Sent) -> Json:
 
 async def subscribe(call: Invocation, params: TaskParams, sent: Sent) -> Stream:
     """Streams a task as it stands, and then its events."""
-    return call.while_allowed(call.runtime.tasks.follow(_asker(call, params), params.id))
+    # Each poll of the task replaces the last, and they would add up on the lease for as long as this lasts.
+    asker = Asker(call.origin()._replace(lease=None), params.metadata, params.history_length)
+    return call.while_allowed(call.runtime.tasks.follow(asker, params.id))
 
 
 async def list_tasks(call: Invocation, params: ListParams, sent: Sent) -> Json:
@@ -149,12 +151,12 @@ def _trimmed(event: Json, length: int | None) -> Json:
     return {**event, "task": with_history(event["task"], length)} if length is not None and "task" in event else event
 
 
-METHODS = {
-    **in_both_versions("SendMessage", send, SendParams),
-    **in_both_versions("SendStreamingMessage", stream, SendParams, streams=True),
-    **in_both_versions("GetTask", get, TaskParams),
-    **in_both_versions("CancelTask", cancel, TaskParams),
-    **in_both_versions("SubscribeToTask", subscribe, TaskParams, streams=True),
-    **in_both_versions("ListTasks", list_tasks, ListParams),
-    **in_both_versions("GetExtendedAgentCard", extended_card, A2AParams),
+OPERATIONS = {
+    "SendMessage": Operation(send, SendParams),
+    "SendStreamingMessage": Operation(stream, SendParams, streams=True),
+    "GetTask": Operation(get, TaskParams, read_only=True),
+    "CancelTask": Operation(cancel, TaskParams),
+    "SubscribeToTask": Operation(subscribe, TaskParams, streams=True),
+    "ListTasks": Operation(list_tasks, ListParams, read_only=True),
+    "GetExtendedAgentCard": Operation(extended_card, A2AParams),
 }

@@ -1,4 +1,4 @@
-"""A2A's methods are written once, in 1.0. The 0.3 spelling of each translates on the way in and out."""
+"""A2A's operations are written once, in 1.0. Each binding and version translates on the way in and out."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
@@ -21,35 +21,47 @@ class Sent(NamedTuple):
     version: str
 
 
-Handler = Callable[[Invocation, Any, Sent], Awaitable[Any]]
+class Operation(NamedTuple):
+    handler: Callable[[Invocation, Any, Sent], Awaitable[Any]]
+    model: type[Params]
+    streams: bool = False
+    read_only: bool = False
 
-
-def in_both_versions(name: str, handler: Handler, model: type[Params], streams: bool = False) -> Mapping[str, Method]:
-    async def in_v1(call: Invocation, params: Json, version: str = V1) -> Any:
-        asked = call.http.headers.get("A2A-Version") or (call.http.query_string and call.http.query.get("A2A-Version"))
+    async def invoke(self, call: Invocation, params: Json, version: str = V1) -> Any:
+        """The result or the stream, in 1.0 like the params."""
+        http = call.http
+        asked = http.headers.get("A2A-Version") or (http.query_string and http.query.get("A2A-Version"))
         if asked and version_of(asked) is None:
             raise Failure(Reason.VERSION_NOT_SUPPORTED, "This gateway speaks A2A 1.0 and 0.3.")
         try:
-            checked = model.model_validate(params)
+            checked = self.model.model_validate(params)
         except ValidationError as error:
             raise invalid_params(error) from None
-        return await handler(call, checked, Sent(params, version))
+        call.read_only = self.read_only
+        return await self.handler(call, checked, Sent(params, version))
 
-    async def in_v03(call: Invocation, params: Json) -> Any:
+
+def jsonrpc_methods(operations: Mapping[str, Operation]) -> dict[str, Method]:
+    methods = {}
+    for name, operation in operations.items():
+        summary, streams = operation.handler.__doc__, operation.streams
+        methods[name] = Method(operation.invoke, streams=streams, a2a_v1=True, summary=f"A2A 1.0. {summary}")
+        methods[METHODS_03[name]] = Method(_in_v03(name, operation), streams=streams, summary=f"A2A 0.3. {summary}")
+    return methods
+
+
+def _in_v03(name: str, operation: Operation) -> Callable[[Invocation, Json], Awaitable[Any]]:
+    async def invoke(call: Invocation, params: Json) -> Any:
         try:
             params = params_from_03(name, params)
         except ValueError as error:
             raise Failure(Reason.INVALID_PARAMS, f"Invalid params. {error}.") from None
-        result = await in_v1(call, params, V03)
-        return translated(result) if streams else result_to_03(name, result)
+        result = await operation.invoke(call, params, V03)
+        return translated(result) if operation.streams else result_to_03(name, result)
 
     async def translated(events: Stream) -> Stream:
         async with aclosing(events):
             async for batch in events:
                 yield [result_to_03(name, event) for event in batch]
 
-    in_v1.__doc__, in_v03.__doc__ = f"A2A 1.0. {handler.__doc__}", f"A2A 0.3. {handler.__doc__}"
-    return {
-        name: Method(in_v1, streams=streams, a2a_v1=True),
-        METHODS_03[name]: Method(in_v03, streams=streams),
-    }
+    return invoke

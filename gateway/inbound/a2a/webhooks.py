@@ -3,7 +3,7 @@
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason, not_found
 from gateway.inbound.a2a.params import WebhookParams
-from gateway.inbound.a2a.versions import Sent, in_both_versions
+from gateway.inbound.a2a.versions import Operation, Sent
 from gateway.inbound.request import Invocation
 
 
@@ -36,9 +36,9 @@ async def delete(call: Invocation, params: WebhookParams, sent: Sent) -> Json:
     return {}
 
 
-METHODS = {
-    **in_both_versions("CreateTaskPushNotificationConfig", create, WebhookParams),
-    **in_both_versions("GetTaskPushNotificationConfig", get, WebhookParams),
-    **in_both_versions("ListTaskPushNotificationConfigs", list_all, WebhookParams),
-    **in_both_versions("DeleteTaskPushNotificationConfig", delete, WebhookParams),
+OPERATIONS = {
+    "CreateTaskPushNotificationConfig": Operation(create, WebhookParams),
+    "GetTaskPushNotificationConfig": Operation(get, WebhookParams),
+    "ListTaskPushNotificationConfigs": Operation(list_all, WebhookParams),
+    "DeleteTaskPushNotificationConfig": Operation(delete, WebhookParams),
 }

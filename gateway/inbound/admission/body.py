@@ -1,37 +1,69 @@
-"""Reads a request's body, within the limits on its size and on the time that it takes to arrive."""
+"""Reads a request's body, within the limits on its size, its time and the memory budget."""
 
 import asyncio
 from typing import Any
 
 from aiohttp import web
 
-from gateway.core.codec import MAX_BYTES, loads
+from gateway.core.codec import loads
 from gateway.core.failure import Failure, Reason
-from gateway.inbound.errors import Refusal
+from gateway.core.memory import SMALL, UNCOUNTED, Lease
+from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES, Meter, TooLarge
+from gateway.inbound.errors import Refusal, too_large
 
 BODY_TIMEOUT = 60.0
+_PAUSE = 0.005
+_PAUSE_ABOVE = 8 * 1024 * 1024
 
 
-async def read_json(http: web.Request) -> Any:
+async def read_json(http: web.Request, lease: Lease) -> Any:
+    """The lease is charged for the document. Raises Failure."""
     content, body = http.content, bytearray()
     try:
         if content.is_eof():
             body += content.read_nowait()
-        size = len(body)
-        if not content.at_eof():
-            async with asyncio.timeout(BODY_TIMEOUT):
-                size = http.content_length or 0
-                while size <= MAX_BYTES and not content.at_eof():
-                    body += await content.readany()
-                    size = max(size, len(body))
-        if size > MAX_BYTES:
-            large = f"A request is at most {MAX_BYTES >> 20} MiB. Send a large file by its URL."
-            raise Refusal(413, Reason.INVALID_REQUEST, large)
-        return loads(body)
+        if len(body) <= UNCOUNTED and content.at_eof():
+            return loads(body)
+        return await _read_metered(http, body, lease)
     except TimeoutError:
         raise Refusal(408, Reason.INVALID_REQUEST, f"A request must arrive within {BODY_TIMEOUT:g} s.") from None
     except web.RequestPayloadError:
         raise Refusal(400, Reason.PARSE_ERROR, "Parse error: the body's encoding is broken.") from None
+    except TooLarge as error:
+        raise too_large(error) from None
     except ValueError as error:
         problem = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error).partition(";")[0]
         raise Failure(Reason.PARSE_ERROR, f"Parse error: {problem}.") from None
+
+
+async def _read_metered(http: web.Request, body: bytearray, lease: Lease) -> Any:
+    declared, meter = http.content_length or 0, Meter()
+    if declared > MAX_ENCODED_BYTES:
+        raise TooLarge.in_size()
+    meter.feed(body)
+    await _read_past(SMALL, http, body, meter)
+    if len(body) <= SMALL:
+        lease.charge(meter.weight)
+        return loads(body, meter)
+    expected = MAX_BYTES if not declared or "Content-Encoding" in http.headers else declared
+    await lease.memory.begin_upload(expected)
+    try:
+        await _read_past(MAX_ENCODED_BYTES, http, body, meter)
+        await lease.reserve(meter.weight)
+    finally:
+        lease.memory.end_upload(expected)
+    document = loads(body, meter)
+    if meter.weight > _PAUSE_ABOVE:
+        await asyncio.sleep(_PAUSE)  # lets small calls through between parsing this and writing it out again
+    return document
+
+
+async def _read_past(size: int, http: web.Request, body: bytearray, meter: Meter) -> None:
+    content = http.content
+    async with asyncio.timeout(BODY_TIMEOUT):
+        while len(body) <= size and not content.at_eof():
+            chunk = await content.readany()
+            meter.feed(chunk)
+            body += chunk
+            if len(body) > SMALL:
+                await asyncio.sleep(0)  # a compressed body is always ready, and would keep the loop to itself

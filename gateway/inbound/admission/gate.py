@@ -8,11 +8,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from gateway.core.caller import Caller
-from gateway.core.failure import Failure, Reason
+from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.memory import SMALL
 from gateway.inbound.admission.body import read_json
 from gateway.inbound.admission.callers import Callers
 from gateway.inbound.admission.origin import check_origin
 from gateway.inbound.errors import Refusal
+from gateway.inbound.replies import hold_reply, send_large
 from gateway.inbound.request import Invocation
 from gateway.inbound.sse import Streams
 from gateway.runtime import Runtime
@@ -28,7 +30,7 @@ class Admission:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.callers = Callers(runtime)
-        self.streams = Streams()
+        self.streams = Streams(runtime.memory)
 
     def guard(self, serve: Serve, render: Render) -> Handler:
         """A handler that checks the origin and the caller first. `render` answers a Failure, from `serve` too."""
@@ -38,23 +40,29 @@ class Admission:
             try:
                 call = await self.admit(http)
                 response = await serve(call)
+                body = response.body if isinstance(response, web.Response) else None
+                if isinstance(body, bytes) and len(body) > SMALL:
+                    hold_reply(call, len(body))
+                    return await send_large(http, self._closing(response), body)
             except Failure as failure:
                 self.report(http, failure, call.caller if call else None, call.method if call else None)
                 response = render(failure)
-            if self.runtime.closing:
-                response.force_close()
-            return response
+            finally:
+                body = None  # a traceback may keep this frame
+                if call:
+                    call.lease.release()
+            return self._closing(response)
 
         return handle
 
     async def admit(self, http: web.Request) -> Invocation:
-        arrived = time.monotonic()
-        check_origin(http, self.runtime.settings)
-        identify = self.callers.identify
-        return Invocation(self.runtime, http, await identify(http), arrived, identify)
+        """Its lease must be released."""
+        arrived, runtime, identify = time.monotonic(), self.runtime, self.callers.identify
+        check_origin(http, runtime.settings)
+        return Invocation(runtime, http, await identify(http), arrived, identify, runtime.memory.lease())
 
-    async def read_json(self, call: Invocation) -> Any:
-        return await read_json(call.http)
+    def read_json(self, call: Invocation) -> Awaitable[Any]:
+        return read_json(call.http, call.lease)
 
     async def spend(self, call: Invocation, calls: int = 1) -> None:
         """Count these calls against the caller's rate."""
@@ -68,6 +76,16 @@ class Admission:
         if wait is not None:
             message = f"This goes past your rate of {rate}, in which each member of a batch counts. Slow down."
             raise Refusal(429, Reason.OVERLOADED, message, wait)
+
+    def _closing(self, response: web.StreamResponse) -> web.StreamResponse:
+        if self.runtime.closing:
+            response.force_close()
+        return response
+
+    def report_error(self, call: Invocation, error: Failure | AgentError, params: object = None) -> None:
+        """As `report`. An agent's own error is an answer, and is not reported."""
+        if failure := (error if isinstance(error, Failure) else Failure.from_json(error.error)):
+            self.report(call.http, failure, call.caller, call.method, params)
 
     def report(
         self,

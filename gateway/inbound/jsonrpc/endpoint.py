@@ -10,11 +10,10 @@ from gateway.core.codec import Json, dumps
 from gateway.core.failure import AgentError, Failure
 from gateway.inbound.admission.gate import Admission
 from gateway.inbound.errors import refusal_status, status_headers
-from gateway.inbound.jsonrpc.protocol import MAX_BATCH, JsonRpc, error_object, error_response, id_of, only_notifies
+from gateway.inbound.jsonrpc.batch import MAX_BATCH, answer_batch
+from gateway.inbound.jsonrpc.protocol import JsonRpc, NotAdmitted, error_for, error_response, id_of
 from gateway.inbound.replies import json_response
 from gateway.inbound.request import Invocation, Method, Stream
-
-_WORK = ("skill.execute", "skill.start", "run.resume", "SendMessage")
 
 
 class RpcEndpoint:
@@ -22,32 +21,30 @@ class RpcEndpoint:
         self.post = admission.guard(self._answer, failure_response)
         self._admission = admission
         # A2A 0.3, whose names have a slash, has no notifications: its servers answer a request that lacks an id.
-        self._rpc = JsonRpc(methods, self._failed, always_answers=lambda name: "/" in name)
+        self._rpc = JsonRpc(methods, admission.report_error, always_answers=lambda name: "/" in name)
 
     async def _answer(self, call: Invocation) -> web.StreamResponse:
         document = await self._admission.read_json(call)
+        is_batch = isinstance(document, list)
+        if call.caller.rate:
+            try:
+                await self._admission.spend(call, len(document) if is_batch and 0 < len(document) <= MAX_BATCH else 1)
+            except Failure as failure:
+                asked = document if isinstance(document, dict) else {}
+                self._admission.report(call.http, failure, call.caller, asked.get("method"), asked.get("params"))
+                return failure_response(failure, id_of(document))
         try:
-            if call.caller.rate:
-                batch = isinstance(document, list) and 0 < len(document) <= MAX_BATCH
-                await self._admission.spend(call, len(document) if batch else 1)
-            # The status is the only way to tell the sender of a notification that it will not run.
-            if (refusal := call.runtime.dispatcher.refusal()) and only_notifies(document, _WORK):
-                raise refusal
-        except Failure as failure:
-            asked = document if isinstance(document, dict) else {}
-            self._admission.report(call.http, failure, call.caller, asked.get("method"), asked.get("params"))
-            return failure_response(failure, id_of(document))
-
-        answer = await self._rpc.answer(call, document)
+            if is_batch:
+                return await answer_batch(self._rpc, call, document)
+            answer = await self._rpc.answer(call, document)
+        except NotAdmitted as refusal:
+            return failure_response(refusal)
         if answer is None:
             return web.Response(status=204)
-        if isinstance(answer, list):
-            return json_response(answer)
         method = self._rpc.methods.get(call.method or "")
         if method and method.streams:
             return await self._stream(call, method, document.get("params"), answer)
-        del document  # or a large request is still in memory while its answer is being written
-        return _error_response(answer) if "error" in answer else json_response(answer, headers=activated(call))
+        return _error_response(answer) if "error" in answer else json_response(answer, 200, call.extension_headers())
 
     async def _stream(self, call: Invocation, method: Method, params: object, answer: Json) -> web.StreamResponse:
         request_id = answer["id"]
@@ -57,8 +54,8 @@ class RpcEndpoint:
 
         def reported(error: Failure | AgentError) -> Json:
             if "result" in answer:
-                self._failed(call, error, params)
-            return error_response(error_object(error, method.a2a_v1), request_id)
+                self._admission.report_error(call, error, params)
+            return error_response(error_for(method, error), request_id)
 
         try:
             return await self._admission.streams.send(
@@ -66,7 +63,7 @@ class RpcEndpoint:
                 answer.get("result") or _failing(answer["error"]),
                 encode,
                 lambda error: frame(dumps(reported(error))),
-                headers=lambda: activated(call),
+                headers=call.extension_headers,
                 raise_early=method.a2a_v1,
             )
         except (Failure, AgentError) as error:
@@ -75,10 +72,6 @@ class RpcEndpoint:
                 return response
             # The Go and .NET clients read any 200 as events, and would take a JSON body for an empty success.
             return web.Response(body=frame(dumps(refused)), content_type="text/event-stream", charset="utf-8")
-
-    def _failed(self, call: Invocation, error: Failure | AgentError, params: object) -> None:
-        if failure := (error if isinstance(error, Failure) else Failure.from_json(error.error)):
-            self._admission.report(call.http, failure, call.caller, call.method, params)
 
 
 def failure_response(failure: Failure, request_id: Any = None) -> web.Response:
@@ -91,14 +84,6 @@ def _error_response(answer: Json) -> web.Response:
     failure = Failure.from_json(answer["error"])
     status = (failure and refusal_status(failure)) or 200
     return json_response(answer, status, status_headers(status))
-
-
-def activated(call: Invocation) -> dict[str, str]:
-    """The headers that name the extensions which the agent took up."""
-    activated = call.observed and call.observed.activated
-    if not (activated and activated.isprintable()):
-        return {}
-    return {name: activated for name in ("A2A-Extensions", "X-A2A-Extensions") if name in call.http.headers}
 
 
 async def _failing(error: Json) -> Stream:

@@ -30,7 +30,7 @@ def _describe(name: str, method: Method) -> Json:
     ]
     return {
         "name": name,
-        "summary": method.handler.__doc__ or "",
+        "summary": method.summary or method.handler.__doc__ or "",
         "paramStructure": "by-name",
         "params": params,
         "result": {"name": "event" if method.streams else "result", "schema": {"type": "object"}},

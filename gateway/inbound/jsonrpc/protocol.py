@@ -3,7 +3,6 @@
 import asyncio
 import warnings
 from collections.abc import Callable, Mapping
-from copy import copy
 from typing import Any
 
 from pydantic import ValidationError
@@ -11,7 +10,7 @@ from pydantic import ValidationError
 from gateway.a2a.error_data import with_details
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
-from gateway.inbound.errors import invalid_params, public_error
+from gateway.inbound.errors import Refusal, error_object, invalid_params, public_error
 from gateway.inbound.request import Invocation, Method
 
 with warnings.catch_warnings():
@@ -24,7 +23,12 @@ with warnings.catch_warnings():
     from jsonrpcserver.response import to_serializable_one
     from jsonrpcserver.sentinels import NODATA
 
-MAX_BATCH = 1000
+_TRY_AGAIN = {
+    Reason.OVERLOADED: 503,
+    Reason.AGENT_UNAVAILABLE: 503,
+    Reason.STORE_UNAVAILABLE: 503,
+    Reason.BUDGET_EXCEEDED: 429,
+}
 Failed = Callable[[Invocation, Failure | AgentError, object], None]
 """Told of each error that a method answers with, and of the params."""
 
@@ -33,10 +37,8 @@ def error_response(error: Json, request_id: Any = None) -> Json:
     return {"jsonrpc": "2.0", "error": error, "id": request_id}
 
 
-def error_object(error: Failure | AgentError, a2a_v1: bool = False) -> Json:
-    if isinstance(error, Failure):
-        return error.to_json()
-    return with_details(error.error) if a2a_v1 else error.error
+def error_for(method: Method, error: Failure | AgentError) -> Json:
+    return with_details(error_object(error)) if method.a2a_v1 else error_object(error)
 
 
 def id_of(member: Any) -> Any:
@@ -45,9 +47,8 @@ def id_of(member: Any) -> Any:
     return request_id if type(request_id) in (str, int, float) else None
 
 
-def only_notifies(document: Any, methods: tuple[str, ...]) -> bool:
-    members = document if isinstance(document, list) else [document]
-    return all(isinstance(one, dict) and "id" not in one and one.get("method") in methods for one in members)
+class NotAdmitted(Refusal):
+    """A notification that will not run, and may be sent again."""
 
 
 class JsonRpc:
@@ -61,36 +62,53 @@ class JsonRpc:
         self._always_answers = always_answers
         self._adapted = {name: _adapt(method, failed) for name, method in methods.items()}
 
-    async def answer(self, call: Invocation, document: Any) -> Json | list[Json] | None:
-        """The response, or None if there is to be none. A streaming method's result is its stream."""
-        if not isinstance(document, list):
-            return await self._answer_one(call, document, alone=True)
-        if not 0 < len(document) <= MAX_BATCH:
-            return _invalid(f"a batch has from 1 to {MAX_BATCH} members")
-        if "Idempotency-Key" in call.http.headers:
-            return _invalid("one Idempotency-Key cannot cover a batch; give each member its own idempotencyKey")
-        responses = await asyncio.gather(*(self._answer_one(copy(call), member, alone=False) for member in document))
-        return [response for response in responses if response] or None
+    async def answer(self, call: Invocation, member: Any, alone: bool = True) -> Json | None:
+        """The response to one request, or None for a notification. A streaming method's result is its stream.
 
-    async def _answer_one(self, call: Invocation, member: Any, alone: bool) -> Json | None:
+        Raises NotAdmitted.
+        """
         if problem := _malformed(member):
-            return _invalid(problem, id_of(member))
+            return invalid_request(problem, id_of(member))
         name = call.method = member["method"]
         streams = name in self.methods and self.methods[name].streams
         request = Request(name, [member.get("params", {})], member.get("id"))
         if "id" not in member and not self._always_answers(name):
             if name in self.methods and not streams:
-                call.runtime.background.spawn(call_method(request, call, self._adapted[name]))
+                await self._notify(call, request)
             return None
         if streams and not alone:
-            return _invalid(f"{name} answers with a stream, so it cannot be part of a batch", request.id)
+            return invalid_request(f"{name} answers with a stream, so it cannot be part of a batch", request.id)
         if name in self._adapted:
             # This skips the library's check of the params against the signature, which pydantic makes needless.
             result = await call_method(request, call, self._adapted[name])
         else:
             _, result = await dispatch_request(self._adapted, call, request)
-        response: Json = to_serializable_one(to_response(request, result))  # type: ignore[assignment]
-        return response
+        return _response(request, result)
+
+    async def _notify(self, call: Invocation, request: Request) -> None:
+        """Start the method, and wait until its work has a slot or a place in a queue, or else for its end."""
+        settled: asyncio.Future[Json | None] = asyncio.get_running_loop().create_future()
+
+        def settle(response: Json | None = None) -> None:
+            if not settled.done():
+                settled.set_result(response)
+
+        async def run() -> None:
+            try:
+                settle(_response(request, await call_method(request, call, self._adapted[request.method])))
+            finally:
+                settled.cancel()
+
+        call.acknowledge = settle
+        call.runtime.background.spawn(run())
+        failure = Failure.from_json((await settled or {}).get("error"))
+        if failure and not failure.ran and failure.reason in _TRY_AGAIN:
+            raise NotAdmitted(_TRY_AGAIN[failure.reason], failure.reason, failure.message)
+
+
+def _response(request: Request, result: Result) -> Json:
+    response: Json = to_serializable_one(to_response(request, result))  # type: ignore[assignment]
+    return response
 
 
 def _malformed(member: Any) -> str | None:
@@ -107,12 +125,13 @@ def _malformed(member: Any) -> str | None:
     return None
 
 
-def _invalid(problem: str, request_id: Any = None) -> Json:
+def invalid_request(problem: str, request_id: Any = None) -> Json:
     return error_response(Failure(Reason.INVALID_REQUEST, f"Invalid Request: {problem}.").to_json(), request_id)
 
 
 def _adapt(method: Method, failed: Failed) -> Any:
     async def adapted(call: Invocation, params: Json | list[Any]) -> Result:
+        call.read_only = method.read_only
         try:
             if params and isinstance(params, list):
                 raise Failure(Reason.INVALID_PARAMS, "Invalid params. Give them by name, in an object.")
@@ -124,7 +143,7 @@ def _adapt(method: Method, failed: Failed) -> Any:
         except Exception as exception:
             error = public_error(exception)
             failed(call, error, params)
-            answer = error_object(error, method.a2a_v1)
+            answer = error_for(method, error)
             return Error(answer["code"], answer["message"], answer.get("data", NODATA))
 
     return adapted

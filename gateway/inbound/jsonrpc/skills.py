@@ -93,9 +93,9 @@ METHODS = {
     "skill.execute": Method(execute, SkillParams),
     "skill.stream": Method(stream, SkillParams, streams=True),
     "skill.start": Method(start, SkillParams),
-    "run.get": Method(get_run, RunParams),
+    "run.get": Method(get_run, RunParams, read_only=True),
     "run.cancel": Method(cancel_run, RunParams),
     "run.resume": Method(resume_run, ResumeParams),
-    "run.list": Method(list_runs, RunListParams),
+    "run.list": Method(list_runs, RunListParams, read_only=True),
     "topic.subscribe": Method(subscribe, TopicParams, streams=True),
 }
