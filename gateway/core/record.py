@@ -66,6 +66,18 @@ class RunRecord:
     """Whether the result is to be stored."""
     kept: Json | None = None
     """The stored result, as `{"reply": ...}` from an A2A agent or `{"result": ...}`. Listings leave it out."""
+    revision: int = field(default=0, compare=False)
+    """When the store was last given the run, in microseconds. The store sets it, and `update` compares it."""
+
+    def to_note(self) -> Json:
+        """The record as a part of a note, without the fields that are at their defaults."""
+        defaults = vars(RunRecord)
+        return {name: value for name, value in vars(self).items() if value != defaults.get(name, ...)}
+
+    @classmethod
+    def from_note(cls, note: Json) -> "RunRecord":
+        """Another release may have written fields that this one has not heard of, or left out some that it has."""
+        return cls(**{name: value for name, value in note.items() if name in cls.__dataclass_fields__})
 
     def to_json(self) -> Json:
         """The run as callers see it."""

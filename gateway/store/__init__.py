@@ -1,13 +1,15 @@
 """Where the gateway keeps who owns which run, task and context, and which replica of which agent has it."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
+from gateway.store.query import Page, RunQuery
+
+__all__ = ["Page", "RunQuery", "Store", "StoreUnavailable", "TaskIdTaken", "create_store", "is_redis"]
 
 
 class StoreUnavailable(Failure):
@@ -20,31 +22,8 @@ class TaskIdTaken(Exception):
     """Another holder's task already has this id."""
 
 
-@dataclass(frozen=True, slots=True)
-class RunQuery:
-    """Each field that is not None narrows the listing."""
-
-    caller: str | None = None
-    skill: str | None = None
-    agent: str | None = None
-    state: str | None = None
-    correlation_id: str | None = None
-    context_id: str | None = None
-    updated_after: float | None = None
-    tasks: bool = False
-    """Lists only the run that now holds each task, and counts them."""
-    limit: int = 50
-    cursor: str | None = None
-
-
-class Page(NamedTuple):
-    runs: list[RunRecord]
-    cursor: str | None
-    total: int | None
-
-
 class Store(Protocol):
-    """Everything in a store expires. Any method may raise StoreUnavailable.
+    """Everything in a store expires. Any method may raise StoreUnavailable, and any can be cancelled at once.
 
     Beside runs it holds notes: small JSON objects under a key, for cards, idempotency keys, checkpoints and the like.
     """
@@ -64,7 +43,15 @@ class Store(Protocol):
         had them. If a different run with a different holder has the task id, nothing is written and TaskIdTaken is
         raised. Without `claim`, who has what stays as it is.
 
-        After StoreUnavailable the write may still land, though never over a later one.
+        If the store does not take it within a second or two, StoreUnavailable is raised and the write stays in the
+        backlog, where this process's reads see it. It lands later, though never over a later one. So does a cancelled
+        save.
+        """
+
+    async def update(self, run: RunRecord) -> bool:
+        """Write a record that was read or saved here, unless anyone has written that run since: then return False.
+
+        Claims stay as they are. So do the stored `kept` and `capture` if the record has none, as one from a listing.
         """
 
     async def run(self, run_id: str) -> RunRecord | None: ...
@@ -73,16 +60,25 @@ class Store(Protocol):
         """The run that last claimed this task id."""
 
     async def contexts(self, *keys: str) -> list[RunRecord]:
-        """For each key and holder, the run that last claimed them, without `kept`."""
+        """For each key and holder, the run that last claimed them, without `kept` and `capture`."""
 
     async def runs(self, query: RunQuery) -> Page:
-        """Newest first, without `kept`. A cursor that this store did not issue raises ValueError.
+        """Newest first, without `kept` and `capture`. A cursor that no listing gave raises ValueError.
 
-        A run that is written again may move to the front.
+        A run keeps its place when it is written again. A task moves to the front.
         """
 
     async def put(self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False) -> bool:
-        """Keep a note for `ttl` seconds, by default the retention period. False if `only_new` found one there."""
+        """Keep a note for `ttl` seconds, by default the retention period. False if `only_new` found one there.
+
+        With `only_new`, a put that fails or is cancelled leaves no note behind.
+        """
+
+    async def add(self, key: str, amounts: Mapping[str, float], *, ttl: float | None = None) -> dict[str, float]:
+        """Add to the numbers in a note, all at once, and return the whole note. Those that it lacks start from 0.
+
+        The note is then kept as by `put`. After StoreUnavailable the amounts may or may not have been added.
+        """
 
     async def get(self, key: str) -> Json | None: ...
 

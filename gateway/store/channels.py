@@ -1,60 +1,114 @@
 """Fan-out of published messages to this process's subscribers."""
 
 import asyncio
+from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from gateway.core.codec import Json
+from gateway.core.codec import Json, loads_own
 from gateway.core.failure import Failure, Reason
 
-BACKLOG = 1000
+MAX_MESSAGES = 1000
+"""What may wait for one subscriber."""
+MAX_BYTES = 64 * 1024 * 1024
+"""What may wait for all of them together. Past it, the one that is furthest behind loses its messages."""
+
+
+class _Message:
+    """Encoded, since that is several times smaller than parsed, and held once for all its subscribers."""
+
+    def __init__(self, body: bytes) -> None:
+        self.body = body
+        self.unread = 0
 
 
 class _Subscription:
-    def __init__(self) -> None:
-        self.queue: asyncio.Queue[Json | Failure] = asyncio.Queue()
+    def __init__(self, channels: "Channels") -> None:
+        self.bytes = 0
+        self.waiting: deque[_Message] = deque()
+        self.failure: Failure | None = None
+        self._channels = channels
+        self._changed = asyncio.Event()
 
     def __aiter__(self) -> "_Subscription":
         return self
 
     async def __anext__(self) -> Json:
-        message = await self.queue.get()
-        if isinstance(message, Failure):
-            raise message
+        while not self.waiting:
+            if self.failure:
+                raise self.failure
+            self._changed.clear()
+            await self._changed.wait()
+        message: Json = loads_own(self._take())
         return message
+
+    def give(self, message: _Message) -> None:
+        self.waiting.append(message)
+        self.bytes += len(message.body)
+        message.unread += 1
+        self._changed.set()
+
+    def end(self, failure: Failure) -> None:
+        self.failure = self.failure or failure
+        self._changed.set()
+
+    def drop(self) -> None:
+        while self.waiting:
+            self._take()
+
+    def _take(self) -> bytes:
+        message = self.waiting.popleft()
+        self.bytes -= len(message.body)
+        message.unread -= 1
+        if not message.unread:
+            self._channels.bytes -= len(message.body)
+        return message.body
 
 
 class Channels:
     def __init__(self) -> None:
+        self.bytes = 0
         self._subscribers: dict[str, set[_Subscription]] = {}
 
-    def publish(self, channel: str, message: Json) -> None:
+    def publish(self, channel: str, body: bytes) -> None:
+        while self.bytes > MAX_BYTES:
+            slowest = max(self._everyone(), key=lambda subscription: subscription.bytes)
+            slowest.end(_behind())
+            slowest.drop()
+        message = _Message(body)
         for subscription in self._subscribers.get(channel, ()):
-            waiting = subscription.queue.qsize()
-            if waiting < BACKLOG:
-                subscription.queue.put_nowait(message)
-            elif waiting == BACKLOG:
-                behind = f"This subscriber fell {BACKLOG} messages behind and has missed some. Subscribe again."
-                subscription.queue.put_nowait(Failure(Reason.OVERLOADED, behind))
+            if len(subscription.waiting) == MAX_MESSAGES:
+                subscription.end(_behind())
+            if not subscription.failure:
+                subscription.give(message)
+        if message.unread:
+            self.bytes += len(body)
 
     def __contains__(self, channel: str) -> bool:
         return channel in self._subscribers
 
     def interrupt(self) -> None:
         """Tell every subscriber that messages may have been missed."""
-        for subscribers in self._subscribers.values():
-            for subscription in subscribers:
-                missed = "The gateway lost its store for a while, so messages may have been missed. Subscribe again."
-                subscription.queue.put_nowait(Failure(Reason.STORE_UNAVAILABLE, missed))
+        missed = "The gateway lost its store for a while, so messages may have been missed. Subscribe again."
+        for subscription in self._everyone():
+            subscription.end(Failure(Reason.STORE_UNAVAILABLE, missed))
 
     @asynccontextmanager
     async def subscribe(self, channel: str) -> AsyncIterator[AsyncIterator[Json]]:
-        subscription = _Subscription()
+        subscription = _Subscription(self)
         subscribers = self._subscribers.setdefault(channel, set())
         subscribers.add(subscription)
         try:
             yield subscription
         finally:
+            subscription.drop()
             subscribers.discard(subscription)
             if not subscribers:
                 del self._subscribers[channel]
+
+    def _everyone(self) -> list[_Subscription]:
+        return [subscription for subscribers in self._subscribers.values() for subscription in subscribers]
+
+
+def _behind() -> Failure:
+    return Failure(Reason.OVERLOADED, "This subscriber fell too far behind and has missed messages. Subscribe again.")

@@ -9,7 +9,7 @@ import pytest
 
 from gateway.core.failure import Failure
 from gateway.store import RunQuery, StoreUnavailable, TaskIdTaken
-from gateway.store.channels import BACKLOG
+from gateway.store.channels import MAX_MESSAGES
 from tests.harness import eventually
 from tests.redis_server import RedisServer
 from tests.store.samples import listed, record
@@ -113,9 +113,10 @@ async def test_every_mix_of_filters_pages_through_exactly_its_runs(store):
     chance = random.Random(7)
     choices = {
         "caller": ["", "ann"],
+        "user": ["u", "v", None],
         "skill": ["x", "y", None],
         "agent": ["a", "b", None],
-        "state": ["completed", "working", "failed"],
+        "state": ["completed", "working", "awaiting-approval"],
         "correlation_id": ["f"] * 9 + ["g"],
         "context_id": ["c"] * 9 + ["d", None],
     }
@@ -126,13 +127,16 @@ async def test_every_mix_of_filters_pages_through_exactly_its_runs(store):
     await asyncio.gather(*(store.save(run, claim=True) for run in runs))
     for _ in range(100):
         filters = {name: chance.choice(of) for name, of in choices.items() if chance.random() < 0.35}
-        query = RunQuery(**filters, tasks=chance.random() < 0.5, limit=chance.choice([30, 100]))
+        since, until = (chance.choice([None, None, chance.choice(runs).started]) for _ in range(2))
+        tasks, limit = chance.random() < 0.5, chance.choice([30, 100])
+        query = RunQuery(**filters, since=since, until=until, tasks=tasks, limit=limit)
         expected = [
             run.id
             for run in reversed(runs)
             if all(value in (None, getattr(run, name)) for name, value in filters.items())
-            if run.task_id or not query.tasks
+            if (run.task_id or not query.tasks) and (since or 0) <= run.started < (until or 1e12)
         ]
+        assert [run.id for run in reversed(runs) if query.matches(run)] == expected
         seen = []
         while True:
             page = await store.runs(query)
@@ -145,12 +149,115 @@ async def test_every_mix_of_filters_pages_through_exactly_its_runs(store):
         assert seen == expected, query
 
 
+async def paged(store, query, live=(), between=None):
+    seen = []
+    while True:
+        page = query.merge(await store.runs(query), live)
+        assert len(page.runs) <= query.limit
+        seen += [run.id for run in page.runs]
+        if page.cursor is None:
+            return seen
+        if between:
+            await between()
+        query = replace(query, cursor=page.cursor)
+
+
+@pytest.mark.parametrize("filters", [{}, {"correlation_id": "flow"}])
+async def test_paging_loses_no_run_that_changes_or_that_started_with_another(store, filters):
+    runs = [record(started=time.time() // 10 * 10 - number // 7) for number in range(40)]
+    await asyncio.gather(*map(store.save, runs))
+
+    async def change():
+        state = random.choice(["completed", "failed"])
+        await asyncio.gather(*(store.save(replace(run, state=state)) for run in runs))
+
+    assert sorted(await paged(store, RunQuery(limit=3, **filters), between=change)) == sorted(run.id for run in runs)
+
+
+@pytest.mark.parametrize("every", [1, 2, 9])
+async def test_live_runs_take_their_places_on_every_page(store, every):
+    runs = [record(str(number)) for number in range(70)]
+    await asyncio.gather(*(store.save(run) for number, run in enumerate(runs) if number % every or number == 18))
+    live = [*runs[::every], record(caller="bob")]
+    assert await paged(store, RunQuery(caller="ann", limit=8), live) == [run.id for run in reversed(runs)]
+
+
+async def test_the_runs_of_very_many_callers_are_listed_in_order(store):
+    runs = [record(caller=f"caller{number}", task_id=str(number)) for number in range(1300)]
+    await asyncio.gather(*(store.save(run, claim=True) for run in runs))
+    assert await paged(store, RunQuery(limit=200)) == [run.id for run in reversed(runs)]
+    assert (await store.runs(RunQuery(tasks=True))).total == 1300
+
+
+async def test_an_empty_user_means_the_callers_own_runs(store):
+    for name, user in [("own", None), ("for bob", "bob")]:
+        await store.save(record(name, user=user, task_id=name), claim=True)
+    assert (await listed(store, caller="ann", user=""), await listed(store, user="bob")) == (["own"], ["for bob"])
+    assert (await store.runs(RunQuery(caller="ann", user="", tasks=True))).total == 1
+
+
+async def test_an_agents_runs_include_those_that_failed_over_from_it_but_its_tasks_do_not(store):
+    timeline = [{"kind": "passed", "agent": "down"}, *({"kind": "attempt", "agent": name} for name in "ab")]
+    await store.save(record("1", agent="b", task_id="t", timeline=timeline), claim=True)
+    assert [await listed(store, agent=name) for name in ("a", "b", "down")] == [["1"], ["1"], []]
+    assert [await listed(store, agent=name, tasks=True) for name in "ab"] == [[], ["1"]]
+
+
+@pytest.mark.parametrize("filters", [{}, {"context_id": "c"}])
+async def test_tasks_go_by_their_last_write_and_runs_by_their_start(store, filters):
+    runs = [record(name, task_id=name, context_id="c") for name in "123"]
+    for run in [*runs, runs[0]]:
+        await store.save(run, claim=True)
+    assert await paged(store, RunQuery(tasks=True, limit=2, **filters)) == ["1", "3", "2"]
+    assert await listed(store, **filters) == ["3", "2", "1"]
+
+
+async def test_one_of_many_updates_of_the_same_reading_wins(store, open_store, location):
+    await store.save(record("1", task_id="t"), claim=True)
+    stores = [store, await open_store(location)] * 5
+    readings = [replace(await each.run("1"), attempts=number) for number, each in enumerate(stores)]
+    won = await asyncio.gather(*(each.update(run) for each, run in zip(stores, readings, strict=True)))
+    assert won.count(True) == 1
+    assert (await store.task("t")).attempts == won.index(True)
+    assert await store.update(readings[won.index(True)])
+
+
+async def test_an_update_fails_after_any_other_write_and_for_an_unknown_run(store):
+    await store.save(record("1"))
+    stale = await store.run("1")
+    await store.save(await store.run("1"))
+    assert not await store.update(replace(stale, state="failed"))
+    assert not await store.update(record("2"))
+    assert (await listed(store), await listed(store, state="failed")) == (["1"], [])
+
+
+async def test_an_update_from_a_listing_keeps_claims_and_content(store):
+    await store.save(record("1", task_id="t", context_key="c", kept={"a": 1}, capture={"b": 2}), claim=True)
+    [run] = (await store.runs(RunQuery())).runs
+    assert await store.update(replace(run, state="failed", task_id="u", kept={"a": 3}))
+    found = await store.task("t")
+    assert (found.state, found.kept, found.capture, await store.task("u")) == ("failed", {"a": 3}, {"b": 2}, None)
+    assert (await holders(store, "c"), await listed(store, state="failed")) == ([("a", "1")], ["1"])
+
+
+async def test_counters_add_up_across_replicas_and_outlive_retention(open_store, location):
+    stores = [await open_store(location, retention=0.05) for _ in range(2)] * 20
+    totals = await asyncio.gather(*(each.add("usage/ann", {"calls": 1, "cost": 0.25}, ttl=3600) for each in stores))
+    assert sorted(total["calls"] for total in totals) == list(range(1, 41))
+    await stores[0].add("usage/bob", {"calls": 1})
+    await asyncio.sleep(0.1)
+    expected = {"calls": 39, "cost": 10, "tokens": 2**52 + 1}
+    assert await stores[0].add("usage/ann", {"calls": -1, "tokens": 2**52 + 1}, ttl=3600) == expected
+    assert (await stores[1].get("usage/ann"), await stores[1].scan("usage")) == (expected, {"ann": expected})
+    assert await stores[0].add("usage/bob", {"calls": 1}) == {"calls": 1}
+
+
 async def test_a_listing_follows_changes_and_leaves_results_out(store):
     await store.save(record("1", skill=None))
-    await store.save(record("1", state="completed", agent="a", context_id="c", kept={"a": 1}))
+    await store.save(record("1", state="completed", agent="a", context_id="c", kept={"a": 1}, capture={"b": 2}))
     assert await listed(store, state="working") == []
     for query in [{"state": "completed"}, {"skill": "echo"}, {"agent": "a"}, {"context_id": "c"}]:
-        assert [(run.id, run.kept) for run in (await store.runs(RunQuery(**query))).runs] == [("1", None)]
+        assert [(run.kept, run.capture) for run in (await store.runs(RunQuery(**query))).runs] == [(None, None)]
 
 
 async def test_updated_after_goes_by_the_last_write(store):
@@ -259,10 +366,10 @@ async def test_subscribers_get_their_channel_in_order_from_entering_on(store):
 
 async def test_a_subscriber_that_falls_behind_is_told(store):
     async with store.subscribe("a") as slow, store.subscribe("end") as end:
-        await asyncio.gather(*(store.publish("a", {"n": number}) for number in range(BACKLOG + 5)))
+        await asyncio.gather(*(store.publish("a", {"n": number}) for number in range(MAX_MESSAGES + 5)))
         await store.publish("end", {})
         await anext(end)
-        assert [(await anext(slow))["n"] for _ in range(BACKLOG)] == list(range(BACKLOG))
+        assert [(await anext(slow))["n"] for _ in range(MAX_MESSAGES)] == list(range(MAX_MESSAGES))
         with pytest.raises(Failure, match="missed"):
             await anext(slow)
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 
 from gateway.core.failure import Failure
-from gateway.store import RunQuery, StoreUnavailable, redis_arrears, redis_presence
+from gateway.store import RunQuery, StoreUnavailable, backlog
+from gateway.store.redis import presence
 from tests.harness import eventually
 from tests.redis_server import RedisServer
 from tests.store.samples import listed, record, recovered
@@ -26,12 +27,13 @@ async def store(server, open_store):
 @pytest.fixture
 def brisk(monkeypatch):
     for name, seconds in {"PULSE": 0.2, "GRACE": 1.5, "LEASE": 6}.items():
-        monkeypatch.setattr(redis_presence, name, seconds)
+        monkeypatch.setattr(presence, name, seconds)
 
 
 def every_method(store):
     return [
         *(store.save(record()), store.run("r"), store.task("t"), store.contexts("c"), store.runs(RunQuery())),
+        *(store.update(record()), store.add("k", {"n": 1})),
         *(store.put("k", {}), store.get("k"), store.delete("k"), store.scan("f"), store.publish("c", {})),
         *(store.subscribe("c").__aenter__(), store.alive("other"), store.spend("ann", "1/second", 1)),
     ]
@@ -120,18 +122,19 @@ async def test_it_recovers_from_losing_its_scripts(server, store):
     assert await listed(store) == ["1"]
 
 
-async def test_a_full_redis_refuses_new_data_and_serves_the_rest(server, store):
+async def test_a_full_redis_refuses_new_data_and_serves_the_rest(server, store, open_store):
     await store.save(record("1"))
     await server.call("CONFIG", "SET", "maxmemory", 1)
     await owe(store, record("1", state="completed"))
     with pytest.raises(StoreUnavailable):
         await store.put("k", {}, only_new=True)
-    assert await listed(store, state="working") == ["1"]
+    assert (await listed(store, state="working"), await listed(store, state="completed")) == ([], ["1"])
     lease = f'a2a:alive:"{store.instance}"'
     await server.call("DEL", lease)
     await eventually(lambda: server.call("EXISTS", lease))
     await server.call("CONFIG", "SET", "maxmemory", 0)
-    await eventually(lambda: listed(store, state="completed"))
+    replica = await open_store(server.url)
+    await eventually(lambda: listed(replica, state="completed"))
 
 
 async def test_a_new_note_whose_writer_was_told_of_failure_is_taken_back(server, store):
@@ -177,7 +180,7 @@ async def test_a_late_write_gives_way_to_what_happened_since(server, store, open
 
 
 async def test_a_long_outage_costs_bounded_memory_and_still_ends_earlier_runs(server, store, monkeypatch):
-    monkeypatch.setattr(redis_arrears, "MAX_BYTES", 5000)
+    monkeypatch.setattr(backlog, "MAX_BYTES", 5000)
     early = record("early", state="completed")
     await lose(server, store)
     for _ in range(100):
@@ -216,7 +219,7 @@ async def test_any_number_of_calls_and_subscribers_share_two_connections(server,
 
 async def test_every_key_expires(server, store):
     for name in "12":
-        await store.save(record(name, task_id="t", context_id="c", context_key="c"), claim=True)
+        await store.save(record(name, task_id="t", context_id="c", context_key="c", kept={}), claim=True)
     await store.put("f/n", {})
     await store.spend("ann", "5/minute", 1)
     keys = await server.call("KEYS", "*")
@@ -224,18 +227,20 @@ async def test_every_key_expires(server, store):
     assert [key for key in keys if await server.call("PTTL", key) < 0] == []
 
 
-async def test_lists_that_stay_in_use_lose_their_expired_entries(server, open_store):
+async def test_keys_that_stay_in_use_lose_their_expired_entries(server, open_store):
     store = await open_store(server.url, retention=0.5)
-    await store.save(record("stale", context_id="c"))
+    for name in ("stale", "stale too"):
+        await store.save(record(name, user="u", task_id=name, context_id="c", context_key=name), claim=True)
     await store.put("f/stale", {})
-    for _ in range(7):
-        await asyncio.sleep(0.1)
-        await store.save(record("fresh", context_id="c"))
+
+    async def only_the_fresh_are_left():
+        await store.save(record("fresh", correlation_id="other"))
         await store.put("f/fresh", {})
-    async with server.client() as client:
-        members = {member async for key in client.scan_iter(_type="zset") for member in await client.zrange(key, 0, -1)}
-    assert b'"fresh"' in members
-    assert b'"stale"' not in members
+        async with server.client() as client:
+            members = [await client.zcard(key) async for key in client.scan_iter(_type="zset")]
+            return (members, await client.hlen("a2a:data")) == ([1] * 4, 2)
+
+    await eventually(only_the_fresh_are_left)
 
 
 async def test_listing_and_scanning_do_not_read_what_they_leave_out(server, store):
@@ -278,24 +283,17 @@ async def test_a_malformed_address_is_refused_without_being_quoted(open_store, r
 
 
 async def test_a_newer_format_stops_the_start_and_a_running_replica(server, store, open_store):
-    assert await server.call("GET", "a2a:format") == b"1"
-    await server.call("SET", "a2a:format", 2)
-    with pytest.raises(OSError, match="format 2, from a newer release"):
+    assert await server.call("GET", "a2a:format") == b"2"
+    await server.call("SET", "a2a:format", 3)
+    with pytest.raises(OSError, match="format 3, from a newer release"):
         await open_store(server.url)
 
     async def refuses():
         [outcome] = await asyncio.gather(store.get("k"), return_exceptions=True)
-        return outcome and "format 2" in outcome.detail
+        return outcome and "format 3" in outcome.detail
 
     await eventually(refuses)
-    assert await server.call("GET", "a2a:format") == b"2"
-
-
-async def test_a_field_from_a_newer_replica_is_ignored(store):
-    run = record("1")
-    run.novelty = 1
-    await store.save(run)
-    assert await store.run("1") == run
+    assert await server.call("GET", "a2a:format") == b"3"
 
 
 async def test_settings_that_would_lose_data_are_warned_of(server, store, open_store, caplog):

@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 
 from gateway.store import StoreUnavailable
-from gateway.store.redis_link import Link
-from gateway.store.redis_scripts import BEAT, quote
+from gateway.store.redis.link import Link
+from gateway.store.redis.scripts import BEAT, quote
 
 PULSE = 1.0
 GRACE = 10.0
@@ -27,7 +27,7 @@ class Presence:
         self._steady_since = self._last_beat = float("-inf")
 
     def channel(self, instance: str) -> str:
-        return f"{self._prefix}alive:{quote(instance)}"
+        return f"{self._prefix}present:{quote(instance)}"
 
     async def beat(self) -> None:
         with suppress(StoreUnavailable):

@@ -20,7 +20,7 @@ from gateway.store.futures import settle
 
 log = logging.getLogger("gateway")
 Argument = str | bytes | int
-PATIENCE = 2.0
+SOCKET_TIMEOUT = 2.0
 _TICK = 0.25
 
 
@@ -32,7 +32,7 @@ class Address:
     def __init__(self, location: str) -> None:
         try:
             options: dict[str, Any] = dict(parse_url(location))
-            self.patience: float = options.pop("socket_timeout", PATIENCE)
+            self.timeout: float = options.pop("socket_timeout", SOCKET_TIMEOUT)
             self.database: int = options.get("db", 0)
             self._kind = options.pop("connection_class", Connection)
             self._options: dict[str, Any] = options | {"protocol": 2, "socket_timeout": None, "decode_responses": False}
@@ -54,9 +54,18 @@ class Address:
         text, password = str(error) or "no answer in time", self._options.get("password")
         return text.replace(password, "***") if password else text
 
+    async def exchange(self, connection: AbstractConnection, *commands: tuple[Argument, ...]) -> list[Any]:
+        """Use a connection directly, before its link serves calls."""
+        async with asyncio.timeout(self.timeout):
+            await connection.send_packed_command(connection.pack_commands(commands))
+            return [await connection.read_response() for _ in commands]
+
 
 class Link:
-    """`greet` prepares each new connection. With `hear` the link is for subscriptions, and `lost` tells of a gap."""
+    """`greet` prepares each new connection. With `hear` the link is for subscriptions.
+
+    `lost` tells of a gap, and `regained` of its end.
+    """
 
     def __init__(
         self,
@@ -64,11 +73,12 @@ class Link:
         greet: Callable[[AbstractConnection], Awaitable[None]],
         hear: Callable[[bytes, bytes], None] | None = None,
         lost: Callable[[], None] = lambda: None,
+        regained: Callable[[], None] = lambda: None,
     ) -> None:
         self.down: str | None = "not connected yet"
         """Why commands fail at present."""
         self._address = address
-        self._greet, self._hear, self._lost = greet, hear, lost
+        self._greet, self._hear, self._lost, self._regained = greet, hear, lost, regained
         self._unsent: list[tuple[Argument, ...]] = []
         self._waiting: deque[asyncio.Future[Any]] = deque()
         self._wake = asyncio.Event()
@@ -111,6 +121,7 @@ class Link:
                 if self._tried.done() and not self._hear:
                     log.info("the store is back")
                 self.down = before = None
+                self._regained()
                 self._first_attempt_ended()
                 await self._serve(connection)
             except Exception as error:
@@ -134,9 +145,9 @@ class Link:
 
     async def _connect(self, connection: AbstractConnection) -> None:
         try:
-            async with asyncio.timeout(self._address.patience):
+            async with asyncio.timeout(self._address.timeout):
                 await connection.connect_check_health()
-                await self._greet(connection)
+            await self._greet(connection)
         except AuthenticationError:
             raise Unusable("the user name or password is wrong or missing") from None
         except ResponseError as error:
@@ -186,7 +197,7 @@ class Link:
             await asyncio.sleep(_TICK)
             if self._waiting:
                 self._silent += _TICK
-                if self._silent > self._address.patience:
+                if self._silent > self._address.timeout:
                     raise TimeoutError
             elif tick % 4 == 0:
                 self.tell("PING")

@@ -1,0 +1,226 @@
+"""The write backlog: every saved run waits here, in order, until the store has it.
+
+While the store works that is one commit, shared with whatever else has gathered. While it does not, the writes stay.
+"""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from gateway.core.record import RunRecord
+from gateway.store import StoreUnavailable, TaskIdTaken
+from gateway.store.encoding import digest, holder_digest, microseconds, pack
+from gateway.store.futures import settle
+from gateway.store.query import kind_of
+
+log = logging.getLogger("gateway")
+MAX_BYTES = 32 * 1024 * 1024
+BATCH_WRITES = 64
+_BATCH_BYTES = 4 * 1024 * 1024
+_WRITE_OVERHEAD = 1000
+_BUSY = 10
+_GATHER_SECONDS = 0.004
+_TICK = 0.25
+
+
+class Claim(NamedTuple):
+    """What a run takes, as digests, and when it asked."""
+
+    holder: bytes
+    task: bytes | None
+    context: bytes | None
+    at: int
+
+
+class Write:
+    __slots__ = ("claim", "context_id", "correlation_id", "id", "kind", "late", "started", "stored", "waiter")
+
+    def __init__(self, run: RunRecord, revision: int, claim: bool = False) -> None:
+        self.id, self.correlation_id, self.context_id = run.id, run.correlation_id, run.context_id
+        self.kind, self.started, self.stored = kind_of(run), microseconds(run.started), pack(run, revision)
+        self.claim: Claim | None = None
+        if claim:
+            task = None if run.task_id is None else digest(run.task_id)
+            context = None if run.context_key is None else digest(run.context_key)
+            self.claim = Claim(holder_digest(run.holder or ""), task, context, revision)
+        self.waiter: asyncio.Future[None] | None = None
+        self.late = False
+        """Nobody waits for it any more. It is never refused, but gives way to whatever has happened since."""
+
+    @property
+    def size(self) -> int:
+        packed, _, kept, capture = self.stored
+        return _WRITE_OVERHEAD + len(packed) + len(kept or b"") + len(capture or b"")
+
+
+Send = Callable[[list[Write]], asyncio.Future[list[int]]]
+"""Writes a batch in order, and gives the indexes of those refused. A batch that failed may have landed all the same."""
+
+
+class Backlog:
+    def __init__(self, send: Send, timeout: float) -> None:
+        self.failing: str | None = None
+        """Why writes are not landing, if they are not."""
+        self.landings = 0
+        self.by_run: dict[str, list[Write]] = {}
+        self.by_claim: dict[bytes, list[Write]] = {}
+        self._send, self._timeout = send, timeout
+        self._loop = asyncio.get_running_loop()
+        self._queue: deque[Write] = deque()
+        self._sent: list[Write] = []
+        self._bytes = 0
+        self._full_since: int | None = None
+        self._scheduled = self._watching = self._closed = False
+        self._silent = 0.0
+
+    def add(self, write: Write) -> asyncio.Future[None]:
+        """The future says whether the write landed in time. Cancelling it does not stop the write."""
+        if self._closed:
+            raise StoreUnavailable("the store is closed")
+        if self.failing:
+            self._hold(write)
+            raise StoreUnavailable(self.failing)
+        write.waiter = waiter = self._loop.create_future()
+        self._enqueue(write)
+        if not (self._scheduled or self._sent):
+            self._scheduled = True
+            self._loop.call_soon(self._flush)
+        return waiter
+
+    async def landed(self, writes: Iterable[Write]) -> None:
+        """Wait for these writes to land, unless the store is failing."""
+        for write in writes:
+            while not self.failing and write in self.by_run.get(write.id, ()):
+                await asyncio.sleep(_GATHER_SECONDS)
+
+    @property
+    def last(self) -> list[Write]:
+        return [self._queue[-1]] if self._queue else self._sent[-1:]
+
+    def retry(self) -> None:
+        """The store is back, so saves wait for it again."""
+        if self.failing and not self._sent:
+            self.failing, self._silent = None, 0
+            self._flush()
+
+    async def close(self) -> None:
+        self._closed = True
+        self.retry()
+        await self.landed(self.last)
+        if lost := len(self.by_run):
+            log.error("runs were not recorded before stopping", extra={"runs": lost, "cause": self.failing})
+        self._queue.clear()
+
+    def _hold(self, write: Write) -> None:
+        """Once memory is short, only runs that began before then are taken: those are bounded, and may be promised."""
+        if self._full_since is None and self._bytes > MAX_BYTES:
+            self._full_since = microseconds(time.time())
+            log.error("too many runs are waiting for the store: those that begin from now on will not be recorded")
+        earlier = self.by_run.get(write.id)
+        if earlier and (last := earlier[-1]) not in self._sent and _replaces(write, last):
+            # In the place of the earlier write, which keeps its claim in order.
+            self._bytes += write.size - last.size
+            last.stored, last.kind, last.started = write.stored, write.kind, write.started
+            last.correlation_id, last.context_id = write.correlation_id, write.context_id
+        elif earlier or self._full_since is None or write.started <= self._full_since:
+            self._enqueue(write)
+
+    def _enqueue(self, write: Write) -> None:
+        self._queue.append(write)
+        self._bytes += write.size
+        self.by_run.setdefault(write.id, []).append(write)
+        for key in _claimed(write):
+            self.by_claim.setdefault(key, []).append(write)
+        if not self._watching:
+            self._watching = True
+            self._loop.call_later(_TICK, self._watch)
+
+    def _flush(self) -> None:
+        self._scheduled = False
+        if self._sent or not self._queue:
+            return
+        size = 0
+        while self._queue and len(self._sent) < BATCH_WRITES and size < _BATCH_BYTES:
+            write = self._queue.popleft()
+            write.late = write.waiter is None or write.waiter.done()
+            size += write.size
+            self._sent.append(write)
+        try:
+            self._send(self._sent).add_done_callback(self._answered)
+        except StoreUnavailable as error:
+            self._put_back(error)
+
+    def _answered(self, answer: asyncio.Future[list[int]]) -> None:
+        try:
+            refused = answer.result()
+        except StoreUnavailable as error:
+            self._put_back(error)
+            return
+        batch, self._sent = self._sent, []
+        self.failing, self._silent = None, 0
+        self.landings += 1
+        for index in reversed(refused):
+            if (waiter := batch[index].waiter) and not waiter.done():
+                waiter.set_exception(TaskIdTaken())
+            else:
+                # Nobody is left to hear of the refusal, so it goes again as a late write.
+                self._queue.appendleft(batch.pop(index))
+        for write in batch:
+            self._forget(write)
+        if len(batch) >= _BUSY and len(self._queue) < BATCH_WRITES:
+            # Many calls are ending together, so a moment's wait saves commits. A few are never kept waiting.
+            self._scheduled = True
+            self._loop.call_later(_GATHER_SECONDS, self._flush)
+        else:
+            self._flush()
+
+    def _forget(self, write: Write) -> None:
+        if write.waiter:
+            settle(write.waiter, None)
+        self._bytes -= write.size
+        if not self._bytes:
+            self._full_since = None
+        self.by_run[write.id].remove(write)
+        if not self.by_run[write.id]:
+            del self.by_run[write.id]
+        for key in _claimed(write):
+            self.by_claim[key].remove(write)
+            if not self.by_claim[key]:
+                del self.by_claim[key]
+
+    def _put_back(self, error: StoreUnavailable) -> None:
+        self._queue.extendleft(reversed(self._sent))
+        self._sent = []
+        self.fail(error.detail or "no answer")
+
+    def fail(self, cause: str) -> None:
+        """No save waits from now on, until a write lands or `retry` is called."""
+        if not self.failing:
+            for write in (*self._sent, *self._queue):
+                if write.waiter:
+                    settle(write.waiter, StoreUnavailable(cause))
+                    write.waiter = None
+        self.failing = cause
+
+    def _watch(self) -> None:
+        """Silence is counted in ticks and not by the clock, so that a busy event loop is not blamed on the store."""
+        self._watching = bool(self._sent or self._queue)
+        if self._watching:
+            self._loop.call_later(_TICK, self._watch)
+            self._silent += _TICK
+            if self._silent > self._timeout:
+                self.fail(self.failing or "a write is taking too long")
+            if self.failing:
+                self._flush()
+
+
+def _claimed(write: Write) -> list[bytes]:
+    claim = write.claim
+    return [key for key in (claim.task, claim.context) if key] if claim else []
+
+
+def _replaces(write: Write, earlier: Write) -> bool:
+    return write.claim is None or (earlier.claim is not None and write.claim[:3] == earlier.claim[:3])

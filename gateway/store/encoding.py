@@ -1,0 +1,120 @@
+"""How every store writes down a run: format 2.
+
+A packed run is three doubles (`started`, `ended` and `deadline`, with NaN for None), a count, that many 16-byte ids,
+and a JSON array of: the fields in `_USUAL`; those in `_IDS`; the timeline; an object of every other field that is not
+at its default. Among the ids, a number n stands for 16-byte id n // 2, spelled as a UUID if n is odd and else as hex.
+"""
+
+import re
+from dataclasses import MISSING, fields
+from functools import lru_cache
+from hashlib import blake2b
+from math import isnan, nan
+from operator import attrgetter, itemgetter
+from struct import Struct
+from typing import Any, NamedTuple
+
+from gateway.core.codec import dumps, loads_own
+from gateway.core.record import RunRecord
+
+DIGEST_BYTES = 12
+
+_HEAD = Struct("<dddB")
+_TIMES = ("started", "ended", "deadline")
+_USUAL = ("caller", "instance", "skill", "state", "agent", "rule", "attempts", "holder")
+_IDS = (
+    *("id", "correlation_id", "trace_id", "task_id", "context_id"),
+    *("remote_task", "remote_context", "context_key", "message_id"),
+)
+_ATTEMPT = ("at", "agent", "replica", "attempt", "outcome", "ms")
+"""An attempt with just these members is written as an array of them."""
+_ATTEMPT_KEYS = {"kind", *_ATTEMPT}
+_PLACED = {*_TIMES, *_USUAL, *_IDS, "timeline", "kept", "capture", "revision"}
+_OTHERS = [
+    (each.name, each.default if each.default_factory is MISSING else each.default_factory())
+    for each in fields(RunRecord)
+    if each.name not in _PLACED
+]
+_DEFAULTS = tuple(default for _, default in _OTHERS)
+_usual, _ids, _others = attrgetter(*_USUAL), attrgetter(*_IDS), attrgetter(*(name for name, _ in _OTHERS))
+_attempt = itemgetter(*_ATTEMPT)
+_is_hex = re.compile("[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}|[0-9a-f]{32}").fullmatch
+
+
+class Stored(NamedTuple):
+    """A run as a store holds it. Its content goes apart from the rest, so that a listing need not read it."""
+
+    packed: bytes
+    revision: int
+    kept: bytes | None = None
+    capture: bytes | None = None
+
+
+def pack(run: RunRecord, revision: int) -> Stored:
+    binary: list[bytes] = []
+    written: dict[str | None, int | str | None] = {None: None}
+    row = [*_usual(run)]
+    for name in _ids(run):
+        if name not in written:
+            if _is_hex(name):
+                written[name] = 2 * len(binary) + (len(name) == 36)
+                binary.append(bytes.fromhex(name.replace("-", "")))
+            else:
+                written[name] = name
+        row.append(written[name])
+    row.append(
+        [
+            _attempt(entry) if entry.keys() == _ATTEMPT_KEYS and entry["kind"] == "attempt" else entry
+            for entry in run.timeline
+        ]
+    )
+    if (others := _others(run)) == _DEFAULTS:
+        row.append({})
+    else:
+        row.append({name: value for (name, default), value in zip(_OTHERS, others, strict=True) if value != default})
+    ended, deadline = run.ended, run.deadline
+    head = _HEAD.pack(run.started, nan if ended is None else ended, nan if deadline is None else deadline, len(binary))
+    return Stored(
+        b"".join((head, *binary, dumps(row))),
+        revision,
+        None if run.kept is None else dumps(run.kept),
+        None if run.capture is None else dumps(run.capture),
+    )
+
+
+def unpack(stored: Stored, content: bool = True) -> RunRecord:
+    packed = stored.packed
+    *times, count = _HEAD.unpack_from(packed)
+    binary = packed[_HEAD.size : _HEAD.size + 16 * count].hex()
+    row = iter(loads_own(packed[_HEAD.size + 16 * count :]))
+    known: dict[str, Any] = {name: None if isnan(value) else value for name, value in zip(_TIMES, times, strict=True)}
+    known |= {name: next(row) for name in _USUAL}
+    known |= {name: _spell(next(row), binary) for name in _IDS}
+    known["timeline"] = [
+        {"kind": "attempt", **dict(zip(_ATTEMPT, entry, strict=True))} if isinstance(entry, list) else entry
+        for entry in next(row)
+    ]
+    if content:
+        known["kept"] = loads_own(stored.kept) if stored.kept else None
+        known["capture"] = loads_own(stored.capture) if stored.capture else None
+    return RunRecord.from_note({**next(row), **known, "revision": stored.revision})
+
+
+def digest(name: str) -> bytes:
+    """What a store files a name under: short, and of one size whatever the name holds."""
+    return blake2b(name.encode("utf-8", "surrogatepass"), digest_size=DIGEST_BYTES).digest()
+
+
+holder_digest = lru_cache(maxsize=1024)(digest)
+
+
+def microseconds(seconds: float) -> int:
+    """Within what a double holds exactly, since Redis sorts by doubles."""
+    return int(min(max(seconds * 1e6, 0), 2**53))
+
+
+def _spell(written: int | str | None, binary: str) -> str | None:
+    if not isinstance(written, int):
+        return written
+    digits = binary[written // 2 * 32 :][:32]
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}" if written % 2 else digits

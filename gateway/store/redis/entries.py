@@ -1,0 +1,54 @@
+"""A run as Redis holds it: a header that scripts can read, the labels of its kind, and the packed record."""
+
+from collections.abc import Iterable
+from struct import Struct
+from typing import NamedTuple
+
+from gateway.store.backlog import Write
+from gateway.store.encoding import DIGEST_BYTES, Stored, digest
+
+NONE = bytes(DIGEST_BYTES)
+"""In the place of a digest."""
+_HEADER = Struct(">ddd12s12s12s12s12sI")
+LUA_HEADER = ">dddc12c12c12c12c12I4c0"
+"""The same header, and the labels after it, for Lua's `struct`."""
+
+
+class Entry(NamedTuple):
+    started: float
+    revision: float
+    claimed: float
+    holder: bytes
+    task: bytes
+    context: bytes
+    correlation: bytes
+    conversation: bytes
+    kind: str
+    packed: bytes
+
+    def stored(self, kept: bytes | None = None, capture: bytes | None = None) -> Stored:
+        return Stored(self.packed, int(self.revision), kept, capture)
+
+
+def parse(value: bytes) -> Entry:
+    header = _HEADER.unpack_from(value)
+    end = _HEADER.size + header[-1]
+    return Entry._make((*header[:-1], value[_HEADER.size : end].decode(), value[end:]))
+
+
+def arguments(batch: Iterable[Write]) -> list[bytes]:
+    """For each write: four flags, the digest of its id and its entry, all in one; then its content, if it has any.
+
+    Each argument costs the client about as much as a short script runs.
+    """
+    found = []
+    for write in batch:
+        packed, revision, kept, capture = write.stored
+        holder, task, context, claimed = write.claim or (NONE, None, None, 0)
+        conversation = NONE if write.context_id is None else digest(write.context_id)
+        names = (holder, task or NONE, context or NONE, digest(write.correlation_id), conversation)
+        header = _HEADER.pack(write.started, revision, claimed, *names, len(write.kind))
+        flags = bytes((write.claim is not None, write.late, kept is not None, capture is not None))
+        found.append(b"".join((flags, digest(write.id), header, write.kind.encode(), packed)))
+        found += filter(None, (kept, capture))
+    return found

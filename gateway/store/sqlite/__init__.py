@@ -1,0 +1,180 @@
+"""The default store: one SQLite file."""
+
+import asyncio
+import logging
+import os
+import sqlite3
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+from functools import partial
+from pathlib import Path
+
+from gateway.core.background import Background
+from gateway.core.codec import Json, dumps, loads_own
+from gateway.store import RunQuery, StoreUnavailable
+from gateway.store.backlog import Backlog, Write
+from gateway.store.channels import Channels
+from gateway.store.encoding import Stored
+from gateway.store.rates import Rates
+from gateway.store.runs import RunStore
+from gateway.store.sqlite import statements
+from gateway.store.sqlite.presence import Presence
+from gateway.store.sqlite.schema import migrate, sort_key
+from gateway.store.sqlite.thread import SqliteThread
+
+log = logging.getLogger("gateway")
+SAVE_TIMEOUT = 1.0
+_OPEN_TIMEOUT = 30.0
+
+
+class SqliteStore(RunStore):
+    def __init__(self, path: str, retention: float) -> None:
+        super().__init__(retention)
+        self.instance = os.urandom(8).hex()
+        self._path = Path(path)
+        self._channels = Channels()
+        self._rates = Rates()
+        self._background = Background()
+        self._presence = Presence(self._path)
+        self._threads: list[SqliteThread] = []
+
+    async def open(self) -> None:
+        self._backlog = Backlog(self._send, SAVE_TIMEOUT)
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            # Closing any descriptor of a file drops this process's locks on it, so an existing file is not touched.
+            with suppress(FileExistsError):
+                self._path.touch(mode=0o600, exist_ok=False)
+            # A slow listing must not hold up the look-ups that calls wait for, nor either of them a write.
+            self._threads = [SqliteThread(str(self._path)) for _ in range(3)]
+            self._writer, self._reader, self._lister = self._threads
+            await self._writer.run(self._prepare, _OPEN_TIMEOUT)
+            self._presence.announce(self.instance)
+        except (OSError, sqlite3.Error, StoreUnavailable) as error:
+            await self.close()
+            cause = error.detail if isinstance(error, StoreUnavailable) else getattr(error, "strerror", error)
+            raise OSError(f"Cannot use the store {self._path}: {cause}. Set `store` under [gateway].") from None
+        self._background.supervise(self._expire)
+        self._background.supervise(self._checkpoint)
+
+    async def close(self) -> None:
+        await self._background.close()
+        await self._backlog.close()
+        with suppress(StoreUnavailable):
+            for writer in self._threads[:1]:
+                await writer.run(lambda db: None)  # after the notes that were asked for before
+        for thread in self._threads:
+            await thread.close()
+        self._presence.leave()
+
+    def _send(self, batch: list[Write]) -> asyncio.Future[list[int]]:
+        return self._writer.run(partial(statements.insert, [statements.row_of(write) for write in batch]))
+
+    async def _replace(self, write: Write, revision: int) -> bool:
+        return await self._writer.run(partial(statements.replace, statements.row_of(write), revision))
+
+    async def _read_run(self, run_id: str) -> Stored | None:
+        return await self._read_one("id", sort_key(run_id))
+
+    async def _read_task(self, task: bytes) -> Stored | None:
+        return await self._read_one("task", task)
+
+    async def _read_one(self, column: str, key: bytes) -> Stored | None:
+        sql = f"SELECT packed, revision, kept, capture FROM runs WHERE {column} = ? AND revision > ?"
+        rows = await self._reader.rows(sql, (key, self._cutoff))
+        return Stored(*rows[0]) if rows else None
+
+    async def _read_contexts(self, contexts: Sequence[bytes]) -> list[Stored]:
+        sql = f"SELECT packed, revision FROM runs WHERE context IN ({','.join('?' * len(contexts))}) AND revision > ?"
+        return [Stored(*row) for row in await self._reader.rows(sql, (*contexts, self._cutoff))]
+
+    async def _list(self, query: RunQuery) -> tuple[list[Stored], int | None]:
+        return await self._lister.search(partial(statements.listing, query, self._cutoff))
+
+    async def put(self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False) -> bool:
+        now = time.time()
+        sql = """INSERT INTO notes VALUES (?, ?, ?) ON CONFLICT (key)
+            DO UPDATE SET expires = excluded.expires, note = excluded.note WHERE ? OR expires <= ?"""
+        values = (key, now + (ttl or self._retention), dumps(note), not only_new, now)
+        try:
+            return await self._writer.run(lambda db: db.execute(sql, values).rowcount == 1)
+        except asyncio.CancelledError:
+            if only_new:
+                # If the write had begun, it holds the key for a caller who has gone.
+                self._background.spawn(self._take_back(values[:3]))
+            raise
+
+    async def _take_back(self, row: statements.Row) -> None:
+        with suppress(StoreUnavailable):
+            await self._writer.rows("DELETE FROM notes WHERE key = ? AND expires = ? AND note = ?", row)
+
+    async def add(self, key: str, amounts: Mapping[str, float], *, ttl: float | None = None) -> dict[str, float]:
+        now, added = time.time(), dumps(dict(amounts))
+        sql = """INSERT INTO notes VALUES (?, ?, ?) ON CONFLICT (key) DO UPDATE SET expires = excluded.expires,
+            note = iif(expires > ?, sum_of(note, excluded.note), excluded.note) RETURNING note"""
+        [(note,)] = await self._writer.rows(sql, (key, now + (ttl or self._retention), added, now))
+        totals: dict[str, float] = loads_own(note)
+        return totals
+
+    async def get(self, key: str) -> Json | None:
+        rows = await self._reader.rows("SELECT note FROM notes WHERE key = ? AND expires > ?", (key, time.time()))
+        return loads_own(rows[0][0]) if rows else None
+
+    async def delete(self, key: str) -> None:
+        await self._writer.rows("DELETE FROM notes WHERE key = ?", (key,))
+
+    async def scan(self, folder: str) -> dict[str, Json]:
+        # "0" is the character after the slash.
+        sql = "SELECT key, note FROM notes WHERE key >= ? AND key < ? AND +expires > ?"
+        rows = await self._reader.rows(sql, (f"{folder}/", f"{folder}0", time.time()))
+        return {name: loads_own(note) for key, note in rows if "/" not in (name := key[len(folder) + 1 :])}
+
+    async def publish(self, channel: str, message: Json) -> None:
+        if channel in self._channels:
+            self._channels.publish(channel, dumps(message))
+
+    def subscribe(self, channel: str) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
+        return self._channels.subscribe(channel)
+
+    async def spend(self, caller: str, rate: str, calls: int) -> float | None:
+        return self._rates.spend(caller, rate, calls)
+
+    async def alive(self, instance: str) -> bool:
+        return instance == self.instance or self._presence.alive(instance)
+
+    def _prepare(self, db: sqlite3.Connection) -> None:
+        migrate(db, in_use=self._presence.anyone)
+        db.execute("PRAGMA journal_mode = WAL")
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA temp_store = MEMORY")
+        db.execute("PRAGMA wal_autocheckpoint = 32000")  # only for when `_checkpoint` falls behind
+        db.execute("PRAGMA journal_size_limit = 134217728")  # a migration leaves a log as large as the file
+        db.create_function("sum_of", 2, _sum_of)
+        for statement in statements.WRITES:
+            db.execute(statement)
+
+    async def _checkpoint(self) -> None:
+        """Copy the log into the file on another thread than the writer's, so that calls do not wait for the disk."""
+        while True:
+            await asyncio.sleep(1)
+            with suppress(StoreUnavailable):
+                [(_, pages, _)] = await self._lister.rows("PRAGMA wal_checkpoint(PASSIVE)")
+                if pages > 8000:
+                    # The log starts over only once nothing is left in it, which under load takes a pause in writing.
+                    await self._writer.rows("PRAGMA wal_checkpoint(PASSIVE)")
+
+    async def _expire(self) -> None:
+        while True:
+            try:
+                # Small bites leave room for calls' writes in between.
+                while await self._writer.run(partial(statements.sweep, self._cutoff, time.time()), timeout=0.1):
+                    await asyncio.sleep(0.01)
+            except StoreUnavailable as error:
+                log.warning("expired records were not removed", extra={"cause": error.detail})
+            await asyncio.sleep(min(self._retention, 60))
+
+
+def _sum_of(note: bytes, added: bytes) -> bytes:
+    totals = loads_own(note)
+    return dumps(totals | {name: totals.get(name, 0) + amount for name, amount in loads_own(added).items()})

@@ -1,0 +1,80 @@
+"""An SQLite connection on a thread of its own, so that the event loop never waits for a disk or a lock."""
+
+import asyncio
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Sequence
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from gateway.store import StoreUnavailable
+from gateway.store.futures import settle
+
+T = TypeVar("T")
+Job = Callable[[sqlite3.Connection], Any]
+LOCK_TIMEOUT = 2.0
+"""How long a job may wait for a locked file, counted from when it was asked for and not from when its turn came."""
+
+
+class SqliteThread:
+    """A job may be run again, so it is one statement or one transaction. A cancelled job is not started."""
+
+    def __init__(self, path: str) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
+        self._jobs: SimpleQueue[tuple[Job, asyncio.Future[Any], float] | None] = SimpleQueue()
+        self._current: asyncio.Future[Any] | None = None
+        self._closing = False
+        self._thread = threading.Thread(target=self._work, name="sqlite", daemon=True)
+        self._thread.start()
+
+    def run(self, job: Callable[[sqlite3.Connection], T], timeout: float = LOCK_TIMEOUT) -> asyncio.Future[T]:
+        if self._closing:
+            raise StoreUnavailable("the store is closed")
+        future: asyncio.Future[T] = self._loop.create_future()
+        self._jobs.put((job, future, time.monotonic() + timeout))
+        return future
+
+    def rows(self, sql: str, values: Sequence[Any] = ()) -> asyncio.Future[list[Any]]:
+        return self.run(lambda db: db.execute(sql, values).fetchall())
+
+    async def search(self, job: Callable[[sqlite3.Connection], T]) -> T:
+        """Run a long read, which cancelling stops midway."""
+        future = self.run(job)
+        try:
+            return await future
+        except asyncio.CancelledError:
+            if self._current is future:
+                self._db.interrupt()
+            raise
+
+    async def close(self) -> None:
+        """Jobs that have not begun fail."""
+        if not self._closing:
+            self._closing = True
+            self._jobs.put(None)
+            self._db.interrupt()
+            await asyncio.to_thread(self._thread.join)
+            self._db.close()
+
+    def _work(self) -> None:
+        while item := self._jobs.get():
+            job, future, deadline = item
+            self._current = future
+            self._loop.call_soon_threadsafe(settle, future, self._outcome(job, future, deadline))
+            self._current = None
+            del item, job, future  # or the last rows stay in memory for as long as the thread is idle
+
+    def _outcome(self, job: Job, future: asyncio.Future[Any], deadline: float) -> Any:
+        pause = 0.001
+        while not (self._closing or future.cancelled()):
+            try:
+                return job(self._db)
+            except Exception as error:
+                code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+                if code == sqlite3.SQLITE_BUSY and time.monotonic() < deadline:
+                    time.sleep(pause := min(2 * pause, 0.02))
+                elif code != sqlite3.SQLITE_INTERRUPT:  # which may have been meant for the job before
+                    return StoreUnavailable(str(error))
+        return StoreUnavailable("the store is closed")
