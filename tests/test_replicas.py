@@ -8,7 +8,8 @@ from functools import partial
 import aiohttp
 import pytest
 
-from gateway.store.redis_scripts import BEAT, MERGE, SCAN
+from gateway.store.redis.run_scripts import MERGE, SWEEP
+from gateway.store.redis.scripts import BEAT, SCAN
 from tests import fake_agent as fake
 from tests.harness import RpcError, eventually, message
 from tests.redis_server import RedisServer
@@ -269,7 +270,7 @@ async def test_a_plain_call_costs_at_most_three_round_trips(redis, worker, spawn
     worker.always(fake.ack(), fake.sleep(0.01))
     await gateway.execute()
     # These come by the clock, whether or not there are calls.
-    clockwork = ("PING", "CLIENT", *(b" ".join(script.call).decode() for script in (BEAT, MERGE, SCAN)))
+    clockwork = ("PING", "CLIENT", *(b" ".join(script.call).decode() for script in (BEAT, MERGE, SCAN, SWEEP)))
     async with redis.client() as client, client.monitor() as monitor:
         for call in [
             gateway.execute,
@@ -309,8 +310,8 @@ async def test_a_result_that_redis_has_yet_to_take_is_not_given_up_for_lost(redi
     gate.set()
     unclaimed = await gateway.execute()
     await eventually(lambda: not gateway.runtime.active.by_id)
-    assert (await gateway.error("run.get", runId=run["runId"])).reason == "STORE_UNAVAILABLE"
-    assert (await gateway.error("GetTask", id=unclaimed["taskId"])).reason == "STORE_UNAVAILABLE"
+    assert (await gateway.call("run.get", runId=run["runId"]))["state"] == "completed"
+    assert (await gateway.call("GetTask", id=unclaimed["taskId"]))["id"] == unclaimed["taskId"]
     await redis.call("CONFIG", "SET", "maxmemory", "0")
     assert (await ended(gateway, run["runId"]))["result"]["text"] == "hello"
 

@@ -96,7 +96,7 @@ class EarlierSteps:
             raise
         answer, record = Answer({"task": task}), await self._store.run(record.id) or record
         conclude(record, answer)
-        await self._store.save(record)
+        await self._store.update(record)
         return stamped(result_of(answer), record)
 
     async def _cancel(self, record: RunRecord, asker: Asker) -> None:

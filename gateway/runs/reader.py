@@ -48,12 +48,7 @@ class Runs:
         )
         fresh = {record.id: record for record in current}
         runs = [one for record in page.runs if query.state in (None, (one := fresh.get(record.id, record)).state)]
-        if query.cursor is None and not query.tasks:
-            names = ("caller", "skill", "agent", "state", "correlation_id")
-            active = [run.record for run in self._active.by_id.values()]
-            active = [one for one in active if all(getattr(query, n) in (None, getattr(one, n)) for n in names)]
-            runs = list({record.id: record for record in runs + active[-query.limit :]}.values())
-        return page._replace(runs=sorted(runs, key=lambda record: -record.started))
+        return query.merge(page._replace(runs=runs), [run.record for run in self._active.by_id.values()])
 
     async def cancel(self, origin: Origin, run_id: str) -> Json:
         """Shows what really happened: a run that had ended stays so, and one whose agent refuses is still working."""

@@ -41,7 +41,7 @@ class Recovery:
         if state_of(task) in SETTLED and state_of(task) != record.state and await self.undriven(record):
             _settle(record, task)
             with suppress(StoreUnavailable):
-                await self._store.save(record)
+                await self._store.update(record)
 
     async def refresh(self, record: RunRecord, asker: Asker | None = None) -> RunRecord:
         """The record, with what can be learned of the run if nobody drives it."""
@@ -52,10 +52,10 @@ class Recovery:
         record = stored or record
         if is_final(record) or record.instance != instance or not await self._catch_up(record, asker):
             return record
-        latest = await self._store.run(record.id)
-        if latest and (is_final(latest) or latest.instance != instance):
-            return latest
-        await self._store.save(record)
+        if stored is None:
+            await self._store.save(record)
+        elif not await self._store.update(record):
+            return await self._store.run(record.id) or record
         return record
 
     async def ended(

@@ -125,7 +125,8 @@ class Tasks:
 
     async def _stop_waiting(self, record: RunRecord, asker: Asker) -> RunRecord:
         conclude(record, Failure(Reason.CANCELED, "The run was canceled while it waited for input.", ran=True))
-        await self._store.save(record)
+        if not await self._store.update(record):
+            raise Failure(Reason.TASK_NOT_CANCELABLE, "This task has just changed. Fetch it, and try again.")
         for step in steps_of(record):
             if step["state"] in WAITING:
                 with suppress(Failure, AgentError):

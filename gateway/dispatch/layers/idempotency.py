@@ -43,7 +43,7 @@ class Idempotency:
         if not _is_keyed(run):
             return await launch(run)
         key = _key(run.call)
-        note = {"digest": _digest(run.call), "run": dict(vars(run.record))}
+        note = {"digest": _digest(run.call), "run": run.record.to_note()}
         while launching := self._launching.get(key):
             await launching.wait()
         self._launching[key] = launching = asyncio.Event()
@@ -63,9 +63,7 @@ class Idempotency:
         if first["digest"] != note["digest"]:
             message = "This idempotency key was used for a call with other params. Use a new key."
             raise Failure(Reason.IDEMPOTENCY_CONFLICT, message)
-        return self._repeat(
-            run.call, RunRecord(**{k: v for k, v in first["run"].items() if k in RunRecord.__annotations__})
-        )
+        return self._repeat(run.call, RunRecord.from_note(first["run"]))
 
     def settle(self, job: Job, proceed: Next) -> Awaitable[Answer]:
         """Free the key of a call that came to nothing, before its caller hears so."""
