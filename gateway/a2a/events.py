@@ -125,6 +125,8 @@ def _body(members: Rules, *required: str) -> Rule:
         body = fields(value, rules, required)
         body.pop("kind", None)
         body.pop("final", None)
+        if body.get("contextId") == "":  # 0.3 must spell out what 1.0 leaves out
+            del body["contextId"]
         return body
 
     return apply
