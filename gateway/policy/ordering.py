@@ -10,12 +10,20 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from gateway.core.failure import Failure, Reason
+from gateway.core.record import RunRecord
 from gateway.core.registry import Agent, Choice, Endpoint, Route
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 
 DEFAULT_WEIGHT = 100.0
 """Of an agent that has none, where one of its peers has."""
+_REASONS = {
+    "target": "it is the first registered agent that the call names",
+    "skill": "priority, weight and profile put it first for the skill {skill!r}",
+    "default": "it is the default agent, and no agent has the skill {skill!r}",
+    "task": "it holds the task",
+    "context": "it holds the conversation",
+}
 
 
 class Ordering:
@@ -77,8 +85,7 @@ class Ordering:
     def explain(self, route: Route, skill: str | None, profile: str | None) -> str:
         """Why a call goes where it does, in a sentence."""
         if route.rule in ("task", "context"):
-            held = "task" if route.rule == "task" else "conversation"
-            return f"The call goes to {route.candidates[0].name} because it holds the {held}."
+            return f"The call goes to {route.candidates[0].name} because {_REASONS[route.rule]}."
         shares, peers = self.forecast(route), _ranks(route)[0]
         first, best = next(iter(shares)), max(peers, key=_weight)
         split = [f"{agent.name} {share * 100:.3g}%" for agent, share in shares.items() if share]
@@ -86,10 +93,8 @@ class Ordering:
             reason = f"it has the largest share of the skill {skill!r}, which is split by weight: {', '.join(split)}"
         elif first is not best:
             reason = f"{best.name}, which would come first, is {'down' if self._handicap(best)[0] else 'full'}"
-        elif route.rule == "target":
-            reason = "it is the first registered agent that the call names"
-        elif route.rule == "default":
-            reason = f"it is the default agent, and no agent has the skill {skill!r}"
+        elif route.rule != "skill":
+            reason = _REASONS[route.rule].format(skill=skill)
         elif route.tier and first.tier == route.tier:
             reason = f"it has the skill {skill!r} in the tier {route.tier!r}, which the profile {profile!r} prefers"
         elif len(shares) == 1:
@@ -106,6 +111,18 @@ class Ordering:
 
     def _handicap(self, agent: Agent) -> tuple[bool, bool]:
         return not any(self._health[endpoint.holder].healthy for endpoint in agent.endpoints), self._limits.full(agent)
+
+
+def explain_run(record: RunRecord) -> str | None:
+    """Why a run went where it did. The agents may have changed since, so this goes by its record alone."""
+    if record.rule not in _REASONS:
+        return None
+    passed = [entry for entry in record.timeline if entry["kind"] == "passed"]
+    tried = next((entry["agent"] for entry in record.timeline if entry["kind"] == "attempt"), record.agent)
+    first = passed[0]["agent"] if passed else tried or "An agent"
+    sentence = f"{first} was the first choice, because {_REASONS[record.rule].format(skill=record.skill)}."
+    states = " and ".join(f"{entry['agent']} was {entry['why']}" for entry in passed)
+    return f"{sentence} But {states}, so the call went to {tried or 'the next candidate'}." if passed else sentence
 
 
 def _ranks(route: Route) -> list[list[Agent]]:

@@ -1,14 +1,14 @@
 """The runs that are under way in this process, and who is told about them."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
-from gateway.core.registry import Endpoint
+from gateway.core.registry import Choice, Endpoint
 from gateway.runs.run import Run
 
 log = logging.getLogger("gateway")
@@ -19,6 +19,8 @@ class ActiveRuns:
         self.by_id: dict[str, Run] = {}
         self.by_task: dict[str, Run] = {}
         """By the task id that the caller knows, from when that is on record."""
+        self.reads: dict[object, Sequence[Choice]] = {}
+        """Where each read or cancel that is under way may be sent."""
 
     def add(self, run: Run) -> None:
         self.by_id[run.record.id] = run
@@ -26,8 +28,9 @@ class ActiveRuns:
             lease.keep()
 
     def endpoints(self) -> set[Endpoint]:
-        """Those that these runs may still be sent to."""
-        return {endpoint for run in self.by_id.values() for _, endpoint in run.choices}
+        """Those that a run, a read or a cancel may still be sent to."""
+        plans = (*(run.choices for run in self.by_id.values()), *self.reads.values())
+        return {endpoint for choices in plans for _, endpoint in choices}
 
     def claim_task(self, run: Run) -> None:
         record = run.record

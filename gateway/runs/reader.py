@@ -11,6 +11,7 @@ from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
+from gateway.policy.ordering import explain_run
 from gateway.policy.retry import poll_delays
 from gateway.runs.records import kept_result, stamped
 from gateway.runs.recovery import is_final
@@ -94,6 +95,8 @@ class Runs:
         if run and run.remote and run.remote.fold.state == "auth-required" and record.keeps:
             # The agent has asked for consent and kept its stream open, so the run is still followed.
             shown["state"], result = "auth-required", stamped(result_of(Answer(run.snapshot())), record)
+        if rationale := explain_run(record):
+            shown["rationale"] = rationale
         if result:
             shown["result"] = result.to_json()
         if record.detail and (origin.caller.admin or origin.caller.anonymous):

@@ -154,6 +154,7 @@ class RemoteTasks:
             return endpoint.tasks.cancel(request) if cancel else endpoint.tasks.get(request, length)
 
         seconds = min(agent.timeout, READ_TIMEOUT)
+        self._active.reads[ask] = choices
         try:
             # A cancel is never turned away: it is what makes room.
             with self._limits.aside(agent, admitted=cancel):
@@ -167,6 +168,8 @@ class RemoteTasks:
                     )
         except TimeoutError:
             raise Failure(Reason.DEADLINE_EXCEEDED, f"Agent {agent.name!r} did not answer. Try again.") from None
+        finally:
+            del self._active.reads[ask]
 
 
 def _public(task: Json, record: RunRecord) -> Json:

@@ -1,7 +1,6 @@
 """Requests to one agent, with its credentials."""
 
 import logging
-from functools import lru_cache
 from typing import cast
 
 import aiohttp
@@ -47,7 +46,8 @@ class Remote:
         self._settings = settings
         self._tls = settings.tls.context() if settings.tls else True
         self._connector = cast(aiohttp.BaseConnector, host.session.connector)
-        self._destination = lru_cache(256)(self._new_destination)
+        self._destinations: dict[tuple[str, str], Destination] = {}
+        """By origin. Only the entry names origins, so there are few."""
         self._credentials = Credentials(agent, settings, host, self.patience)
         self._forward = [name for name in settings.forward_headers if name.lower() != IDENTITY.lower()]
         self._logged: str | None = None
@@ -137,6 +137,12 @@ class Remote:
             (await self._destination(url.scheme, url.raw_authority).connect()).close()
         except NotConnected as error:
             raise self._failure(error) from None
+
+    def _destination(self, scheme: str, authority: str) -> Destination:
+        destination = self._destinations.get((scheme, authority))
+        if destination is None:
+            destination = self._destinations[scheme, authority] = self._new_destination(scheme, authority)
+        return destination
 
     def _new_destination(self, scheme: str, authority: str) -> Destination:
         origin = URL(f"{scheme}://{authority}", encoded=True)

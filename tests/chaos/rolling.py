@@ -155,7 +155,7 @@ class Deploy:
                     await self.call("agent.register", name=name, url=url, ttl=1)
 
         async def gone() -> bool:
-            return list(await self.agents()) == ["stable"]
+            return not any(agent["registered"] for agent in (await self.agents()).values())
 
         await asyncio.gather(*(visit(numbers[start::4]) for start in range(4)))
         await until(gone, "the registrations to expire")

@@ -134,3 +134,18 @@ async def test_registrations_that_come_and_go_leave_nothing_behind(serve, worker
     await eventually(lambda: not len(runtime.health))
     await eventually(lambda: left() == (0, 0, 0))
     assert len(os.listdir("/dev/fd")) <= files + 3
+
+
+async def test_a_read_finishes_at_a_replica_that_has_been_removed(serve, agent):
+    one, other, release = await agent(), await agent(), asyncio.Event()
+    gateway = (await serve(**CONFIG)).with_key("k")
+    await gateway.call("agent.register", name="billing", url=one.url)
+    task_id = (await gateway.execute())["taskId"]
+    await gateway.call("agent.register", name="billing", url=other.url)
+    one.queue(fake.wait(release), on="GetTask")
+    read = asyncio.create_task(gateway.call("GetTask", id=task_id))
+    await one.until(lambda: one.calls[-1].name == "GetTask")
+    await gateway.call("agent.deregister", name="billing", url=one.url)
+    await asyncio.sleep(0.3)  # several sweeps
+    release.set()
+    assert (await read)["id"] == task_id

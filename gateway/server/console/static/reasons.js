@@ -3,27 +3,13 @@
 import { count, duration, lasted, listed } from "./format.js";
 import { unanswered } from "./spans.js";
 
-const RULES = {
-  target: (agent) => `The call named its targets, which made ${agent} the first choice.`,
-  skill: (agent, { skill, profile }) =>
-    `By ${profile ? "profile and " : ""}priority, ${agent} was the first choice for the skill “${skill}”.`,
-  default: (agent) => `No agent claimed the call, so it fell to the default agent, ${agent}.`,
-  task: (agent) => `The call continued a task that ${agent} holds.`,
-  context: (agent) => `The call continued a conversation that ${agent} holds.`,
-};
-
 export function whyThere(run, spans) {
   if (!run.rule) {
     if (run.mode === "replay" && run.agent) return `The call was answered from a recording of ${run.agent}.`;
     return run.endedAt ? "The call ended before any agent was chosen." : "No agent has been chosen yet.";
   }
   const attempts = spans.filter((span) => span.kind === "attempt");
-  const passed = spans.filter((span) => span.kind === "passed");
-  const sentences = [RULES[run.rule]((passed[0] ?? attempts[0] ?? run).agent ?? "an agent", run)];
-  if (passed.length) {
-    const states = listed(passed.map(({ agent, why }) => `${agent} was ${why}`));
-    sentences.push(`But ${states}, so the call went to ${attempts[0]?.agent ?? "the next candidate"}.`);
-  }
+  const sentences = [run.rationale];
   const last = attempts.at(-1);
   const failed = attempts.slice(0, -1);
   const others = [...new Set(failed.map(({ agent }) => agent))].filter((agent) => agent !== last.agent);
