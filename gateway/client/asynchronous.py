@@ -220,7 +220,7 @@ class AsyncClientHandle:
 
     async def _cancel(self) -> None:
         await self._accepted.wait()
-        if not self.done():
+        if self.id:
             await self._client.call("run.cancel", run_id=self.id)
 
     async def _follow(self, events: Events) -> SkillResult | Failure:

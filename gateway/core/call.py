@@ -73,3 +73,5 @@ class Call(NamedTuple):
     """The interrupted run that this call takes up. Such a call has an empty message."""
     repeat: bool = False
     """Lets a resumed flow send a step again although it may have run."""
+    answers_question: bool = False
+    """Continue the task that waits for input in the conversation `context_id`, if there is one."""

@@ -22,6 +22,7 @@ from gateway.dispatch.layers.deadline import Deadline, out_of_time
 from gateway.dispatch.layers.idempotency import Idempotency
 from gateway.dispatch.layers.loops import LoopDetection
 from gateway.dispatch.layers.modes import Replay, rehearse
+from gateway.dispatch.layers.questions import Questions
 from gateway.dispatch.layers.recording import Recording
 from gateway.dispatch.layers.turns import Turns
 from gateway.dispatch.routing import Routing
@@ -56,6 +57,7 @@ class Dispatcher:
         self.routing = Routing(directory, services.ownership, services.remote, services.ordering)
         self.steps = EarlierSteps(directory, services, self.routing, self._background)
         self._idempotency = Idempotency(services, self._background)
+        self._questions = Questions(directory, services)
         self._turns = Turns(services)
         self._deadline = Deadline(retention)
         self._loops = LoopDetection(identity)
@@ -73,6 +75,7 @@ class Dispatcher:
             self._deadline.enforce,  # outside everything that can wait
             self._loops.check,  # before routing, since a loop's route resolves perfectly well
             Replay(self._services.ownership).answer,  # needs no route: its agent may be gone
+            self._questions.find_task,  # decides the task, and so the route
             self.routing.route,
             *rules,  # they need to know the agents, and apply to rehearsals too
             rehearse,  # the last that may answer in an agent's place

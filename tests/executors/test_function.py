@@ -225,3 +225,21 @@ async def test_a_step_that_changes_its_input_changes_no_other_steps(gateway):
     assert (await gateway.execute(router, payload=payload)).data == payload
     steps = [{"skill": "show"}, {"skill": "pick"}, {"skill": "show", "needs": "show", "content": "{{pick}}"}]
     assert (await gateway.execute(steps, payload=payload)).data == payload
+
+
+@pytest.mark.parametrize(("skill", "detail"), [("f", "ValueError: could not convert"), ("c", "no compiler")])
+async def test_only_an_admin_sees_an_exceptions_message_or_a_setups_stderr(serve, tmp_path, skill, detail):
+    (tmp_path / "numbers_of.py").write_text("def parse(request):\n    return float(request.content)")
+    agents = {
+        "f": {"type": "function", "call": "numbers_of:parse"},
+        "c": {"type": "command", "command": ["true"], "setup": [["sh", "-c", "echo no compiler >&2; exit 1"]]},
+    }
+    served = await serve(agents=agents, callers={"ann": {"key": "ann-key"}, "root": {"key": "root-key", "admin": True}})
+    ann, admin = served.with_key("ann-key"), served.with_key("root-key")
+    run_id = (await ann.call("skill.start", skill=skill, content="ten"))["runId"]
+
+    async def ended():
+        return "endedAt" in (run := await ann.call("run.get", runId=run_id)) and run
+
+    assert detail not in str(await eventually(ended))
+    assert detail in (await admin.call("run.get", runId=run_id))["detail"]

@@ -52,13 +52,12 @@ class ChatEndpoint:
             if (text := answer_ui_task(chat.text, call.http.headers)) is not None:
                 return _answer_without_a_run(chat, text)
             await check_retry(call, chat)
-            asked = await call.runtime.tasks.pending(call.caller, chat.conversation) if chat.conversation else None
             work = Call(
                 call.origin(),
                 message_of(chat.text, chat.payload, chat.files, chat.metadata),
                 chat.model,
                 context_id=chat.conversation,
-                task_id=asked.task_id if asked and asked.skill == chat.model else None,
+                answers_question=chat.conversation is not None,
                 waits=not chat.stream,
             )
             if chat.stream:

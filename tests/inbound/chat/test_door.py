@@ -84,6 +84,20 @@ async def test_in_a_conversation_only_the_new_turn_goes_and_it_answers_a_questio
     assert asked["contextId"] == later["contextId"] != other["contextId"]
 
 
+async def test_a_question_whose_task_is_gone_does_not_block_its_conversation(gateway, worker, client, ask):
+    worker.queue(fake.ask("Which colour?"))
+    await ask(client(gateway), said("Paint it"), conversation="c")
+    worker.tasks.clear()
+    assert await ask(client(gateway), said("Paint it", "Which colour?", "teal"), conversation="c") == "teal"
+
+
+async def test_a_keyed_repeat_of_a_turn_that_asked_gets_the_question_again(gateway, worker, client, ask):
+    worker.queue(fake.ask("Which colour?"))
+    for _ in range(2):
+        asked = await ask(client(gateway), said("Paint it"), conversation="c", headers={"Idempotency-Key": "k"})
+        assert (asked, len(worker.sends)) == ("Which colour?", 1)
+
+
 async def test_a_workflows_question_is_answered_in_the_workflow(serve, worker, client, ask):
     flow = {"type": "workflow", "steps": [{"id": "a", "skill": "echo"}, {"skill": "echo", "content": "{{a}}!"}]}
     chat = client(await serve(agents={"a": {"url": worker.url}, "flow": flow}))

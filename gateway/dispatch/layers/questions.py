@@ -1,0 +1,49 @@
+"""For a caller that knows its conversation but no task id: its message answers the question that waits there."""
+
+from collections.abc import Awaitable
+
+from gateway.a2a.changes import state_of
+from gateway.a2a.events import WAITING
+from gateway.core.call import Call
+from gateway.core.directory import Directory
+from gateway.core.failure import AgentError, Failure, task_is_gone
+from gateway.core.result import Answer
+from gateway.dispatch.job import Job, Next
+from gateway.runs.remote import Asker
+from gateway.runs.services import RunServices
+
+
+class Questions:
+    def __init__(self, directory: Directory, services: RunServices) -> None:
+        self._directory = directory
+        self._ownership = services.ownership
+        self._remote = services.remote
+
+    def find_task(self, job: Job, proceed: Next) -> Awaitable[Answer]:
+        return self._with_task(job, proceed) if job.call.answers_question else proceed(job)
+
+    async def _with_task(self, job: Job, proceed: Next) -> Answer:
+        return await proceed(job._replace(call=job.call._replace(task_id=await self._waiting_task(job.call))))
+
+    async def _waiting_task(self, call: Call) -> str | None:
+        """The skill's last task in the conversation, if it waits. Its agent is asked, since it may have lost it."""
+        records = await self._ownership.conversations(call.origin.caller, call.context_id or "")
+        runs = {record.id for record in records}
+        last = next((one for one in records if one.skill == call.skill and one.parent_id not in runs), None)
+        # After an answer that did not get through, the last run has failed and its task still waits.
+        if last is None or not (last.state in WAITING or last.error):
+            return None
+        await self._directory.settled()
+        if self._directory.registry.holder(last.holder) is None:
+            return None
+        state = last.state
+        if last.remote_task:
+            try:
+                state = state_of(await self._remote.get(last, Asker(call.origin)))
+            except (Failure, AgentError) as error:
+                if task_is_gone(error):
+                    return None
+                if isinstance(error, Failure):
+                    error.ran = False
+                    raise
+        return last.task_id if state in WAITING else None
