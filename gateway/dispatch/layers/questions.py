@@ -34,7 +34,7 @@ class Questions:
         if last is None or not (last.state in WAITING or last.error):
             return None
         await self._directory.settled()
-        if self._directory.registry.holder(last.holder) is None:
+        if self._directory.registry.agent(last.agent or "", call.origin.caller) is None:
             return None
         state = last.state
         if last.remote_task:
