@@ -45,7 +45,7 @@ class Remote:
         self.session_header = settings.session_header
         self._settings = settings
         self._tls = settings.tls.context() if settings.tls else True
-        self._connector = cast(aiohttp.BaseConnector, host.session.connector)
+        self._connector = cast(aiohttp.TCPConnector, host.session.connector)
         self._destinations: dict[tuple[str, str], Destination] = {}
         """By origin. Only the entry names origins, so there are few."""
         self._credentials = Credentials(agent, settings, host, self.patience)
@@ -143,6 +143,13 @@ class Remote:
         if destination is None:
             destination = self._destinations[scheme, authority] = self._new_destination(scheme, authority)
         return destination
+
+    async def resolve(self, url: URL) -> list[str]:
+        """The addresses that `send` would connect to, for a client that makes its own connections."""
+        try:
+            return [found["host"] for found in await self._connector._resolve_host(url.raw_host or "", url.port or 0)]
+        except (OSError, aiohttp.ClientError) as error:
+            raise self._failure(NotConnected(error)) from None
 
     def _new_destination(self, scheme: str, authority: str) -> Destination:
         origin = URL(f"{scheme}://{authority}", encoded=True)

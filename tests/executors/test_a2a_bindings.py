@@ -192,6 +192,24 @@ async def test_grpc_gets_the_entrys_credentials_over_mutual_tls(serve, raw_grpc,
     assert (seen["authorization"], seen["a2a-version"], seen["x-correlation-id"]) == ("Bearer k", "1.0", "%C3%A9")
 
 
+@pytest.mark.parametrize(("certified", "works"), [("agents.test", True), ("127.0.0.1", False)])
+async def test_grpc_goes_to_the_address_that_the_gateway_found_and_checks_the_name(
+    serve, raw_grpc, tmp_path, monkeypatch, certified, works
+):
+    real, authority = socket.getaddrinfo, trustme.CA()
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **more: real("127.0.0.1", *rest, **more))
+    own = authority.issue_cert(certified)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    pair = (own.private_key_pem.bytes(), own.cert_chain_pems[0].bytes())
+    entry = await raw_grpc(answer_ok, grpc.ssl_server_credentials([pair]))
+    entry |= {"url": entry["url"].replace("127.0.0.1", "agents.test"), "tls": {"ca": "ca.pem"}, "proxy": False}
+    gateway = await serve(agents={"a": entry | {"discover": "dns", "retry": 1}})
+    if works:
+        assert (await gateway.execute())["text"] == "ok"
+    else:
+        assert (await gateway.error("skill.execute", skill="echo")).ran == "no"
+
+
 async def test_what_protobuf_cannot_carry_or_read_is_a_clear_error(serve, raw_grpc):
     async def send(request, context):
         return b"\xff\xff"

@@ -38,6 +38,8 @@ _OPTIONS = (
     # A shared connection would bring along its back-off, during which a healthy agent looks down.
     ("grpc.use_local_subchannel_pool", 1),
 )
+_CLOSE_TIMEOUT = 2.0
+"""For the cancels that are still under way."""
 _PRINTABLE = "".join(map(chr, range(32, 127)))
 _REFUSALS = {
     "UNAUTHENTICATED": " Check the credentials in its entry.",
@@ -58,33 +60,46 @@ class Channel:
 
     async def ready(self, url: URL) -> Any:
         """Raises Failure, with nothing sent."""
-        channel = self._channels.get(url)
-        if channel is None or channel.get_state() is _STATE.TRANSIENT_FAILURE:
-            try:
-                channel = self._channels[url] = self._open(url)
-            except (OSError, ValueError) as error:
-                why = "cannot be called with its `tls` files or its proxy."
-                raise failures.unreachable(self._remote.agent, why, str(error), Again.OTHER_AGENT) from None
         try:
             async with asyncio.timeout(self._remote.patience):
+                channel = self._usable(url) or await self._open(url)
                 while (state := channel.get_state(try_to_connect=True)) in (_STATE.IDLE, _STATE.CONNECTING):
                     await channel.wait_for_state_change(state)
         except TimeoutError:
             state = None
+        except (OSError, ValueError) as error:
+            why = "cannot be called with its `tls` files or its proxy."
+            raise failures.unreachable(self._remote.agent, why, str(error), Again.OTHER_AGENT) from None
         if state is not _STATE.READY:
             raise failures.unreachable(self._remote.agent, "could not be reached over gRPC.", f"port {url.port}")
         return channel
 
     async def close(self) -> None:
         while self._channels:
-            await self._channels.popitem()[1].close()
+            await self._channels.popitem()[1].close(_CLOSE_TIMEOUT)
 
-    def _open(self, url: URL) -> Any:
-        proxy, tls = proxy_for(url, self._settings.proxy), self._settings.tls
-        options = (*_OPTIONS, ("grpc.http_proxy", str(proxy)) if proxy else ("grpc.enable_http_proxy", 0))
-        address = f"dns:///{url.host_subcomponent}:{url.port}"
+    def _usable(self, url: URL) -> Any:
+        channel = self._channels.get(url)
+        return channel if channel and channel.get_state() is not _STATE.TRANSIENT_FAILURE else None
+
+    async def _open(self, url: URL) -> Any:
+        authority = f"{url.host_subcomponent}:{url.port}"
+        route: tuple[tuple[str, str | int], ...]
+        if proxy := proxy_for(url, self._settings.proxy):
+            address, route = f"dns:///{authority}", (("grpc.http_proxy", str(proxy)),)
+        else:
+            # gRPC's own look-up would get past the choice of a replica's address, and the check of a registered one.
+            ips = [ip if ":" in ip else f"::ffff:{ip}" for ip in await self._remote.resolve(url)]
+            address = "ipv6:" + ",".join(f"[{ip}]:{url.port}" for ip in ips)
+            route = (("grpc.enable_http_proxy", 0), ("grpc.default_authority", authority))
+        # Another call may have opened one during the look-up.
+        self._channels[url] = self._usable(url) or self._connect(url, address, (*_OPTIONS, *route))
+        return self._channels[url]
+
+    def _connect(self, url: URL, address: str, options: tuple[tuple[str, str | int], ...]) -> Any:
         if url.scheme == "http":
             return grpc.aio.insecure_channel(address, options)
+        tls = self._settings.tls
         authorities = (tls and tls.ca) or ssl.get_default_verify_paths().cafile
         files = (authorities, tls and (tls.key or tls.cert), tls and tls.cert)
         credentials = grpc.ssl_channel_credentials(*(Path(file).read_bytes() if file else None for file in files))
