@@ -554,7 +554,11 @@ def result(value):
     return lambda turn: turn.send({"result": value}, as_event=turn.streams)
 
 
-def http(status, headers=None, body=b""):
+def http(status, headers=None, body=None):
+    """A 503 says by default that it has no upstream. A bare one is retried only if the machine is quick."""
+    if body is None:
+        body = "no healthy upstream" if status == 503 and not headers else b""
+
     async def step(turn):
         turn.respond(status, headers or {}, body.encode() if isinstance(body, str) else body)
 

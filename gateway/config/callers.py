@@ -20,7 +20,8 @@ def caller_for(settings: Settings, name: str, user: str | None = None, groups: t
         nothing = () if name else None
         return Caller(name, nothing, nothing, user=user, subject=subject)
     skills, agents = _combined(rules)
-    admin, delegates = any(entry.admin for entry in entries), any(entry.delegates for entry in entries)
+    admin = user is None and any(entry.admin for entry in entries)
+    delegates = any(entry.delegates for entry in entries)
     return Caller(name, skills, agents, rules[0].rate, admin, delegates, user, subject, groups)
 
 

@@ -98,6 +98,8 @@ class Recorder:
             if isinstance(outcome, Failure) and outcome.reason is Reason.CANCELED and record.remote_task:
                 # The agent may refuse. Until it has been asked, `recovery` does not take this record as final.
                 record.away = None if run.scope.keeps_task else record.ended
+            elif isinstance(outcome, Failure) and "running" in outcome.metadata and record.remote_task:
+                record.away = record.ended  # the task goes on, and a later read may still learn its outcome
             if deadline is None:
                 await self._write(run, claim)
             else:

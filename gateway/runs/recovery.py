@@ -71,7 +71,11 @@ class Recovery:
     async def _catch_up(self, record: RunRecord, asker: Asker | None) -> bool:
         """Change the record to what can be learned now, and say whether there was anything."""
         holder = await self._store.task(record.task_id or "") if record.remote_task else None
-        if holder and (holder.caller, holder.context_id) == (record.caller, record.context_id):
+        if holder and (holder.caller, holder.user, holder.context_id) == (
+            record.caller,
+            record.user,
+            record.context_id,
+        ):
             followed_up = holder.id != record.id
             if followed_up and record.state == "auth-required":
                 return False

@@ -63,6 +63,8 @@ def describe_call(call: Call, record: RunRecord) -> Json:
         fields["parent_id"] = origin.parent_id
     if record.caller:
         fields["caller"] = record.caller[:MAX_TEXT]
+    if record.user:
+        fields["user"] = record.user
     if origin.method:
         fields["method"] = origin.method
     if record.skill:

@@ -66,6 +66,13 @@ async def test_a_list_that_comes_on_several_lines_is_passed_on_whole(gateway, wo
         assert [worker.sends[0].headers[name] for name in lists] == ["urn:a,urn:b", "a=1,b=2", "c=3,d=4"]
 
 
+async def test_a_session_begins_with_the_first_message_of_an_anonymous_caller(serve, worker):
+    gateway = await serve(agents={"a": {"url": worker.url, "session_header": "X-Session"}})
+    await gateway.execute(contextId=(await gateway.execute())["contextId"]), await gateway.execute()
+    first, second, other = (call.headers["X-Session"] for call in worker.sends)
+    assert first == second != other
+
+
 async def test_a_session_header_is_one_value_for_each_callers_conversation(serve, worker):
     gateway = await serve(agents={"a": {"url": worker.url, "session_header": "X-Session"}}, callers=CALLERS)
     alice, bob = gateway.with_key("alice-key"), gateway.with_key("bob key")

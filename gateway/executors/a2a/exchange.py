@@ -28,6 +28,7 @@ WAIT_FOR_MOVEMENT = 1.0
 WAIT_FOR_EARLIER_TURNS = 5.0
 _MEASURE_BYTES = 2 * 1024 * 1024
 """A stream brings at least this much between two measurements of what it has left in memory."""
+_USER_REFUSED = (Reason.UNAUTHENTICATED, Reason.FORBIDDEN)
 Opening = asyncio.Task[tuple[Replies, Json | None]]
 
 
@@ -281,6 +282,10 @@ class Exchange:
                 waited = time.monotonic() - began
                 if isinstance(error, Failure) and error.reason is Reason.INVALID_AGENT_RESPONSE:
                     raise
+                if isinstance(error, Failure) and error.reason in _USER_REFUSED and not error.reached:
+                    lost = self._lost(f"accepted the task, which goes on, but cannot be asked. {error.message}")
+                    lost.healthy, lost.metadata["running"] = True, "yes"
+                    raise lost from None
                 if moved := await self._request.run.task_elsewhere():
                     task = moved
                     break

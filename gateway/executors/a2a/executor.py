@@ -51,6 +51,10 @@ class A2AExecutor(TaskHolder):
         """False once the agent has turned out to have no streaming method, until its card changes."""
 
     async def execute(self, request: SkillRequest) -> Answer:
+        if self._remote.session_header and request.context_id is None:
+            # A session is derived from its conversation's id, which must therefore exist from the first message on.
+            named = request.details._replace(context_id=request.run_id, proposed=True)
+            request = SkillRequest(request.call, named, request.run)
         if not request.details.proposed:
             return await self._exchange(request)
         if self._takes_contexts:

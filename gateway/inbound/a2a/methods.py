@@ -75,6 +75,7 @@ async def list_tasks(call: Invocation, params: ListParams, sent: Sent) -> Json:
     state = STATES[params.status] if params.status else "unknown"
     query = RunQuery(
         caller=call.caller.name,
+        user=call.caller.user or "",
         skill=call.http.match_info.get("skill"),
         agent=call.http.match_info.get("agent") or params.tenant or None,
         state=None if state == "unknown" else state,

@@ -48,8 +48,9 @@ class Callers:
             advice = "Send your key as `Authorization: Bearer` or `X-API-Key`."
             raise Failure(Reason.UNAUTHENTICATED, f"{problem}. {advice}")
         if caller.delegates and ON_BEHALF_OF in headers:
-            # Its own JWT is not its user's, and must not be exchanged as if it were.
-            caller = replace(caller, user=_user(headers.getall(ON_BEHALF_OF)), token=None, token_expires=0.0)
+            # Its own JWT is not its user's, and as an admin one user would see the others' runs.
+            user = _user(headers.getall(ON_BEHALF_OF))
+            caller = replace(caller, user=user, admin=False, token=None, token_expires=0.0)
         if self._forwarded and (key_headers := self._key_headers(headers)):
             caller = replace(caller, key_headers=key_headers)
         return caller

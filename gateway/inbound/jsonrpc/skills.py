@@ -60,6 +60,7 @@ async def list_runs(call: Invocation, params: RunListParams) -> Json:
     """Lists the caller's runs, newest first. An admin gets every caller's."""
     query = RunQuery(
         caller=None if call.caller.admin else call.caller.name,
+        user=None if call.caller.admin else call.caller.user or "",
         skill=params.skill,
         agent=params.agent,
         state=params.state,

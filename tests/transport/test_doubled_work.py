@@ -1,0 +1,101 @@
+import asyncio
+import json
+import os
+import shutil
+from contextlib import suppress
+
+import pytest
+
+from tests import fake_agent as fake
+from tests.harness import eventually, free_port
+
+NGINX = """
+daemon off; master_process off; pid nginx.pid;
+events {{}}
+http {{
+    access_log off;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    server {{
+        listen 127.0.0.1:{port};
+        location / {{ proxy_pass {upstream}; proxy_read_timeout 1s; error_page 504 =503 @unavailable; }}
+        location @unavailable {{ return 503; }}
+    }}
+}}
+"""
+
+
+def rpc_error(code, message):
+    return json.dumps({"jsonrpc": "2.0", "id": 1, "error": {"code": code, "message": message}})
+
+
+@pytest.fixture
+async def behind_nginx(worker, tmp_path):
+    """The worker's address through an nginx that turns its time-out into a 503."""
+    program = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
+    if program is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("nginx is not installed")
+    port, config = free_port(), tmp_path / "nginx.conf"
+    config.write_text(NGINX.format(port=port, upstream=f"http://127.0.0.1:{worker.port}"))
+    process = await asyncio.create_subprocess_exec(program, "-p", tmp_path, "-c", config, "-e", "stderr")
+
+    async def listening():
+        with suppress(OSError):
+            (await asyncio.open_connection("127.0.0.1", port))[1].close()
+            return True
+
+    try:
+        await eventually(listening, 30)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        process.kill()
+        await process.wait()
+
+
+@pytest.fixture
+def with_standby(serve, agent, worker):
+    async def start(**entry):
+        standby = await agent()
+        first = {"url": worker.url, "priority": 1, "retry": {"initial": "1ms"}, **entry}
+        return await serve(agents={"a": first, "standby": {"url": standby.url}}), standby
+
+    return start
+
+
+async def test_a_keyed_call_that_nginx_gives_up_on_runs_once(with_standby, worker, behind_nginx):
+    worker.always(fake.hang())
+    gateway, standby = await with_standby(url=behind_nginx, endpoint="/", protocol="1.0", skills="echo")
+    for _ in range(2):
+        error = await gateway.error("skill.execute", skill="echo", idempotencyKey="k")
+        assert (error.reason, error.ran) == ("OUTCOME_UNKNOWN", "perhaps") and "HTTP 503" in error.message
+    assert (len(worker.sends), standby.sends) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [fake.sleep(0.55), fake.http(408)],
+        [fake.http(503, {"Server": "Google Frontend"})],
+        [fake.http(424, {"Content-Type": "application/json"}, rpc_error(-32055, "Runtime client error"))],
+    ],
+)
+async def test_a_status_that_can_follow_the_work_is_not_retried(with_standby, worker, steps):
+    worker.always(*steps)
+    gateway, standby = await with_standby()
+    error = await gateway.error("skill.execute", skill="echo")
+    assert (error.reason, error.ran, len(worker.sends), standby.sends) == ("OUTCOME_UNKNOWN", "perhaps", 1, [])
+
+
+@pytest.mark.parametrize(
+    ("steps", "entry"),
+    [
+        ([fake.http(503, body="")], {}),
+        ([fake.sleep(0.55), fake.http(503, body="")], {"refusals": [503]}),
+        ([fake.http(500, body=rpc_error(-32603, "Warming up"))], {"refusals": [500]}),
+        ([fake.http(409, body=rpc_error(-32054, "Session operation in progress, please retry"))], {}),
+    ],
+)
+async def test_a_known_refusal_is_retried(serve, worker, steps, entry):
+    worker.queue(*steps)
+    gateway = await serve(agents={"a": {"url": worker.url, "retry": {"initial": "1ms"}, **entry}})
+    result = await gateway.execute()
+    assert (result["text"], result["attempts"], len(worker.executions)) == ("hello", 2, 1)

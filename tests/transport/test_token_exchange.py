@@ -1,0 +1,106 @@
+import asyncio
+import time
+
+import pytest
+
+from tests import fake_agent as fake
+from tests.harness import eventually
+
+TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
+
+
+@pytest.fixture
+def start(serve, worker, issuer):
+    def start(**entry):
+        callers = {"web": {"subject": "svc", "delegates": True}, "root": {"key": "root-key", "admin": True}}
+        agents = {"billing": {"url": worker.url, "oauth": issuer.oauth, **entry}}
+        return serve(agents=agents, jwt=issuer.jwt, callers=callers)
+
+    return start
+
+
+async def test_each_user_gets_one_token_of_their_own(start, worker, issuer):
+    gateway, tokens = await start(), {name: issuer.token(name) for name in ("ann", "bob")}
+    await asyncio.gather(*(gateway.with_key(tokens[name]).execute(content=name) for name in [*tokens] * 5))
+    sent = {(call.text, call.headers["Authorization"]) for call in worker.sends}
+    assert sent == {("ann", "Bearer for-ann"), ("bob", "Bearer for-bob")} and len(issuer.grants) == 2
+    assert {
+        "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
+        "subject_token": tokens["ann"],
+        "subject_token_type": TOKEN_TYPE + "access_token",
+        "audience": "billing",
+    } in issuer.grants
+
+
+async def test_a_private_card_is_read_with_the_gateways_own_token(start, worker, issuer):
+    worker.require, worker.private_card = {"Authorization": "Bearer for-gateway"}, True
+    ann = (await start()).with_key(issuer.token())
+    assert [skill["id"] for skill in (await ann.call("skill.list"))["skills"]] == ["echo"]
+    assert (await ann.error("skill.execute", skill="echo")).ran == "no" and worker.executions == []
+
+
+async def test_a_user_without_a_token_never_gets_the_callers_or_the_gateways(start, worker, issuer):
+    gateway = await start()
+    await gateway.with_key(issuer.token("svc")).execute()
+    for key in (issuer.token("svc"), "root-key"):
+        error = await gateway.with_key(key).error("skill.execute", skill="echo", headers={"X-On-Behalf-Of": "ann"})
+        assert (error.reason, error.ran) == ("FORBIDDEN", "no") and "Call with a JWT" in error.message
+    assert len(worker.sends) == len(issuer.grants) == 1
+
+
+async def test_with_identity_such_a_users_signed_identity_is_exchanged(start, worker, issuer):
+    await (await start(identity=True)).with_key(issuer.token("svc")).execute(headers={"X-On-Behalf-Of": "ann"})
+    (grant,), headers = issuer.grants, worker.sends[0].headers
+    assert (grant["subject_token"], grant["subject_token_type"]) == (headers["X-Gateway-Identity"], TOKEN_TYPE + "jwt")
+    assert headers["Authorization"] == "Bearer for-ann"
+
+
+async def test_a_user_whom_the_issuer_refuses_does_not_mark_the_agent_down(start, issuer, caplog):
+    gateway, token = await start(), issuer.token("bob")
+    issuer.barred = {"bob"}
+    for _ in range(6):
+        assert (await gateway.with_key(token).error("skill.execute", skill="echo")).reason == "FORBIDDEN"
+    assert (await gateway.with_key("root-key").call("agent.list"))["agents"][0]["replicas"][0]["failures"] == 0
+    causes = {getattr(record, "cause", None) for record in caplog.records}
+    assert "the issuer answered HTTP 400: invalid_grant: not ***" in causes and token not in str(causes)
+
+
+async def started_with_a_brief_token(gateway, issuer):
+    """The exchanged token is not kept either, so each read needs the user's own."""
+    issuer.lifetime = 0.001
+    await gateway.with_key(issuer.token("bob")).call("skill.list")
+    expires = int(time.time()) + 4
+    run = await gateway.with_key(issuer.token(exp=expires)).call("skill.start", skill="echo", content="late")
+    return run["runId"], expires
+
+
+async def ended(client, run_id):
+    async def look():
+        run = await client.call("run.get", runId=run_id)
+        return run["state"] not in ("submitted", "working") and run
+
+    return await eventually(look, 20)
+
+
+async def test_a_quiet_stream_outlives_its_users_token(start, worker, issuer):
+    release = asyncio.Event()
+    worker.queue(fake.ack(), fake.wait(release))
+    gateway = await start(timeout=1)
+    run_id, expires = await started_with_a_brief_token(gateway, issuer)
+    await eventually(lambda: time.time() > expires + 2.5)
+    release.set()
+    run = await ended(gateway.with_key("root-key"), run_id)
+    assert (run["state"], run["result"]["text"], worker.cancels) == ("completed", "late", [])
+
+
+async def test_a_polled_task_whose_users_token_expires_says_so_and_a_fresh_token_collects_it(start, worker, issuer):
+    release = asyncio.Event()
+    worker.queue(fake.polled(), fake.wait(release))
+    gateway = await start(stream=False)
+    run_id, _ = await started_with_a_brief_token(gateway, issuer)
+    error = (await ended(gateway.with_key("root-key"), run_id))["error"]
+    assert error["code"] == -31004 and "token has expired" in error["message"]
+    release.set()
+    await worker.until(lambda: [worker.state_of(task_id) for task_id in worker.tasks] == ["completed"])
+    run = await gateway.with_key(issuer.token()).call("run.get", runId=run_id)
+    assert (run["state"], run["result"]["text"], len(worker.executions), worker.cancels) == ("completed", "late", 1, [])
