@@ -16,6 +16,7 @@ from gateway.core.caller import Caller
 from gateway.core.memory import Memory
 from gateway.core.record import RunRecord
 from gateway.dispatch.dispatcher import Dispatcher
+from gateway.dispatch.layers.schemas import check_input
 from gateway.dispatch.resume import Resumption
 from gateway.dispatch.sends import Sends
 from gateway.executors import Host
@@ -90,6 +91,7 @@ class Runtime:
 
             retention = self.settings.gateway.retention
             self.dispatcher = Dispatcher(identity, self.fleet, services, self.health, self.limits, retention)
+            self._configure()
             self.tasks = Tasks(services)
             self.runs = Runs(services, self.tasks)
             self.pushes = Pushes(services, self.tasks, lambda: self.settings.push.allow)
@@ -125,6 +127,11 @@ class Runtime:
 
     def _caller_of(self, record: RunRecord) -> Caller:
         return caller_for(self.settings, record.caller, record.user)
+
+    def _configure(self) -> None:
+        """The layers below routing, outermost first."""
+        # The schema check is always there, since an agent can bring a schema at any time.
+        self.dispatcher.configure([check_input])
 
     def _store_location(self, stack: AsyncExitStack) -> str:
         if self.settings.gateway.store:

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from gateway.cli import add, agents, call, check, register, run, runs, schema, search, serve, setup
+from gateway.cli import add, agents, call, check, mcp, register, run, runs, schema, search, serve, setup
 from gateway.cli.exits import CommandError, Exit
 from gateway.cli.options import WANTS_JSON
 from gateway.cli.terminal import print_json, print_stderr
@@ -67,6 +67,7 @@ for _command in (
     agents.agents,
     register.register,
     search.search,
+    mcp.mcp,
     runs.runs,
     schema.schema,
 ):

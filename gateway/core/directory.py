@@ -2,6 +2,8 @@
 
 from typing import Protocol
 
+from gateway.core.caller import Caller
+from gateway.core.codec import Json
 from gateway.core.registry import Registry
 
 
@@ -14,3 +16,5 @@ class Directory(Protocol):
         """Whether first cards are still awaited."""
 
     async def settled(self) -> None: ...
+
+    async def search(self, caller: Caller, query: str, limit: int) -> list[Json]: ...

@@ -24,6 +24,7 @@ class Executor(Protocol):
     - `holds_tasks = True`, with the methods of `TaskHolder`;
     - `discovers = True`, with the members of `Discovery`;
     - `plan() -> dict`, what `skill.resolve` shows of it;
+    - `payload_of(schema, text, payload) -> dict`, if it makes a payload of text, for the check against `inputSchema`;
     - `async probe() -> None`, which raises Failure while it is down;
     - `async aclose() -> None`, called when the gateway closes, or once the agent is removed and its calls have ended.
     """

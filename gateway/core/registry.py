@@ -10,6 +10,7 @@ from gateway.core.codec import Json
 from gateway.core.executor import Discovery, Executor, TaskHolder
 from gateway.core.failure import Failure, Reason
 from gateway.core.result import SkillResult
+from gateway.core.schema import Schema
 
 
 class Backoff(NamedTuple):
@@ -35,6 +36,7 @@ class Endpoint:
         self.discovery = cast(Discovery, executor) if getattr(executor, "discovers", False) else None
         self.default_concurrency: int | None = getattr(executor, "default_concurrency", None)
         self.plan: Callable[[], Json] | None = getattr(executor, "plan", None)
+        self.payload_of: Callable[[Json, str, Json], Json] | None = getattr(executor, "payload_of", None)
         self.probe: Callable[[], Awaitable[None]] | None = getattr(executor, "probe", None)
         self.close: Callable[[], Awaitable[None]] | None = getattr(executor, "aclose", None)
 
@@ -73,6 +75,8 @@ class Agent:
     """From its card: `protocol`, `version`, `extensions`, `inputModes` and `outputModes`."""
     via: Mapping[str, Sequence[str]] | None = None
     """For a chained gateway, the ids of the gateways that each skill is reached through."""
+    schemas: Mapping[str, Schema] = field(default_factory=dict)
+    """For each skill that has an `inputSchema`."""
 
     @property
     def type(self) -> str:
@@ -161,8 +165,8 @@ class Registry:
     def skills_for(self, caller: Caller) -> dict[str, list[Agent]]:
         return {skill: agents for skill in self.skills if (agents := self.claimants(skill, caller))}
 
-    def no_route(self, skill: str | None, targets: Sequence[str], caller: Caller) -> Failure:
-        """Say why nothing resolved, from only what this caller may see."""
+    def no_route(self, skill: str | None, targets: Sequence[str], caller: Caller, found: Sequence[str] = ()) -> Failure:
+        """Say why nothing resolved, from only what this caller may see. `found` has skills that a search suggests."""
         if self.default and self.default.takes(skill, caller) and (unread := self._may_have(skill, caller)):
             return Failure(
                 Reason.AGENT_UNAVAILABLE,
@@ -177,14 +181,14 @@ class Registry:
             known = list(self.skills_for(caller))
             if len(known) > 200:
                 known = [name for name in known if name[:3] == skill[:3] or name[-3:] == skill[-3:]][:200]
-            if near := get_close_matches(skill, known) or known[:5]:
+            if near := list(dict.fromkeys([*get_close_matches(skill, known), *found])) or known[:5]:
                 sentences.append(f"Nearest skills: {', '.join(near)}.")
         if targets:
             sentences.append(f"No agent is named {' or '.join(map(repr, targets[:5]))}.")
             if near := get_close_matches(targets[0], [agent.name for agent in agents]):
                 sentences.append(f"Nearest agents: {', '.join(near)}.")
         if skill is None and not targets:
-            addresses = [f"/skills/{name}/" for name in self.skills_for(caller)][:20]
+            addresses = [f"/skills/{name}/" for name in dict.fromkeys([*found, *self.skills_for(caller)])][:20]
             sentences.append("The message names no skill, and there is no default agent.")
             if addresses:
                 sentences.append(f"Send it to one of these addresses: {', '.join(addresses)}.")

@@ -51,11 +51,16 @@ class Routing:
             elif origin.caller.restricted and origin.method is None and origin.parent_id:
                 raise Failure(Reason.NO_ROUTE, "This caller may not use the step's skill or agents.")
             else:
-                raise registry.no_route(call.skill, [call.agent] if call.agent else call.targets, origin.caller)
+                raise await self._no_route(registry, call)
         if call.references:
             references = [(task_id, await self._reference(call, task_id)) for task_id in call.references]
             return plan._replace(references=references)
         return plan
+
+    async def _no_route(self, registry: Registry, call: Call) -> Failure:
+        caller, need = call.origin.caller, f"{call.skill or ''} {call.message.split()[0][:200]}"
+        found = [skill["id"] for skill in await self._directory.search(caller, need, 3)]
+        return registry.no_route(call.skill, [call.agent] if call.agent else call.targets, caller, found)
 
     async def _follow_up(self, registry: Registry, call: Call) -> Plan:
         caller = call.origin.caller

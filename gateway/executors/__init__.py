@@ -19,6 +19,7 @@ from pydantic_core import to_jsonable_python
 from gateway.core.background import Background
 from gateway.core.codec import dumps, loads
 from gateway.core.executor import Executor
+from gateway.core.schema import compile_schema
 from gateway.core.settings import Duration, Model, Name, Names, OneOrMany
 from gateway.store import Store
 from gateway.transport.identity import Signer
@@ -77,6 +78,11 @@ def _as_json(value: Any) -> Any:
     return loads(dumps(to_jsonable_python(value)))
 
 
+def _as_schema(value: dict[str, Any]) -> Any:
+    compile_schema(schema := _as_json(value))
+    return schema
+
+
 class AgentSettings(SharedSettings):
     type: str = "a2a"
     """The kind of executor."""
@@ -86,8 +92,8 @@ class AgentSettings(SharedSettings):
     """Shown in listings and on cards."""
     examples: Annotated[list[str], OneOrMany] | None = None
     """Requests that its skills are meant for, shown by search, tools and the console. By default the card's."""
-    input_schema: Annotated[dict[str, Any], AfterValidator(_as_json)] | None = None
-    """The JSON Schema of the payload that its skills take."""
+    input_schema: Annotated[dict[str, Any], AfterValidator(_as_schema)] | None = None
+    """The JSON Schema of the payload that its skills take. A call whose payload does not fit is refused."""
     weight: Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)] | None = None
     """Its share of new work among agents of equal priority. Beside one that has a weight, one without counts 100."""
     drain: bool = False

@@ -7,6 +7,7 @@ from gateway.core.codec import Json
 from gateway.core.executor import Offer
 from gateway.core.registry import Agent, Backoff, Endpoint
 from gateway.core.result import SkillResult
+from gateway.core.schema import Schema
 from gateway.core.trace import is_name
 from gateway.executors import AgentSettings
 from gateway.fleet.replicas import Address, Replicas
@@ -93,6 +94,7 @@ class Member:
             skills_unknown=missing and settings.skills is None,
             about=offer.about,
             via=via,
+            schemas={skill: Schema(entry["inputSchema"]) for skill, entry in skills.items() if "inputSchema" in entry},
         )
 
 

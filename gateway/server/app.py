@@ -17,6 +17,7 @@ from gateway.inbound.errors import Refusal
 from gateway.inbound.jsonrpc import fleet, skills
 from gateway.inbound.jsonrpc.endpoint import RpcEndpoint, failure_response
 from gateway.inbound.jsonrpc.openrpc import with_discovery
+from gateway.inbound.mcp import add_mcp
 from gateway.inbound.replies import json_response
 from gateway.inbound.request import Invocation
 from gateway.runtime import Runtime
@@ -57,6 +58,7 @@ def create_app(runtime: Runtime) -> web.Application:
     http_json = rest.RestEndpoint(admission, OPERATIONS).handle
     for address in _ADDRESSES:
         app.router.add_route("*", address + rest.PATH, http_json)
+    add_mcp(app, admission)
     add_console(app)
     if runtime.settings.gateway.cors_origins:
         add_cors(app, runtime)

@@ -28,6 +28,9 @@ EPILOG = "\b\nScenarios:\n" + "\n".join(f"  {name:<13}{scenario.__doc__}" for na
 @click.option("--json", "results", type=FILE, help="Write every sample to this file.")
 @click.option("--chart", type=FILE, help="Draw the `calls` scenario in this SVG file.")
 @click.option("--litellm", type=FILE, help="LiteLLM's executable, to add it to the `calls` scenario.")
+@click.option(
+    "--fastmcp", type=click.Path(path_type=Path), help="A Python that has FastMCP, to add it to the `mcp` scenario."
+)
 @click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Keep logs and stores in this folder.")
 def main(names: tuple[str, ...], quick: bool, rounds: int | None, **paths: Path | None) -> None:
     """Measure the gateway, with default settings and one API key, beside a bare aiohttp pipe and an SDK relay.
@@ -46,6 +49,7 @@ async def measure(
     results: Path | None,
     chart: Path | None,
     litellm: Path | None,
+    fastmcp: Path | None,
     keep: Path | None,
 ) -> int:
     processor = Path("/proc/cpuinfo").read_text().partition("model name\t: ")[2].partition("\n")[0]
@@ -57,7 +61,9 @@ async def measure(
         click.secho(f"{name}: {SCENARIOS[name].__doc__}", bold=True)
         try:
             async with open_lab(keep) as lab, asyncio.timeout(120 + 30 * effort.rounds):
-                rig = Rig(lab, await lab.module("tests.bench.servers.agent"), effort, litellm)
+                rig = Rig(
+                    lab, await lab.module("tests.bench.servers.agent"), effort, litellm, fastmcp and fastmcp.absolute()
+                )
                 async for figure in SCENARIOS[name](rig):
                     figures[name].append(figure)
                     click.echo(figure.row())

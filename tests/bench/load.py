@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tests.bench import wire
@@ -28,6 +28,7 @@ class Call:
     path: str
     write: Callable[[int], Any]
     right: Callable[[int, Any], bool]
+    headers: dict[str, str] = field(default_factory=dict)
 
 
 def execute(*skills: str, steps: int = 1) -> Call:
@@ -69,7 +70,7 @@ async def drive(port: int, call: Call, seconds: float = 0, connections: int = 1)
 
     Calls under way at the end are waited for, so that all the work that the server did is counted.
     """
-    fields = "".join(f"{name}: {value}\r\n" for name, value in HEADERS.items())
+    fields = "".join(f"{name}: {value}\r\n" for name, value in (HEADERS | call.headers).items())
     head = f"POST {call.path} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n{fields}Content-Length: ".encode()
     numbers, durations = itertools.count(), []
     deadline = time.perf_counter() + seconds

@@ -32,8 +32,9 @@ QUICK = Effort(rounds=1, seconds=0.3, chunks=1000, streams=300, agents=100, runs
 
 
 class Rig:
-    def __init__(self, lab: Lab, agent: Process, effort: Effort, litellm: Path | None) -> None:
+    def __init__(self, lab: Lab, agent: Process, effort: Effort, litellm: Path | None, fastmcp: Path | None) -> None:
         self.lab, self.agent, self.effort, self.litellm = lab, agent, effort, litellm
+        self.fastmcp = fastmcp
         self._numbers = itertools.count()
 
     def url(self, kind: str) -> str:

@@ -65,3 +65,9 @@ async def test_among_many_skills_common_words_still_rank_and_fill_the_list():
         query = "".join(draw.choices(['"', "*", "(", "^", ":", " OR ", "\0", "\ud800", "İ", "²", "天", "aB", "_"], k=8))
         assert await search.find(registry, ANONYMOUS, query, 5) == []
     search.close()
+
+
+async def test_no_route_suggests_what_a_search_finds_and_runs_none_of_it(serve):
+    error = await (await serve(agents=AGENTS)).error("skill.execute", skill="cashback", content="my money, please")
+    assert (error.reason, error.ran) == ("NO_ROUTE", "no")
+    assert "Nearest skills: refund." in error.message

@@ -73,6 +73,7 @@ AGENTS = [
     Agent("js1-plain", JS1, "/plain/", (*UNSTREAMED, s.integers), "jsonrpc 1.0", streams=False),
     *REST_AGENTS,
     *GRPC_AGENTS,
+    *(Agent(name, Program("agents/mcp_agent.py", name), "/mcp", entry='type = "mcp"') for name in ("mcp1", "mcp2")),
     # The server derives this assistant id from the graph's name.
     framework("langgraph", LANGGRAPH, "/a2a/c4aeadf8-c737-54aa-9d1b-1c0683331e37", s.question_by_interrupt),
     framework("adk-plain", ADK, "/plain", *ADK_QUESTIONS, streams=False, fails_with=ADK_FAILURE),
@@ -99,6 +100,10 @@ GRPC_CLIENTS = [
 CLIENTS = [
     Client("skills", None, SkillCaller, ("/",)),
     Client("openai", Program("clients/openai_client.py", "openai"), paths=("/v1",)),
+    Client("mcp-py1", Program("clients/mcp_client.py", "mcp1"), paths=("/mcp",)),
+    Client("mcp-py2", Program("clients/mcp_client.py", "mcp2"), paths=("/mcp",)),
+    Client("mcp-js1", Program("clients/mcp_client.mjs", "", ("1",)), paths=("/mcp",)),
+    Client("mcp-js2", Program("clients/mcp_client.mjs", "", ("2",)), paths=("/mcp",)),
     Client("py1", Program("clients/py_client.py", "py1"), SdkCaller, speaks="jsonrpc 1.0"),
     Client("py03", Program("clients/py_client.py", "py03"), Sdk03Caller, speaks="jsonrpc 0.3"),
     Client("js1", Program("clients/js_client.mjs", "", ("1.0",)), SdkCaller, speaks="jsonrpc 1.0"),

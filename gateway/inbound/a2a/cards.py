@@ -83,7 +83,7 @@ def card_for(runtime: Runtime, http: web.Request, caller: Caller | None) -> Json
         "defaultOutputModes": _modes(agents, "outputModes"),
         "skills": [read_skill(skill["id"], skill) for skill in skills],
     }
-    url = f"{_base_url(settings.public_url, http)}/{path}"
+    url = f"{base_url(settings.public_url, http)}/{path}"
     grpc = grpc_interface(_grpc_address(settings, url), agent_name, skill) if settings.grpc else None
     return card_v1(card, url, secured, http.headers.get("User-Agent", ""), grpc)
 
@@ -139,7 +139,7 @@ class CardEndpoint:
         return since
 
 
-def _base_url(public_url: str | None, http: web.Request) -> str:
+def base_url(public_url: str | None, http: web.Request) -> str:
     if public_url:
         return public_url.rstrip("/")
     behind_tls = http.headers.get("X-Forwarded-Proto") == "https"

@@ -67,7 +67,7 @@ class JsonRpc:
 
         Raises NotAdmitted.
         """
-        if problem := _malformed(member):
+        if problem := malformed(member):
             return invalid_request(problem, id_of(member))
         name = call.method = member["method"]
         streams = name in self.methods and self.methods[name].streams
@@ -111,7 +111,7 @@ def _response(request: Request, result: Result) -> Json:
     return response
 
 
-def _malformed(member: Any) -> str | None:
+def malformed(member: Any) -> str | None:
     if not isinstance(member, dict):
         return "a request is an object"
     if member.get("jsonrpc") != "2.0":

@@ -1,6 +1,6 @@
 """Each scenario takes a rig and yields figures. The first line of its docstring is its heading."""
 
-from tests.bench.scenarios import calls, chat, features, payloads, scale
+from tests.bench.scenarios import calls, chat, features, mcp, payloads, scale
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -9,6 +9,7 @@ SCENARIOS = {
         calls.translation,
         calls.latency,
         chat.chat,
+        mcp.mcp,
         payloads.chunks,
         payloads.streams,
         payloads.files,

@@ -1,0 +1,39 @@
+"""Holds each call to the `input_schema` of its skill, whichever door it came by."""
+
+from collections.abc import Awaitable
+
+from gateway.core.call import Call
+from gateway.core.failure import Failure, Reason
+from gateway.core.registry import Agent, Endpoint
+from gateway.core.result import Answer
+from gateway.dispatch.job import Job, Next
+
+
+def check_input(job: Job, proceed: Next) -> Awaitable[Answer]:
+    """Cut the plan down to the agents whose schemas the payload fits. An answer to a question is not held to them."""
+    plan = job.plan
+    if plan.task or not any(agent.schemas for agent, _ in plan.choices):
+        return proceed(job)
+    problems: dict[Agent, str | None] = {}
+    for agent, endpoint in plan.choices:
+        if agent not in problems:
+            problems[agent] = _problem(job.call, agent, endpoint)
+    choices = [choice for choice in plan.choices if problems[choice[0]] is None]
+    if not choices:
+        raise Failure(Reason.INVALID_PARAMS, f"Invalid params. {problems[plan.choices[0][0]]}")
+    return proceed(job._replace(plan=plan._replace(choices=choices)))
+
+
+def _problem(call: Call, agent: Agent, endpoint: Endpoint) -> str | None:
+    """A call that names none of the agent's skills must fit one of them, or leaving the name out would evade this."""
+    text, payload, _ = call.message.split()
+    first = None
+    for skill in [call.skill] if call.skill in agent.skills else agent.skills_for(call.origin.caller):
+        schema = agent.schemas.get(skill or "")
+        if schema is None:
+            return None
+        problem = schema.problem(endpoint.payload_of(schema.source, text, payload) if endpoint.payload_of else payload)
+        if problem is None:
+            return None
+        first = first or f"The payload does not fit the input schema of {skill!r}: {problem}."
+    return first

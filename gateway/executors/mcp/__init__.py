@@ -1,0 +1,47 @@
+"""Agents that are MCP servers, over HTTP or stdio: their tools are their skills."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+from yarl import URL
+
+from gateway.core.executor import Executor
+from gateway.core.settings import OneOrMany
+from gateway.executors import AgentSettings, Host
+from gateway.executors._program import Argv, Environment, Folder, environment_of
+from gateway.executors.mcp.executor import McpExecutor
+from gateway.executors.mcp.http import HttpChannel
+from gateway.executors.mcp.stdio import StdioChannel
+from gateway.transport.remote import Remote
+from gateway.transport.settings import HttpUrl, RemoteSettings
+
+
+class Settings(RemoteSettings, AgentSettings):
+    type: str = "mcp"
+    """The kind of executor."""
+    url: Annotated[list[HttpUrl], Field(repr=False), OneOrMany] = Field(default_factory=list)
+    """The address of a server on Streamable HTTP. A list names replicas of one server."""
+    command: Annotated[Argv | None, Field(repr=False)] = None
+    """In place of `url`: the program and arguments of a server on stdio, which the gateway keeps running."""
+    cwd: Folder = Path()
+    """The folder to run that program in. By default that of this file."""
+    env: Environment = Field(default_factory=dict)
+    """Variables to add to its minimal environment."""
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> Self:
+        if bool(self.url) == bool(self.command):
+            raise ValueError("an MCP server has either a `url` or a `command`")
+        others, key = (("cwd", "env"), "command") if self.url else (RemoteSettings.model_fields, "url")
+        if stray := [name for name in others if name in self.model_fields_set]:
+            raise ValueError(f"`{stray[0]}` goes only with `{key}`")
+        return self
+
+    def build(self, name: str, host: Host) -> Executor | Mapping[str, Executor]:
+        if self.command:
+            channel = StdioChannel(name, self.command, self.cwd, environment_of(self.env), host.background)
+            return McpExecutor(name, channel, self, host)
+        remote = Remote(name, self, self.timeout, host)
+        return {url: McpExecutor(name, HttpChannel(URL(url), remote), self, host) for url in self.url}

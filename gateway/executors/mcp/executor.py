@@ -1,0 +1,200 @@
+"""A call as a tool call, and a tool's question as a task that waits for its answer."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import asdict
+from typing import NamedTuple
+
+from gateway.core.codec import Json
+from gateway.core.executor import Offer
+from gateway.core.failure import Again, Failure, Reason
+from gateway.core.request import SkillRequest
+from gateway.core.result import SkillResult
+from gateway.executors import AgentSettings, Host
+from gateway.executors._calling import keep_for_admins
+from gateway.executors.mcp.channel import Channel, Stale
+from gateway.executors.mcp.server import Server
+from gateway.executors.mcp.session import Exchange
+from gateway.mcp.content import read_result
+from gateway.mcp.messages import object_at, text_at
+from gateway.mcp.questions import question_of, requests_in, responses_to
+from gateway.store import StoreUnavailable
+from gateway.transport import failures
+
+ANSWER_TIMEOUT = 600.0
+"""An older server holds its request open while it waits for an answer."""
+MAX_WAITING = 1000
+_MAX_ROUNDS = 100
+
+
+class _Waiting(NamedTuple):
+    exchange: Exchange
+    question: Json
+    timer: asyncio.TimerHandle
+
+
+class McpExecutor:
+    type = "mcp"
+    discovers = True
+
+    def __init__(self, name: str, channel: Channel, settings: AgentSettings, host: Host) -> None:
+        self._name = name
+        self._channel = channel
+        self._server = Server(name, channel, host.background)
+        self._listed = settings.skills
+        # Giving up on a handshake before the attempt runs out is what makes "nothing ran" certain.
+        self._handshake_timeout = settings.timeout / 2
+        self._store = host.store
+        self._waiting: dict[str, _Waiting] = {}
+
+    @property
+    def offer(self) -> Offer | None:
+        return self._server.offer
+
+    def remembered(self) -> Json | None:
+        return asdict(self.offer) if self.offer else None
+
+    def recall(self, memory: Json) -> None:
+        if "skills" in memory and not self.offer:
+            self._server.offer = Offer(**memory)
+
+    async def probe(self) -> None:
+        await self._server.refresh()
+
+    async def aclose(self) -> None:
+        for task_id in list(self._waiting):
+            self._give_up(task_id)
+        await self._server.close()
+
+    def payload_of(self, schema: Json, text: str, payload: Json) -> Json:
+        """Text fills the tool's one required string, unless the payload has it."""
+        match schema.get("required"):
+            case [str(name)] if text and object_at(schema, "properties", name).get("type") == "string":
+                return {name: text} | payload
+        return payload
+
+    async def execute(self, request: SkillRequest) -> SkillResult:
+        try:
+            if request.task_id:
+                return await self._continue(request, request.task_id)
+            await self._server.session(self._handshake_timeout)
+            return await self._call(request, self._params(request))
+        except Failure:
+            keep_for_admins(request, self._channel.stderr)
+            raise
+
+    def _params(self, request: SkillRequest) -> Json:
+        tools = self.offer.skills if self.offer else {}
+        names = tools if self._listed is None else self._listed
+        name = next(iter(names)) if request.skill is None and len(names) == 1 else request.skill
+        if name is None or name not in names or name not in tools:
+            what = "several tools, so a call must name one as its skill" if name is None else f"no tool {name!r}"
+            raise self._unfit(Reason.NO_ROUTE, f"has {what}.")
+        if request.parts:
+            raise self._unfit(Reason.INVALID_PARAMS, "takes a payload as a tool's arguments, and no files or parts.")
+        schema, text, payload = tools[name]["inputSchema"], request.content, request.payload
+        arguments = self.payload_of(schema, text, payload)
+        if text and not arguments and (fields := object_at(schema, "properties")):
+            raise self._unfit(Reason.INVALID_PARAMS, f"needs a payload for {name!r}, with: {', '.join(fields)}.")
+        return {"name": name, "arguments": arguments}
+
+    def _unfit(self, reason: Reason, why: str) -> Failure:
+        return Failure(reason, f"Agent {self._name!r} {why}", again=Again.OTHER_AGENT, reached=False, healthy=True)
+
+    async def _call(self, request: SkillRequest, params: Json) -> SkillResult:
+        for number in range(_MAX_ROUNDS):
+            try:
+                exchange = await self._begin(request, params)
+            except Failure as failure:
+                failure.ran = failure.ran or number > 0
+                raise
+            message = await exchange.advance()
+            result = object_at(message, "result")
+            if result.get("resultType") != "input_required":
+                return self._outcome(request, exchange, message)
+            params = {"name": params["name"], "arguments": params["arguments"]}
+            if "requestState" in result:
+                params["requestState"] = result["requestState"]
+            if requests := requests_in(result):
+                return await self._ask(request, params, requests)
+            if result.get("inputRequests") or "requestState" not in result:
+                break
+            await asyncio.sleep(min(0.05 * 2**number, 3))  # the server only wants to be called again
+        raise failures.invalid(self._name, "asked for input in a way that cannot be answered.")
+
+    async def _begin(self, request: SkillRequest, params: Json, renew: bool = True) -> Exchange:
+        session = await self._server.session(self._handshake_timeout)
+        tool = self.offer.skills.get(params["name"], {}) if self.offer else {}
+        try:
+            return await session.begin("tools/call", params, request, tool.get("inputSchema"))
+        except Stale as stale:
+            self._server.drop(session)
+            if not renew:
+                raise stale.failure from None
+        return await self._begin(request, params, renew=False)
+
+    def _outcome(self, request: SkillRequest, exchange: Exchange, message: Json) -> SkillResult:
+        if "method" in message:
+            if len(self._waiting) >= MAX_WAITING:
+                self._give_up(next(iter(self._waiting)))
+            task_id = request.task_id or request.run_id
+            timer = asyncio.get_running_loop().call_later(ANSWER_TIMEOUT, self._give_up, task_id)
+            self._waiting[task_id] = _Waiting(exchange, message, timer)
+            return question_of(_requests_of(message))
+        if error := object_at(message, "error"):
+            return SkillResult.failed(text_at(error, "message") or "The tool failed.", code=error.get("code"))
+        try:
+            return read_result(object_at(message, "result"))
+        except ValueError as problem:
+            raise failures.invalid(self._name, "sent what is no tool's result.", str(problem)) from None
+
+    async def _ask(self, request: SkillRequest, params: Json, requests: dict[str, Json]) -> SkillResult:
+        """The stateless generation wants the whole call again with the answer, so that is kept for any replica."""
+        try:
+            await self._store.put(_key(request.task_id or request.run_id), {"params": params, "requests": requests})
+        except StoreUnavailable as failure:
+            failure.ran = failure.healthy = True
+            raise
+        return question_of(requests)
+
+    async def _continue(self, request: SkillRequest, task_id: str) -> SkillResult:
+        if waiting := self._waiting.get(task_id):
+            (response,) = self._responses(_requests_of(waiting.question), request).values()
+            self._waiting.pop(task_id).timer.cancel()
+            exchange = waiting.exchange
+            exchange.call = request
+            try:
+                await exchange.answer(waiting.question, response)
+            except BaseException:
+                exchange.abandon()
+                raise
+            return self._outcome(request, exchange, await exchange.advance())
+        note = await self._store.get(_key(task_id))
+        if note is None:
+            why = "is not waiting for this answer here: its question has expired, or another replica holds it."
+            raise self._unfit(Reason.UNSUPPORTED_OPERATION, why)
+        responses = self._responses(note["requests"], request)
+        result = await self._call(request, note["params"] | {"inputResponses": responses})
+        if result.state != "input-required":
+            with suppress(StoreUnavailable):
+                await self._store.delete(_key(task_id))
+        return result
+
+    def _responses(self, requests: dict[str, Json], request: SkillRequest) -> dict[str, Json]:
+        try:
+            return responses_to(requests, request.content, request.payload)
+        except ValueError as problem:
+            raise self._unfit(Reason.INVALID_PARAMS, f"cannot use this answer. {problem}") from None
+
+    def _give_up(self, task_id: str) -> None:
+        waiting = self._waiting.pop(task_id)
+        waiting.timer.cancel()
+        waiting.exchange.abandon()
+
+
+def _requests_of(question: Json) -> dict[str, Json]:
+    return {"question": {"method": question["method"], "params": object_at(question, "params")}}
+
+
+def _key(task_id: str) -> str:
+    return f"mcp-call/{task_id}"

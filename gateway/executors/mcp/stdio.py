@@ -1,0 +1,165 @@
+"""A server that is a child process, with one message on each line of its stdin and stdout."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.core.background import Background
+from gateway.core.codec import Json, dumps, loads
+from gateway.core.failure import Again, Failure, Reason
+from gateway.core.meter import MAX_BYTES
+from gateway.core.request import SkillRequest
+from gateway.executors._process import STDERR_CHARACTERS, Child, Exit, Processes
+from gateway.executors._reaper import GRACE_SECONDS
+from gateway.executors.mcp.channel import Reply, Stale
+from gateway.mcp.messages import error_response, object_at, response
+from gateway.transport.failures import interrupted, unreachable
+
+log = logging.getLogger("gateway")
+_BACKLOG = 64
+_CANCEL_SETTLES = 30.0
+"""Seconds after which a server is taken to have stopped work on a request that was abandoned."""
+
+
+class StdioChannel:
+    is_process = True
+
+    def __init__(
+        self, agent: str, argv: Sequence[str], cwd: Path, env: Mapping[str, str], background: Background
+    ) -> None:
+        self.stderr = ""
+        self._agent = agent
+        self._program = (argv, cwd, env)
+        self._processes = Processes(background)
+        self._background = background
+        self._child: Child | None = None
+        self._serving: asyncio.Task[None] | None = None
+        self._replies: dict[object, _StdioReply] = {}
+        self._abandoned = -_CANCEL_SETTLES
+        self._ended = "has not been started"
+
+    async def start(self) -> None:
+        if self._child is None:
+            if self._serving:
+                await asyncio.wait([self._serving])
+            started = asyncio.Event()
+            self._serving = self._background.spawn(self._serve(started))
+            await started.wait()
+            if self._child is None:
+                raise unreachable(self._agent, f"{self._ended}. Check `command` in its entry.", again=Again.OTHER_AGENT)
+
+    async def open(self, message: Json, headers: Mapping[str, str], call: SkillRequest | None) -> Reply:
+        if self._child is None or self._child.exited.is_set():
+            raise Stale(unreachable(self._agent, "has exited. Check `command` in its entry."))
+        if len(self._child.unsent) > MAX_BYTES:
+            behind = f"Agent {self._agent!r} is not reading its input."
+            raise Failure(Reason.AGENT_UNAVAILABLE, behind, again=Again.ANYWHERE, reached=False)
+        self._write(message)
+        reply = self._replies[message["id"]] = _StdioReply(self, message["id"], call is not None)
+        return reply
+
+    async def send(self, message: Json, headers: Mapping[str, str], call: SkillRequest | None) -> None:
+        self._write(message)
+
+    async def close(self, headers: Mapping[str, str]) -> None:
+        if self._serving:
+            try:
+                if self._child:
+                    self._child.send(b"", last=True)
+                await asyncio.wait([self._serving], timeout=GRACE_SECONDS)
+            finally:
+                if self._child:
+                    self._serving.cancel()
+            await asyncio.wait([self._serving])
+        await self._processes.aclose()
+
+    def forget(self, reply: "_StdioReply") -> None:
+        if self._replies.pop(reply.id, None) and reply.is_call:
+            self._abandoned = time.monotonic()
+
+    def _write(self, message: Json) -> None:
+        if self._child:
+            self._child.send(dumps(message) + b"\n")
+
+    async def _serve(self, started: asyncio.Event) -> None:
+        try:
+            async with self._processes.started(*self._program) as child:
+                self._child, self._ended = child, "was stopped"
+                started.set()
+                try:
+                    await self._read(child)
+                    self._ended = str(Exit(child.process.returncode if child.size <= MAX_BYTES else None, "", ""))
+                    if child.process.returncode != 0:
+                        log.warning("an MCP server %s", self._ended, extra={"agent": self._agent})
+                finally:
+                    self._child = None
+                    while self._replies:
+                        self._replies.popitem()[1].messages.put_nowait(interrupted(self._agent, f"{self._ended}."))
+        except OSError as error:
+            self._ended = f"could not be started ({error.strerror})"
+        finally:
+            started.set()
+
+    async def _read(self, child: Child) -> None:
+        stdout, stderr = child.unread
+        searched, last = 0, False
+        while not last:
+            await child.changed.wait()
+            child.changed.clear()
+            last = child.finished
+            if stderr:
+                self.stderr = (self.stderr + stderr.decode(errors="replace"))[-STDERR_CHARACTERS:]
+                stderr.clear()
+            while (end := stdout.find(b"\n", searched)) >= 0:
+                # Many servers also print banners here.
+                with suppress(ValueError):
+                    self._route(object_at(loads(stdout[:end])))
+                del stdout[: end + 1]
+                searched = 0
+            searched = len(stdout)
+            if not last:
+                child.size = searched  # the limit is on one message, and not on the process's whole life
+
+    def _route(self, message: Json) -> None:
+        method = message.get("method")
+        if method is None:
+            key = message.get("id")
+            if type(key) is int and (reply := self._replies.pop(key, None)):
+                reply.messages.put_nowait(message)
+        elif "id" not in message:
+            key = object_at(message, "params").get("progressToken")
+            if type(key) is int and (reply := self._replies.get(key)) and reply.messages.qsize() < _BACKLOG:
+                reply.messages.put_nowait(message)
+        elif method == "ping":
+            self._write(response(message["id"], {}))
+        else:
+            # Nothing says which call a server's own request is for, and a guess could show it to another caller.
+            calls = [reply for reply in self._replies.values() if reply.is_call]
+            settled = time.monotonic() - self._abandoned > _CANCEL_SETTLES
+            if len(calls) == 1 and settled and calls[0].messages.qsize() < 2 * _BACKLOG:
+                calls[0].messages.put_nowait(message)
+            else:
+                unsure = "The gateway cannot tell which of its calls this is for."
+                self._write(error_response(message["id"], Reason.INVALID_REQUEST.value, unsure))
+
+
+class _StdioReply:
+    session_id: str | None = None
+
+    def __init__(self, channel: StdioChannel, request_id: object, is_call: bool) -> None:
+        self.id = request_id
+        self.is_call = is_call
+        self.messages: asyncio.Queue[Json | Failure] = asyncio.Queue()
+        self._channel = channel
+
+    async def next(self) -> Json:
+        message = await self.messages.get()
+        if isinstance(message, Failure):
+            raise message
+        return message
+
+    def close(self) -> None:
+        self._channel.forget(self)

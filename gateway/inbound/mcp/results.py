@@ -1,0 +1,35 @@
+"""What a model is told of a call's outcome, including what it may safely do next."""
+
+from gateway.a2a.events import WAITING
+from gateway.core.codec import Json
+from gateway.core.failure import Failure
+from gateway.core.result import SkillResult
+from gateway.mcp.content import text_block, write_result
+
+RUN = "a2a-gateway/run"
+ERROR = "a2a-gateway/error"
+
+
+def tool_result(result: SkillResult, version: str, answer_tool: str, new_conversation: bool = False) -> Json:
+    written = write_result(result, version)
+    ids = {"runId": result.run_id, "taskId": result.task_id, "contextId": result.context_id}
+    written["_meta"] = {RUN: {"state": result.state, "agent": result.agent, **ids}}
+    if result.state in WAITING:
+        how = (
+            f'The task is waiting. To answer, call the tool {answer_tool} with taskId "{result.task_id}" and the '
+            "answer as text, or as payload if fields are asked for. Without that taskId the work would start again."
+        )
+        written["content"].append(text_block(how))
+        # Some clients show a model only the structured content, if there is any.
+        written.pop("structuredContent", None)
+    elif new_conversation and result.context_id and not result.is_error:
+        written["content"].append(text_block(f'To continue this conversation, send contextId "{result.context_id}".'))
+    return written
+
+
+def failure_result(failure: Failure) -> Json:
+    """A result and not a protocol error, since a model sees only results."""
+    advice = "The work may have run: check before you call again." if failure.ran else "Nothing ran."
+    text = failure.message if failure.message.endswith(advice) else f"{failure.message} {advice}"
+    facts = {**failure.metadata, "reason": failure.reason.name, "ran": "perhaps" if failure.ran else "no"}
+    return {"content": [text_block(text)], "isError": True, "_meta": {ERROR: facts}}

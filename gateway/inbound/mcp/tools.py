@@ -1,0 +1,150 @@
+"""A caller's skills as tools, and the tools of the gateway's own that go with them."""
+
+import re
+from enum import Enum
+from hashlib import sha256
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from gateway.core.caller import Caller
+from gateway.core.codec import Json
+from gateway.core.registry import Registry
+from gateway.core.settings import Name
+from gateway.inbound.jsonrpc.params import Params
+
+MAX_LISTED = 40
+"""More tools than this crowd a model's context, and some clients refuse them."""
+_UNFIT = re.compile(r"[^A-Za-z0-9_.-]")
+_ALIAS = re.compile(r".*-[0-9a-f]{8}")
+
+
+class Own(Enum):
+    SEARCH = "search_skills"
+    CALL = "call_skill"
+    ANSWER = "answer_question"
+
+    def name_in(self, registry: Registry) -> str:
+        """A skill of the same name keeps it."""
+        name: str = self.value
+        while name in registry.skills:
+            name += "_"
+        return name
+
+
+class Skill(NamedTuple):
+    id: str
+    schema: Json | None
+
+
+class File(Params):
+    url: str | None = None
+    data: Annotated[str, Field(pattern=r"^[A-Za-z0-9+/_\-\r\n]*=*\s*$")] | None = None
+    mime_type: str | None = None
+    name: str | None = None
+
+    @model_validator(mode="after")
+    def _one_content(self) -> Self:
+        if (self.url is None) == (self.data is None):
+            raise ValueError("a file has either url or data")
+        return self
+
+    def part(self) -> Json:
+        fields = {"url": self.url, "raw": self.data, "mediaType": self.mime_type, "filename": self.name}
+        return {key: value for key, value in fields.items() if value is not None}
+
+
+class Arguments(Params):
+    """Models often fill an argument that they do not need with null or an empty string."""
+
+    skill: str | None = None
+    text: str | None = None
+    payload: Json | None = None
+    files: list[File] | None = None
+    context_id: Name | Annotated[str, Field(max_length=0)] | None = None
+    task_id: Name | Annotated[str, Field(max_length=0)] | None = None
+
+
+def _string(description: str) -> Json:
+    return {"type": "string", "description": description}
+
+
+def _object(properties: Json, *required: str) -> Json:
+    schema = {"type": "object", "properties": properties}
+    return schema | {"required": list(required)} if required else schema
+
+
+_FILE = {
+    "url": {"type": "string"},
+    "data": _string("Base64"),
+    "mimeType": {"type": "string"},
+    "name": {"type": "string"},
+}
+_MESSAGE = {
+    "text": _string("What to do, in plain language"),
+    "payload": {"type": "object", "description": "Structured input, if any"},
+    "files": {"type": "array", "items": _object(_FILE)},
+    "contextId": _string("From an earlier result, to continue that conversation"),
+    "taskId": _string("From a result that asked a question, to answer it"),
+}
+_OWN: dict[Own, Json] = {
+    Own.SEARCH: {
+        "description": "Finds the skills that suit a need, best first. Search before calling a skill.",
+        "inputSchema": _object({"query": _string("The need, in plain words"), "limit": {"type": "integer"}}, "query"),
+        "annotations": {"readOnlyHint": True},
+    },
+    Own.CALL: {
+        "description": "Runs a skill that a search found. If it has an inputSchema, the payload must match that.",
+        "inputSchema": _object({"skill": _string("The skill's id"), **_MESSAGE}, "skill"),
+    },
+    Own.ANSWER: {
+        "description": "Answers a question that another tool's result asked, so that its task goes on.",
+        "inputSchema": _object(
+            {key: _MESSAGE[key] for key in ("taskId", "payload")} | {"text": _string("The answer")}, "taskId"
+        ),
+    },
+}
+
+
+def list_tools(registry: Registry, caller: Caller, whole: bool) -> list[Json]:
+    skills = registry.skills_for(caller)
+    if len(skills) > MAX_LISTED and not whole:
+        return [{"name": own.name_in(registry), **_OWN[own]} for own in (Own.SEARCH, Own.CALL)]
+    tools, needs_answer_tool = [], False
+    for skill, agents in sorted(skills.items()):
+        entry = agents[0].skills[skill]
+        examples = [f"For example: {example[:200]}" for example in entry.get("examples", ())[:3]]
+        schema = entry.get("inputSchema")
+        needs_answer_tool = needs_answer_tool or schema is not None
+        tool = {
+            "name": tool_name(skill),
+            "title": entry["name"],
+            "description": "\n".join([entry["description"] or entry["name"], *examples]),
+            "inputSchema": _object(_MESSAGE) if schema is None else schema | {"type": "object"},
+        }
+        hints = {"readOnlyHint": all(a.read_only for a in agents), "idempotentHint": all(a.idempotent for a in agents)}
+        tools.append(tool | {"annotations": hints} if any(hints.values()) else tool)
+    # A tool with a schema of its own has no argument for an answer.
+    return [*tools, {"name": Own.ANSWER.name_in(registry), **_OWN[Own.ANSWER]}] if needs_answer_tool else tools
+
+
+def tool_name(skill: str) -> str:
+    if len(skill) <= 128 and not _UNFIT.search(skill):
+        return skill
+    return f"{_UNFIT.sub('_', skill)[:55]}-{sha256(skill.encode()).hexdigest()[:8]}"
+
+
+def find_tool(registry: Registry, caller: Caller, name: str) -> Skill | Own | None:
+    """Listed or not: a client may have its list from before the skills became too many."""
+    if name not in registry.skills:
+        for own in Own:
+            if name == own.name_in(registry):
+                return own
+        if _ALIAS.fullmatch(name):
+            name = next((skill for skill in registry.skills if tool_name(skill) == name), name)
+    return find_skill(registry, caller, name)
+
+
+def find_skill(registry: Registry, caller: Caller, skill: str) -> Skill | None:
+    agents = registry.claimants(skill, caller)
+    return Skill(skill, agents[0].skills[skill].get("inputSchema")) if agents else None

@@ -1,0 +1,172 @@
+import asyncio
+import json
+import os
+import sys
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+
+from gateway.config.load import ConfigError, load_settings
+from tests import mcp_server
+from tests.harness import eventually, free_port
+
+VERSIONS = {"stateless": "2026-07-28", "session": "2025-11-25"}
+everywhere = pytest.mark.parametrize("kind", [f"{way} {age}" for way in ("http", "stdio") for age in VERSIONS])
+
+
+@pytest.fixture
+def log(tmp_path):
+    (path := tmp_path / "log").touch()
+    return SimpleNamespace(path=path, lines=lambda: path.read_text().splitlines())
+
+
+@pytest.fixture
+def front(serve, stack, log):
+    """`await front("http session")` is a gateway with that kind of server behind it."""
+
+    async def front(kind, **keys):
+        transport, generation = kind.split()
+        if transport == "http":
+            keys["url"] = await stack.enter_async_context(mcp_server.over_http(log.path, generation))
+        else:
+            keys["command"] = [sys.executable, mcp_server.__file__, str(log.path), generation]
+        return await ready(await serve(agents={"tools": {"type": "mcp", **keys}}))
+
+    return front
+
+
+async def ready(gateway):
+    await eventually(lambda: not gateway.runtime.fleet.registry.agents["tools"].card_missing, 90)
+    return gateway
+
+
+@everywhere
+async def test_tools_are_skills_that_answer_fail_ask_and_stop(front, log, kind):
+    gateway = await front(kind)
+    (agent,) = (await gateway.call("agent.list"))["agents"]
+    assert agent["protocol"] == VERSIONS[kind.split()[1]]
+    skills = {skill["id"]: skill for skill in (await gateway.call("skill.list"))["skills"]}
+    assert (skills["echo"]["description"], skills["add"]["inputSchema"]["required"]) == ("Says it back", ["a", "b"])
+
+    assert (await gateway.execute("echo", " héllo\n"))["text"] == " héllo\n"
+    assert (await gateway.execute("add", "", payload={"a": 1, "b": 2}))["data"] == {"sum": 3}
+    assert (await gateway.execute("picture"))["artifacts"][0]["parts"] == [{"raw": "ZG90", "mediaType": "image/png"}]
+    assert "Out of stock" in (await gateway.execute("fail", ""))["error"]["message"]
+    assert (await gateway.execute("fail", "", payload={"protocol": True}))["error"]["message"] == "No such order"
+    assert log.lines().count("fail") == 2
+
+    asked = await gateway.execute("book", "Oslo")
+    assert (asked["state"], asked["text"]) == ("input-required", "How many seats?")
+    unfit = await gateway.error("skill.execute", taskId=asked["taskId"], content="a few")
+    assert (unfit.reason, unfit.ran) == ("INVALID_PARAMS", "no")
+    assert (await gateway.call("skill.execute", taskId=asked["taskId"], content="2"))["text"] == "2 to Oslo"
+    assert log.lines().count("book") == 1
+
+    async with gateway.open("skill.stream", skill="slow") as events:
+        assert [await anext(events), await anext(events)][1]["text"] == "halfway"
+    await eventually(lambda: "canceled" in log.lines())
+
+
+@pytest.mark.parametrize(
+    ("params", "reason"),
+    [
+        ({"skill": "add", "content": "1 and 2"}, "INVALID_PARAMS"),
+        ({"skill": "echo", "content": "see", "parts": [{"raw": "eA=="}]}, "INVALID_PARAMS"),
+        ({"skill": "fail", "content": "hi", "targets": ["tools"]}, "NO_ROUTE"),
+    ],
+)
+async def test_nothing_is_sent_that_a_listed_tool_cannot_take(front, log, params, reason):
+    gateway = await front("http stateless", skills=["add", "echo"])
+    error = await gateway.error("skill.execute", **params)
+    assert (error.reason, error.ran, log.lines()) == (reason, "no", [])
+
+
+async def test_a_process_that_dies_is_restarted_and_its_call_is_not_repeated(front, log, monkeypatch):
+    monkeypatch.setenv("GATEWAY_SECRET", "x")
+    gateway = await front("stdio stateless", env={"ADDED": "1"})
+    first = json.loads((await gateway.execute("process"))["text"])
+    assert {"ADDED", "GATEWAY_SECRET"} & set(first["env"]) == {"ADDED"}
+    error = await gateway.error("skill.execute", skill="crash")
+    assert (error.reason, error.ran, log.lines()) == ("OUTCOME_UNKNOWN", "perhaps", ["crash"])
+    assert "exited with code 3" in error.message
+    large = "x" * 3_000_000
+    assert (await gateway.execute("echo", large))["text"] == large
+    texts = [f"call {number}" for number in range(30)]
+    assert [one["text"] for one in await asyncio.gather(*(gateway.execute("echo", text) for text in texts))] == texts
+
+
+async def test_a_process_ends_with_its_entry(front):
+    gateway = await front("stdio session", description="first")
+    pid = json.loads((await gateway.execute("process"))["text"])["pid"]
+    await gateway.reload('command = ["', 'command = ["false", "')
+    await eventually(lambda: not os.path.exists(f"/proc/{pid}"), 30)
+
+
+async def test_a_question_on_stdio_that_could_be_another_calls_is_shown_to_nobody(front):
+    gateway = await front("stdio session")
+    async with gateway.open("skill.stream", skill="slow") as events:
+        await anext(events), await anext(events)
+        result = await gateway.execute("book", "Oslo")
+    assert result["state"] == "failed"
+    assert "cannot tell" in result["error"]["message"]
+
+
+@pytest.mark.parametrize("after", ["session", "stateless"])
+async def test_a_restarted_server_gets_a_new_handshake_and_the_call_once(serve, log, after):
+    port = free_port()
+    async with mcp_server.over_http(log.path, "session", port) as url:
+        gateway = await ready(await serve(agents={"tools": {"type": "mcp", "url": url, "retry": 1}}))
+    async with mcp_server.over_http(log.path, after, port):
+        assert (await gateway.execute("echo", "again"))["text"] == "again"
+    assert log.lines() == ["echo again"]
+
+
+@pytest.mark.parametrize("command", [["/no/such/program"], ["true"]])
+async def test_a_program_that_is_no_server_has_run_nothing(serve, command):
+    gateway = await serve(agents={"tools": {"type": "mcp", "command": command, "skills": ["echo"], "retry": 1}})
+    error = await gateway.error("skill.execute", skill="echo", content="hi")
+    assert (error.reason, error.ran) == ("AGENT_UNAVAILABLE", "no")
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "reason"),
+    [
+        ("text/event-stream", ": nothing\n\n", "OUTCOME_UNKNOWN"),
+        ("text/html", "<html>", "INVALID_AGENT_RESPONSE"),
+        ("application/json", '{"id": ID, "result": {"content": [{"type": "text"}]}}', "INVALID_AGENT_RESPONSE"),
+        ("application/json", '{"id": ID, "result": {"resultType": "input_required"}}', "INVALID_AGENT_RESPONSE"),
+        ("application/json", '{"id": "other", "result": {"content": []}}', "OUTCOME_UNKNOWN"),
+    ],
+)
+async def test_a_broken_reply_may_have_run_and_is_not_sent_again(serve, aiohttp_server, kind, body, reason):
+    calls = []
+
+    async def post(http):
+        message = await http.json()
+        if message["method"] == "tools/call":
+            calls.append(message)
+            return web.Response(text=body.replace("ID", str(message["id"])), content_type=kind)
+        page = {"tools": [{"name": "echo"}]} if "cursor" in message["params"] else {"tools": [7], "nextCursor": "2"}
+        return web.json_response({"id": message["id"], "result": {"supportedVersions": ["2026-07-28"], **page}})
+
+    app = web.Application()
+    app.router.add_post("/", post)
+    url = str((await aiohttp_server(app)).make_url("/"))
+    error = await (await ready(await serve(agents={"tools": {"type": "mcp", "url": url}}))).error(
+        "skill.execute", skill="echo"
+    )
+    assert (error.reason, error.ran, len(calls)) == (reason, "perhaps", 1)
+
+
+@pytest.mark.parametrize(
+    ("keys", "problem"),
+    [
+        ({}, "either a `url` or a `command`"),
+        ({"url": "http://127.0.0.1:1", "command": ["x"]}, "either a `url` or a `command`"),
+        ({"command": ["x"], "headers": {"A": "b"}}, "`headers` goes only with `url`"),
+    ],
+)
+def test_an_entry_names_one_transport(write_config, keys, problem):
+    with pytest.raises(ConfigError, match=problem):
+        load_settings(write_config(agents={"tools": {"type": "mcp", **keys}}))

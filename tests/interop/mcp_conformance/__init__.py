@@ -1,0 +1,1 @@
+"""Runs MCP's conformance suite against the gateway. `scripts/mcp-conformance` starts it."""
