@@ -1,4 +1,4 @@
-"""The headers that carry a flow from hop to hop, in both directions."""
+"""The headers that carry a call's trace, ids and deadline from hop to hop, in both directions."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -47,7 +47,7 @@ def read_origin(
     )
 
 
-def write_flow(request: AgentRequest, work: bool) -> dict[str, str]:
+def hop_headers(request: AgentRequest, work: bool) -> dict[str, str]:
     """The key and the deadline belong to the `work` itself. An agent must not apply them to a read or a cancel."""
     details, key = request.details, request.call.origin.idempotency_key
     trace = details.trace

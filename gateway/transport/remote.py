@@ -16,12 +16,12 @@ from gateway.core.request import AgentRequest
 from gateway.transport import failures
 from gateway.transport.connection import Destination, NotConnected, Response, Sending
 from gateway.transport.credentials import Credentials, Host
-from gateway.transport.headers import IDENTITY, ON_BEHALF_OF, read_lines, write_flow
+from gateway.transport.headers import IDENTITY, ON_BEHALF_OF, hop_headers, read_lines
 from gateway.transport.proxy import proxy_for
 from gateway.transport.settings import RemoteSettings
 
 log = logging.getLogger("gateway")
-CONNECT_SECONDS = 5.0
+CONNECT_TIMEOUT = 5.0
 _REDIRECTS = 3
 _BROKEN = (NotConnected, aiohttp.ClientError, aiohttp.http.HttpProcessingError, aiohttp.EofStream, OSError)
 
@@ -41,19 +41,19 @@ class Remote:
     def __init__(self, agent: str, settings: RemoteSettings, timeout: float, host: Host) -> None:
         self.agent = agent
         # Giving up on a connection before the attempt runs out is what makes "nothing was sent" certain.
-        self.patience = min(CONNECT_SECONDS, timeout / 2)
+        self.connect_timeout = min(CONNECT_TIMEOUT, timeout / 2)
         self.session_header = settings.session_header
         self._settings = settings
         self._tls = settings.tls.context() if settings.tls else True
         self._connector = cast(aiohttp.TCPConnector, host.session.connector)
         self._destinations: dict[tuple[str, str], Destination] = {}
         """By origin. Only the entry names origins, so there are few."""
-        self._credentials = Credentials(agent, settings, host, self.patience)
+        self._credentials = Credentials(agent, settings, host, self.connect_timeout)
         self._forward = [name for name in settings.forward_headers if name.lower() != IDENTITY.lower()]
         self._logged: str | None = None
 
     def headers_for(self, request: AgentRequest, work: bool = True) -> CIMultiDict[str]:
-        headers = CIMultiDict(write_flow(request, work))
+        headers = CIMultiDict(hop_headers(request, work))
         for name in self._forward:
             if name not in headers:
                 headers.extend([(name, line) for line in _forwarded(request, name)])
@@ -157,7 +157,7 @@ class Remote:
             proxy = proxy_for(origin, self._settings.proxy)
         except ValueError as error:
             raise failures.unreachable(self.agent, f"cannot be called: {error}.", again=Again.OTHER_AGENT) from None
-        return Destination(origin, proxy, self._tls, self._connector, self.patience)
+        return Destination(origin, proxy, self._tls, self._connector, self.connect_timeout)
 
     def _failure(self, error: Exception) -> Failure:
         failure = failures.from_exception(self.agent, error)

@@ -1,12 +1,12 @@
 """Addresses such as `https://erp.example.com/items/{sku}`, filled from a call's payload."""
 
 import re
-from typing import Any
 from urllib.parse import quote, unquote
 
 from yarl import URL
 
 from gateway.core.codec import Json, dumps
+from gateway.core.dotted import dotted_value
 from gateway.core.failure import Failure, Reason
 
 MAX_URL_LENGTH = 8000
@@ -46,9 +46,7 @@ def _fill(template: str, payload: Json) -> str:
 
 
 def _value(name: str, payload: Json) -> str:
-    value: Any = payload
-    for key in [name] if name in payload else name.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
+    value = dotted_value(payload, name)
     if not isinstance(value, str | int | float):
         raise _invalid(f"This agent's address needs payload.{name}, as a string, a number or a boolean.")
     try:

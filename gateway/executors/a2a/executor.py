@@ -103,7 +103,7 @@ class A2AExecutor(TaskHolder):
     async def probe(self) -> None:
         """Read the card again. On failure the last good one stays."""
         try:
-            async with asyncio.timeout(self._remote.patience):
+            async with asyncio.timeout(self._remote.connect_timeout):
                 client = await self._read_card()
         except TimeoutError:
             raise failures.unreachable(self._remote.agent, "did not serve its card in time.") from None

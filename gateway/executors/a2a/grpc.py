@@ -61,7 +61,7 @@ class Channel:
     async def ready(self, url: URL) -> Any:
         """Raises Failure, with nothing sent."""
         try:
-            async with asyncio.timeout(self._remote.patience):
+            async with asyncio.timeout(self._remote.connect_timeout):
                 channel = self._usable(url) or await self._open(url)
                 while (state := channel.get_state(try_to_connect=True)) in (_STATE.IDLE, _STATE.CONNECTING):
                     await channel.wait_for_state_change(state)

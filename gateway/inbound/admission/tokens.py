@@ -11,6 +11,7 @@ import jwt
 
 from gateway.config.settings import JwtSettings
 from gateway.core.codec import Json
+from gateway.core.dotted import dotted_value
 from gateway.core.failure import Reason
 from gateway.inbound.errors import Refusal
 from gateway.transport.issuer import IssuerClient, IssuerError
@@ -42,7 +43,7 @@ class Issuer:
         self._client = IssuerClient(settings.jwks_url, settings.tls, settings.proxy, session, FETCH_TIMEOUT)
         self._keys: dict[str | None, _Key] = {}
         self._verified: dict[str, Claims] = {}
-        """Checking a signature costs a third of a call, and a client sends one token many times."""
+        """A client sends one token many times, and its signature needs checking only once."""
         self._fetched = float("-inf")
         self._reachable = True
         self._lock = asyncio.Lock()
@@ -122,8 +123,5 @@ def _signing_keys(key_set: Json) -> dict[str | None, _Key]:
 
 
 def _groups(claims: Json, name: str) -> frozenset[str]:
-    """A claim's name may itself hold dots, as a URL does. Otherwise they lead into objects."""
-    value: object = claims
-    for key in [name] if name in claims else name.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
+    value = dotted_value(claims, name)
     return frozenset(group for group in (value if isinstance(value, list) else [value]) if isinstance(group, str))
