@@ -10,6 +10,7 @@ from gateway.executors import type_names
 
 ROOT = Path(__file__).parents[2]
 ENTRIES = {
+    "mcp": {"url": "http://127.0.0.1:9100/mcp"},
     "a2a": {"url": ["http://a", "http://b"], "retry": 2, "priority": "${RANK}", "skills": "one", "protocol": "0.3"},
     "http": {"url": "http://a", "timeout": 3, "default_confidence": 0.5, "headers": {"X-Key": "k"}},
     "function": {"call": "json:dumps", "idempotent": "${SAFE:-true}"},
