@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Field, model_validator
 from yarl import URL
 
 from gateway.core.executor import Executor
@@ -19,6 +19,8 @@ from gateway.transport.settings import HttpUrl, RemoteSettings
 
 
 class Settings(RemoteSettings, AgentSettings):
+    model_config = ConfigDict(json_schema_extra={"oneOf": [{"required": ["url"]}, {"required": ["command"]}]})
+
     type: str = "mcp"
     """The kind of executor."""
     url: Annotated[list[HttpUrl], Field(repr=False), OneOrMany] = Field(default_factory=list)
