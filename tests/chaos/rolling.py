@@ -185,9 +185,10 @@ async def rolling(lab: Lab, tasks: int, seed: int) -> list[Check]:
         drained = await deploy.remove_canary()
         ending.set()
 
-    await deploy.churn(range(300))
+    # The first thousand let the allocator and the metrics reach their level.
+    await deploy.churn(range(1000))
     memory, _ = await deploy.usage(files + SPARE_FILES)
-    await deploy.churn(range(300, 1300))
+    await deploy.churn(range(1000, 2000))
     memory_after, files_after = await deploy.usage(files + SPARE_FILES)
 
     ran = Counter((lab.folder / "ledger").read_text().split())
@@ -204,7 +205,7 @@ async def rolling(lab: Lab, tasks: int, seed: int) -> list[Check]:
         Check("the canary got 5%, 50% and then none of the new tasks", shares),
         Check("the canary was removable once its tasks had ended", drained),
         Check(
-            f"1,000 registrations left memory flat ({memory / MIB:.1f} MiB, then {memory_after / MIB:.1f})",
+            f"1,000 more registrations left memory flat ({memory / MIB:.1f} MiB, then {memory_after / MIB:.1f})",
             ["it grew"] * (memory_after > memory + SPARE_MEMORY),
         ),
         Check(
