@@ -117,6 +117,7 @@ async def test_a_broken_follow_up_is_unknown_while_the_old_question_stands(gatew
 
 async def test_a_stream_too_long_to_hold_is_fetched_at_its_end(gateway, worker, monkeypatch):
     monkeypatch.setattr(exchange, "MAX_BYTES", 1000)
+    monkeypatch.setattr(exchange, "_MEASURE_BYTES", 100)
     worker.queue(fake.chunks(*"abcdefghijklmnop", delay=0.002))
     assert (await gateway.execute())["text"] == "abcdefghijklmnop"
     assert worker.calls[-1].name == "GetTask"
@@ -147,6 +148,7 @@ async def test_the_interfaces_tenant_is_sent(serve, agent):
 
 async def test_a_long_stream_loses_and_doubles_nothing_for_any_caller(gateway, worker, monkeypatch):
     monkeypatch.setattr(exchange, "MAX_BYTES", 1000)
+    monkeypatch.setattr(exchange, "_MEASURE_BYTES", 100)
     worker.always(fake.chunks(*"abcdefghij", delay=0.002))
     assert (
         "".join(event["text"] for event in (await gateway.stream("skill.stream", skill="echo"))[1:-1]) == "abcdefghij"

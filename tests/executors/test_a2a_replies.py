@@ -91,6 +91,19 @@ async def test_a_stream_of_messages_is_read_to_its_end(gateway, worker, texts):
     assert "It is 42." in json.dumps(await gateway.stream("SendStreamingMessage", message=message()))
 
 
+@pytest.mark.parametrize("state", ["TASK_STATE_WORKING", "TASK_STATE_COMPLETED"])
+async def test_messages_that_end_a_tasks_stream_are_one_answer(gateway, worker, state):
+    worker.tasks["t"] = {"id": "t", "status": {"state": state}, "history": [said("?", "ROLE_USER")]}
+    worker.queue(OPENING, *(fake.result(said(text)) for text in ("It ", "is ", "42.")))
+    assert (await gateway.execute())["text"] == "It is 42."
+
+
+async def test_the_first_words_of_an_answer_that_the_agent_does_not_keep_are_no_answer(gateway, worker):
+    worker.tasks["t"] = {"id": "t", "status": {"state": "TASK_STATE_COMPLETED"}}
+    worker.queue(OPENING, flat_status("WORKING", message=said("It ")), fake.reset())
+    assert (await gateway.error("skill.execute", skill="echo")).reason == "OUTCOME_UNKNOWN"
+
+
 async def test_a_stream_of_messages_that_breaks_is_no_answer(gateway, worker):
     worker.queue(fake.result(said("It ")), fake.reset())
     assert (await gateway.error("skill.execute", skill="echo")).reason == "OUTCOME_UNKNOWN"

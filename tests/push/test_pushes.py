@@ -130,7 +130,7 @@ async def test_a_task_has_at_most_ten_webhooks(serve, agent, hook):
 async def test_an_agent_that_is_away_for_a_while_does_not_make_the_last_state_a_failure(
     serve, agent, hook, monkeypatch
 ):
-    monkeypatch.setattr("gateway.executors.a2a.exchange.WAIT_FOR_AGENT", 0.1)
+    monkeypatch.setattr("gateway.executors.a2a.tasks.OUTAGE_TIMEOUT", 0.1)
     release = asyncio.Event()
     worker = (await agent()).queue(fake.status("working"), fake.wait(release))
     gateway = await serve(agents={"a": {"url": worker.url, "retry": 1}}, push=ALLOW)

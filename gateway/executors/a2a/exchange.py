@@ -5,30 +5,29 @@ import logging
 import time
 from contextlib import suppress
 
-from gateway.a2a.answer import add_message, joined
+from gateway.a2a.answer import add_message, joined, last_message
 from gateway.a2a.changes import SETTLED, question_of, sent_messages, state_of
 from gateway.a2a.events import WAITING, ids_of
 from gateway.a2a.hints import send_params
 from gateway.a2a.parts import size_of, text_of
 from gateway.core.background import Background
 from gateway.core.codec import MAX_BYTES, Json
-from gateway.core.failure import Again, AgentError, Failure, Reason, task_is_gone
+from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.request import SkillRequest
 from gateway.core.result import Answer
 from gateway.executors.a2a.client import STREAM, Client, Replies
-from gateway.executors.a2a.gaps import fills_gap
+from gateway.executors.a2a.gaps import Gaps
 from gateway.executors.a2a.liveness import Liveness
+from gateway.executors.a2a.tasks import cancel_task, fetch_task, lost
 from gateway.policy.retry import poll_delays
 from gateway.transport import failures
 
 log = logging.getLogger("gateway")
 WAIT_FOR_ID = 10.0
-WAIT_FOR_AGENT = 30.0
 WAIT_FOR_MOVEMENT = 1.0
 WAIT_FOR_EARLIER_TURNS = 5.0
 _MEASURE_BYTES = 2 * 1024 * 1024
 """A stream brings at least this much between two measurements of what it has left in memory."""
-_USER_REFUSED = (Reason.UNAUTHENTICATED, Reason.FORBIDDEN)
 Opening = asyncio.Task[tuple[Replies, Json | None]]
 
 
@@ -54,9 +53,8 @@ class Exchange:
         self._repeat: Json | None = None
         self._message: Json | None = None
         self._messages: list[Json] = []
-        """Those that came before any task. They are passed on as one, since clients stop at a stream's first."""
-        self._unfinished: set[str] = set()
-        """The artifacts whose last chunk has not come."""
+        """The latest row of messages. Before a task it is passed on as one, since clients stop at a first message."""
+        self._gaps = Gaps()
 
     async def run(self) -> Answer:
         try:
@@ -158,26 +156,24 @@ class Exchange:
         self._sent = True
 
     async def _receive(self, event: Json) -> bool:
-        if self._context_id is None and (message := event.get("message")):
+        if message := event.get("message"):
             add_message(self._messages, message)
-            # One message is an ordinary answer. From the second on, they are progress toward one.
-            if len(self._messages) > 1:
-                for told in self._messages if len(self._messages) == 2 else (message,):
-                    await self._run.progress(text_of(told["parts"]))
-            return False
-        if self._messages:
+            if self._context_id is None:
+                # One message is an ordinary answer. From the second on, they are progress toward one.
+                if len(self._messages) > 1:
+                    for told in self._messages if len(self._messages) == 2 else (message,):
+                        await self._run.progress(text_of(told["parts"]))
+                return False
+        elif self._messages:
             await self._take_messages()
-        if update := event.get("artifactUpdate"):
-            if update.get("lastChunk"):
-                self._unfinished.discard(update["artifact"].get("artifactId", ""))
-            elif self._task_id in (None, update["taskId"]):
-                self._unfinished.add(update["artifact"].get("artifactId", ""))
         return await self._take(event)
 
     async def _take_messages(self) -> None:
         if messages := self._messages:
             self._messages = []
-            await self._take({"message": messages[0] if len(messages) == 1 else joined(messages)})
+            self._message = messages[0] if len(messages) == 1 else joined(messages)
+            if self._context_id is None:
+                await self._take({"message": self._message})
 
     def _make_room(self) -> int:
         """Bound what the stream has left in memory, and say how much more fits. What was replaced does not count."""
@@ -211,6 +207,7 @@ class Exchange:
         elif task_id != self._task_id and not self._message:
             return False  # about some other task, such as a subtask
         self._settled = state in SETTLED
+        self._gaps.add(event)
         await self._run.emit(event)
         return self._settled
 
@@ -226,7 +223,7 @@ class Exchange:
         with suppress(*(() if self._cut else (Failure, TimeoutError))):
             async with asyncio.timeout(None if self._cut else WAIT_FOR_EARLIER_TURNS):
                 task = await self._fetch()
-            if self._cut and not fills_gap(task, self._unfinished, unreadable=True):
+            if self._cut and not self._gaps.filled_by(task, broken=False, missed=True):
                 raise failures.invalid(self._agent, f"sent an answer of more than {MAX_BYTES >> 20} MiB.")
             if state_of(task) in SETTLED:
                 self._run.restore(task)
@@ -247,21 +244,26 @@ class Exchange:
             waited = time.monotonic() - began
             unheard = broken and self._context_id is None and self._request.details.question is None
             if unheard and self._request.message_id not in sent_messages(task):
-                raise self._lost("broke the connection, and its task shows no sign of the message.")
+                raise lost(self._agent, "broke the connection, and its task shows no sign of the message.")
             unreadable = broken is not None and broken.reason is Reason.INVALID_AGENT_RESPONSE
-            if not fills_gap(task, self._unfinished, unreadable):
+            if not self._gaps.filled_by(task, broken=broken is not None, missed=unreadable):
                 self._settled = True
-                raise broken if broken and unreadable else self._lost("broke off its answer, and does not keep it.")
+                raise (
+                    broken
+                    if broken and unreadable
+                    else lost(self._agent, "broke off its answer, and does not keep it.")
+                )
             if last_word and earlier not in (None, task):
                 last_word = None
             earlier = task
-            if last_word and waited > 2 * WAIT_FOR_MOVEMENT:
+            empty = state_of(task) == "completed" and not last_message(task)
+            if last_word and (empty or waited > 2 * WAIT_FOR_MOVEMENT):
                 # The SDKs end a stream at a message, and leave its task as it was for good.
                 task = {**task, "status": {"state": "TASK_STATE_COMPLETED", "message": last_word}}
             if await self._take({"task": task}):
                 return
             if self._repeat and broken and waited > WAIT_FOR_MOVEMENT:
-                raise self._lost("broke the connection, and its task still shows the old question.")
+                raise lost(self._agent, "broke the connection, and its task still shows the old question.")
             if self._repeat and not broken:
                 # An agent that is slow to take up the answer looks just like one that asks again in the same words.
                 slow = "message" in task["status"] and _question(self._repeat) == self._request.details.question
@@ -271,39 +273,12 @@ class Exchange:
             await asyncio.sleep(delay)
 
     async def _fetch(self) -> Json:
-        """The task, as soon as the agent will show it."""
         assert self._task_id
-        began, delays = time.monotonic(), poll_delays()
-        while True:
-            try:
-                task = await self._client.task("GetTask", self._task_id, self._request)
-                break
-            except (Failure, AgentError) as error:
-                waited = time.monotonic() - began
-                if isinstance(error, Failure) and error.reason is Reason.INVALID_AGENT_RESPONSE:
-                    raise
-                if isinstance(error, Failure) and error.reason in _USER_REFUSED and not error.reached:
-                    lost = self._lost(f"accepted the task, which goes on, but cannot be asked. {error.message}")
-                    lost.healthy, lost.metadata["running"] = True, "yes"
-                    raise lost from None
-                if moved := await self._request.run.task_elsewhere():
-                    task = moved
-                    break
-                if task_is_gone(error) and waited > WAIT_FOR_MOVEMENT:
-                    raise self._lost("no longer has the task that it had accepted.") from None
-                if waited > WAIT_FOR_AGENT:
-                    detail = error.detail if isinstance(error, Failure) else f"error {error.error['code']}"
-                    raise self._lost("accepted the task, and then could not be asked about it.", detail) from None
-            await asyncio.sleep(next(delays))
+        task = await fetch_task(self._client, self._request, self._task_id)
         known = self._context_id or self._request.context_id
         if known and task.get("contextId", known) != known:
-            raise self._lost("has restarted and given the task's id to another task.")
+            raise lost(self._agent, "has restarted and given the task's id to another task.")
         return task
-
-    def _lost(self, why: str, detail: str | None = None) -> Failure:
-        failure = failures.interrupted(self._agent, f"{why} The message was not sent again.", detail)
-        failure.again = Again.NOWHERE
-        return failure
 
     def _abandon(self) -> None:
         if self._opening and not self._sent:
@@ -322,22 +297,11 @@ class Exchange:
                     replies.close()
                     self._task_id = (event and ids_of(event)[0]) or self._task_id
             if self._task_id and not self._run.keeps_task():
-                await self._send_cancel(self._task_id)
+                await cancel_task(self._client, self._request, self._task_id)
         except AgentError:
             pass  # the task ended by itself first, or never began
         except (Failure, TimeoutError):
             log.warning("a task may still be running", extra={"agent": self._agent, "run_id": self._request.run_id})
-
-    async def _send_cancel(self, task_id: str) -> None:
-        for delay in (0.5, 2.0, None):
-            try:
-                async with asyncio.timeout(WAIT_FOR_ID):
-                    await self._client.task("CancelTask", task_id, self._request)
-                return
-            except Failure as failure:
-                if delay is None or failure.again is not Again.ANYWHERE:
-                    raise
-                await asyncio.sleep(delay)
 
 
 def _recoverable(failure: Failure) -> bool:

@@ -1,20 +1,40 @@
 """Whether a task that was fetched makes up for the part of its stream that was missed."""
 
+from gateway.a2a.answer import last_message
 from gateway.a2a.changes import state_of
 from gateway.a2a.events import WAITING
 from gateway.core.codec import Json
 
 
-def fills_gap(task: Json, unfinished: set[str], unreadable: bool) -> bool:
-    """Some agents keep no artifacts, and show a finished task with a stock sentence in place of its answer.
+class Gaps:
+    """What a stream had begun. Some agents keep less than they stream, and show a finished task with no answer."""
 
-    `unfinished` are the artifacts whose last chunk never came. `unreadable` says that an event came and could not be
-    read, so that there is known to be content to make up for.
-    """
-    state = state_of(task)
-    if state != "completed" and state not in WAITING:
-        return True
-    kept = {artifact.get("artifactId", "") for artifact in task.get("artifacts", ()) if artifact["parts"]}
-    if not unfinished <= kept:
-        return False
-    return not unreadable or bool(kept) or (state in WAITING and "message" in task["status"])
+    __slots__ = ("_spoke", "_unfinished")
+
+    def __init__(self) -> None:
+        self._unfinished: set[str] = set()
+        """The artifacts whose last chunk has not come."""
+        self._spoke = False
+        """Whether messages have come, which are the answer of a task that has no other."""
+
+    def add(self, event: Json) -> None:
+        if update := event.get("artifactUpdate"):
+            if update.get("lastChunk"):
+                self._unfinished.discard(update["artifact"].get("artifactId", ""))
+                self._spoke = False
+            else:
+                self._unfinished.add(update["artifact"].get("artifactId", ""))
+        elif "message" in event or ("statusUpdate" in event and "message" in event["statusUpdate"]["status"]):
+            self._spoke = True
+
+    def filled_by(self, task: Json, *, broken: bool, missed: bool) -> bool:
+        """`broken` says that the stream did not reach its end, and `missed` that content is known to have been lost."""
+        state = state_of(task)
+        if state != "completed" and state not in WAITING:
+            return True
+        kept = {artifact.get("artifactId", "") for artifact in task.get("artifacts", ()) if artifact["parts"]}
+        if not self._unfinished <= kept:
+            return False
+        if missed:
+            return bool(kept) or (state in WAITING and "message" in task["status"])
+        return not (broken and self._spoke) or bool(kept or last_message(task))
