@@ -19,9 +19,13 @@ def broken_references(document: Json, valid: Mapping[str, AgentSettings]) -> Ite
     gateway, agents, callers = (_table(document.get(name)) for name in ("gateway", "agents", "callers"))
     named = [("gateway.default", gateway.get("default"))]
     permissions = {f"callers.{name}": entry for name, entry in callers.items()} | {"jwt": document.get("jwt")}
-    for key, entry in permissions.items():
-        listed = _table(entry).get("agents")
-        named += [(f"{key}.agents", name) for name in (listed if isinstance(listed, list) else [listed])]
+    rules = {f"guards.{name}": entry for name, entry in _table(document.get("guards")).items()}
+    for key, entry in (permissions | rules).items():
+        named += [(f"{key}.agents", name) for name in _listed(entry, "agents")]
+    for key, entry in rules.items():
+        for name in _listed(entry, "callers"):
+            if isinstance(name, str) and name not in callers and "*" not in name and not name.startswith("jwt:"):
+                yield f"{key}.callers", f"no caller is named {name!r}{suggestion(name, callers)}"
     for key, name in named:
         if name and isinstance(name, str) and name not in agents and (key == "gateway.default" or "*" not in name):
             yield key, f"no agent is named {name!r}{suggestion(name, agents)}"
@@ -71,6 +75,11 @@ def _exposures(gateway: Json) -> Iterator[tuple[str, str]]:
     origins = gateway.get("cors_origins")
     if "*" in (origins if isinstance(origins, list) else [origins]):
         yield "gateway.cors_origins", f'"*" {problem}'
+
+
+def _listed(entry: Any, key: str) -> list[Any]:
+    given = _table(entry).get(key)
+    return given if isinstance(given, list) else [given]
 
 
 def _table(value: Any) -> Json:

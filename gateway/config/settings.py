@@ -23,6 +23,7 @@ from yarl import URL
 
 from gateway.core.settings import Duration, LocalPath, Model, Name, Names, OneOrMany, beside_config
 from gateway.executors import AgentSettings, SharedSettings, settings_for, type_names
+from gateway.guards.settings import GuardSettings
 from gateway.store import is_redis
 from gateway.transport.settings import CredentialSettings, HttpUrl, Proxy, SigningKeyFile, TlsSettings
 
@@ -264,6 +265,7 @@ class Settings(Model):
     jwt: JwtSettings | None = None
     profiles: dict[Name, ProfileSettings] = Field(default_factory=dict)
     push: PushSettings = Field(default_factory=PushSettings)
+    guards: dict[Label, GuardSettings] = Field(default_factory=dict)
     registration: RegistrationSettings = Field(default_factory=RegistrationSettings)
 
     @property

@@ -36,6 +36,10 @@ class Origin(NamedTuple):
     lease: Lease | None = None
     """What the call holds of the memory budget, with its steps. The answers of its agents are added to it."""
 
+    def of_step(self) -> bool:
+        """Whether the call is one that a flow makes. Every door names its method."""
+        return self.method is None and self.parent_id is not None
+
 
 def local_origin(caller: Caller = ANONYMOUS) -> Origin:
     """For a call that begins in this process."""

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 from gateway.core.codec import Json
 
 Mode: TypeAlias = Literal["real", "dry_run", "simulate", "preview", "deterministic", "replay"]
+_HIDDEN = "A step of a guarded flow failed. That flow's run has the reason."
 
 
 @dataclass
@@ -61,6 +62,10 @@ class RunRecord:
     """The run whose captured request this one sent again."""
     capture: Json | None = None
     """What was sent and returned, for a call that `capture` covers. Listings leave it out."""
+    guards: list[str] | None = None
+    """The guards that applied to it."""
+    hidden: bool = False
+    """Whether it is a step of a flow whose answer is guarded, so that its own content is not for its caller."""
     timeline: list[Json] = field(default_factory=list)
     keeps: bool = False
     """Whether the result is to be stored."""
@@ -98,7 +103,7 @@ class RunRecord:
             "attempts": self.attempts,
             "startedAt": self.started,
             "endedAt": self.ended,
-            "error": self.error,
+            "error": {**self.error, "message": _HIDDEN} if self.error and self.hidden else self.error,
             "timeline": self.timeline,
         }
         return {key: value for key, value in run.items() if value is not None}

@@ -85,6 +85,8 @@ class Attempt(NamedTuple):
     """A digest of what the continued task last asked, to tell it from the next question."""
     quiet: float | None = None
     """For a call that nobody waits for: after how much silence to ask the agent whether its task lives."""
+    withheld: bool = False
+    """Whether the caller gets none of the events, and so needs the whole task at the end."""
     outlasts_consent: bool = False
     """Whether to go on reading a stream after `auth-required`."""
     proposed: bool = False

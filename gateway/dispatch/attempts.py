@@ -82,12 +82,14 @@ class Attempts:
             if failure.reason is Reason.NO_ROUTE and endpoint.holds_tasks and job.call.origin.caller.restricted:
                 # A chained gateway's hints are for this gateway's key, which may use more than the caller's.
                 failure.message = f"Agent {agent.name!r} has no route for this call."
-            entry["outcome"], entry["message"] = failure.reason.name, failure.message
+            # No guard has seen the failure's words yet.
+            said = failure.reason.name if run.events.withheld or run.record.hidden else failure.message
+            entry["outcome"], entry["message"] = failure.reason.name, said
             if endpoint.delegates:
                 # Its steps have had their own retries, and their own agents take the blame.
                 failure.again = Again.NOWHERE if failure.ran else Again.OTHER_AGENT
             elif not failure.healthy:
-                vitals.failed(failure.message)
+                vitals.failed(said)
             raise failure from None
         finally:
             vitals.in_flight -= 1
@@ -232,6 +234,8 @@ def _details(job: Job, remote: Remote, deadline: float | None) -> Attempt:
         deadline,
         task.question if task else None,
         None if call.waits else remote.agent.timeout,
-        not call.waits and run.parent is None,  # a flow pauses instead, and `resume` watches for the consent
+        run.events.withheld,
+        # A flow pauses instead, and `resume` watches for the consent.
+        not (call.waits or run.parent or run.events.withheld),
         proposed,
     )

@@ -8,6 +8,7 @@ from gateway.core.call import Call
 from gateway.core.record import RunRecord
 from gateway.core.registry import Choice, Route
 from gateway.core.result import Answer
+from gateway.policy.scope import Scope
 from gateway.runs.run import Run
 
 
@@ -20,6 +21,10 @@ class Plan(NamedTuple):
     context: RunRecord | None = None
     """The run that last had its conversation."""
     references: Sequence[tuple[str, RunRecord | None]] = ()
+
+    def earlier(self) -> list[RunRecord]:
+        """The runs whose task or conversation the call continues or refers to."""
+        return [run for run in (self.context, *[held for _, held in self.references]) if run]
 
 
 UNROUTED = Plan(Route("default", ()), ())
@@ -34,6 +39,12 @@ class Job(NamedTuple):
     """The call's path with this gateway on it. Set for the layers below loop detection."""
     plan: Plan = UNROUTED
     """Set for the layers below routing."""
+
+    def within(self, scope: Scope) -> bool:
+        """Whether a rule with this scope applies to the routed call."""
+        call, plan = self.call, self.plan
+        skills = [plan.task.skill if plan.task else call.skill, *[run.skill for run in plan.earlier()]]
+        return scope.covers(call.origin.caller, skills, [agent for agent, _ in plan.choices], bool(call.targets))
 
 
 Next: TypeAlias = Callable[[Job], Awaitable[Answer]]

@@ -1,6 +1,7 @@
 """An attempt's link to its run: see `RunLink` for what each method promises."""
 
 import asyncio
+import time
 from typing import Protocol
 
 from gateway.a2a.changes import SETTLED, changes, sent_messages
@@ -16,6 +17,8 @@ from gateway.runs.records import public
 from gateway.runs.remote import RemoteTasks
 from gateway.runs.run import Remote, Run
 
+HEARTBEAT_INTERVAL = 1.0
+
 
 class Steps(Protocol):
     async def execute(self, call: Call, parent: Run | None = None, relay: Relay | None = None) -> Run: ...
@@ -24,7 +27,7 @@ class Steps(Protocol):
 
 
 class Link:
-    __slots__ = ("_message_id", "_recorder", "_remote", "_run", "_steps", "_tasks")
+    __slots__ = ("_heartbeat", "_message_id", "_recorder", "_remote", "_run", "_steps", "_tasks")
 
     def __init__(
         self, run: Run, remote: Remote, message_id: str, recorder: Recorder, tasks: RemoteTasks, steps: Steps
@@ -35,6 +38,7 @@ class Link:
         self._recorder = recorder
         self._tasks = tasks
         self._steps = steps
+        self._heartbeat = -HEARTBEAT_INTERVAL
 
     async def progress(self, text: str) -> None:
         await self._report([{"text": text}], None)
@@ -59,8 +63,17 @@ class Link:
                 # Nobody has the id or will come back for it, so a quick task is claimed by its run's only write.
                 self._recorder.save_soon(run, CLAIM_DELAY)
         if not (events.wanted() or events.idle_timer):
-            return
+            return None
         shown = run.ids.phase.shown
+        if events.withheld:
+            if fold.task is not None and not shown:
+                if events.subscriptions:
+                    run.ids.move("show")
+                await events.send([run.snapshot()])
+            elif shown:
+                await self._report([], None)
+            events.touch()
+            return
         if "task" in event and (earlier or shown):
             batch = [public(change, record) for change in changes(earlier, event["task"])]
         elif "message" in event and shown and not record.remote_task:
@@ -139,12 +152,17 @@ class Link:
     async def _report(self, parts: list[Json], metadata: Json | None) -> None:
         run = self._run
         if run.outcome is not None:
-            return
+            return None
         if run.observed.first_event is None:
             run.observed.first_event = run.elapsed()
         if not run.events.wanted():
             run.events.touch()
-            return
+            return None
+        if run.events.withheld and not (metadata and STEP in metadata):
+            if time.monotonic() - self._heartbeat < HEARTBEAT_INTERVAL:
+                run.events.touch()
+                return
+            self._heartbeat, parts, metadata = time.monotonic(), [{"text": ""}], None
         if run.events.subscriptions:
             await self._recorder.hold(run)
         ids = {"taskId": run.record.task_id, "contextId": run.record.context_id}
@@ -158,5 +176,6 @@ class Link:
         if self._run.events.wanted():
             for event in events:
                 if progress := progress_of(event):
-                    await self._report(progress[0], progress[1])
+                    # Even what looks like a step's news could be an agent's own words.
+                    await self._report(progress[0], None if self._run.events.withheld else progress[1])
         self._run.events.touch()

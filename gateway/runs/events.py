@@ -72,12 +72,14 @@ class Subscription:
 class Broadcast:
     """A run's subscriptions, and the run that it is a step of."""
 
-    __slots__ = ("_parent", "idle_timer", "subscriptions")
+    __slots__ = ("_parent", "idle_timer", "subscriptions", "withheld")
 
     def __init__(self, parent: Relay | None) -> None:
         self.subscriptions: list[Subscription] = []
         self.idle_timer: CancelScope | None = None
         """The scope of an attempt that is bounded by its silence."""
+        self.withheld = False
+        """Whether subscribers get only signs of life until the end, because a guard must see the answer whole."""
         self._parent = parent
 
     def wanted(self) -> bool:

@@ -26,18 +26,19 @@ class Ownership:
         self._store = store
         self._active = active
 
-    async def run(self, caller: Caller, run_id: str, admin_may: bool = False) -> RunRecord:
+    async def run(self, caller: Caller, run_id: str, to_show: bool = False) -> RunRecord:
+        """An admin may be shown anyone's run, and a caller the outline of a hidden one."""
         active = self._active.by_id.get(run_id)
         record = active.record if active else await self._store.run(run_id)
-        if record is None or not (caller.owns(record) or (admin_may and caller.admin)):
+        if record is None or not (caller.owns(record) or (to_show and caller.admin)) or (record.hidden and not to_show):
             raise not_found("Run")
         return record
 
-    async def task(self, caller: Caller, task_id: str) -> RunRecord:
-        """The record of the run that has this task now."""
+    async def task(self, caller: Caller, task_id: str, for_flow: bool = False) -> RunRecord:
+        """The record of the run that has this task now. A hidden one is only for its flow."""
         active = self._active.by_task.get(task_id)
         record = active.record if active else await self._store.task(task_id) if task_id.isprintable() else None
-        if record is None or not caller.owns(record):
+        if record is None or not caller.owns(record) or (record.hidden and not for_flow):
             raise not_found("Task")
         return record
 

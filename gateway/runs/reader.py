@@ -35,7 +35,7 @@ class Runs:
         self._tasks = tasks
 
     async def get(self, origin: Origin, run_id: str) -> Json:
-        record = await self._ownership.run(origin.caller, run_id, admin_may=True)
+        record = await self._ownership.run(origin.caller, run_id, to_show=True)
         return self._shown(await self._current(record, _asker(origin, record)), origin)
 
     async def page(self, query: RunQuery) -> Page:
@@ -92,12 +92,12 @@ class Runs:
     def _shown(self, record: RunRecord, origin: Origin) -> Json:
         shown, result = record.to_json(), kept_result(record)
         run = self._active.by_id.get(record.id)
-        if run and run.remote and run.remote.fold.state == "auth-required" and record.keeps:
+        if run and run.remote and not run.events.withheld and run.remote.fold.state == "auth-required" and record.keeps:
             # The agent has asked for consent and kept its stream open, so the run is still followed.
             shown["state"], result = "auth-required", stamped(result_of(Answer(run.snapshot())), record)
         if rationale := explain_run(record):
             shown["rationale"] = rationale
-        if result:
+        if result and not record.hidden:
             shown["result"] = result.to_json()
         if record.detail and (origin.caller.admin or origin.caller.anonymous):
             shown["detail"] = record.detail

@@ -38,7 +38,8 @@ def conclude(record: RunRecord, outcome: Outcome) -> None:
     record.state, record.error = state_in(reply), None
     record.reason = reason_in(reply)[:MAX_REASON] if record.state in ERROR_STATES else None
     if record.state in WAITING and outcome.own is None:
-        record.question = question_of(reply["task"]["status"])
+        # A question that a guard may have changed would not be known again in the agent's stream.
+        record.question = None if record.guards else question_of(reply["task"]["status"])
     if record.keeps:
         record.kept = {"reply": reply} if outcome.own is None else {"reply": reply, "own": outcome.own}
 

@@ -52,6 +52,8 @@ class RemoteTasks:
     def __init__(
         self, directory: Directory, active: ActiveRuns, ordering: Ordering, limits: Limits, caller_of: CallerOf
     ) -> None:
+        self.screen: Callable[[RunRecord, Awaitable[Json]], Awaitable[Json]] | None = None
+        """Set where there are guards, which then see every task that is read."""
         self._caller_of = caller_of
         self._directory = directory
         self._active = active
@@ -59,9 +61,18 @@ class RemoteTasks:
         self._limits = limits
 
     async def get(self, record: RunRecord, asker: Asker | None = None) -> Json:
-        return _public((await self._find(record, asker, self._places(record)))[1], record)
+        read = self.unscreened(record, asker)
+        return await (self.screen(record, read) if self.screen else read)
 
     async def cancel(self, record: RunRecord, asker: Asker | None = None) -> Json:
+        read = self._cancel(record, asker)
+        return await (self.screen(record, read) if self.screen else read)
+
+    async def unscreened(self, record: RunRecord, asker: Asker | None) -> Json:
+        """The task as its agent has it, which is neither to be shown nor to be stored."""
+        return _public((await self._find(record, asker, self._places(record)))[1], record)
+
+    async def _cancel(self, record: RunRecord, asker: Asker | None) -> Json:
         places = self._places(record)
         choices = places.choices
         if needs_proof(record, record.remote_task) or not places.certain:

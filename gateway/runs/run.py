@@ -68,8 +68,9 @@ class Run:
         """As the door made it."""
         self.record = record
         self.parent = parent
+        record.hidden = record.hidden or (parent is not None and (parent.events.withheld or parent.record.hidden))
         self.ids = Ids(record, call.origin.caller)
-        self.events = Broadcast(relay)
+        self.events: Broadcast = Broadcast(relay)
         self.scope = CancelScope()
         self.observed = Observed(call)
         self.choices: Sequence[Choice] = ()
@@ -124,7 +125,7 @@ class Run:
 
     def snapshot(self) -> Json:
         """The task, or the bare message, as it stands."""
-        fold = self.remote.fold if self.remote else None
+        fold = self.remote.fold if self.remote and not self.events.withheld else None
         if fold and (fold.task is not None or (fold.message is not None and not self.ids.phase.shown)):
             return public(fold.reply(), self.record)
         return {"task": held_task(self.record, self.outcome)}
@@ -132,6 +133,7 @@ class Run:
     def release(self, outcome: Outcome, unseen: bool) -> None:
         """End the run for those who follow it. `unseen` says that no event has told them the answer."""
         self.outcome = outcome
+        unseen = unseen or self.events.withheld
         if unseen and self.events.subscriptions and isinstance(outcome, Answer) and "error" not in outcome.reply:
             reply = outcome.reply
             self.events.put(changes(None, reply["task"]) if self.ids.phase.shown and "task" in reply else [reply])

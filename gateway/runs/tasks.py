@@ -55,7 +55,9 @@ class Tasks:
         return held_task(record, outcome_of(record))
 
     async def cancel(self, asker: Asker, task_id: str) -> Json:
-        record = await self.record(asker.origin.caller, task_id)
+        return await self._cancel(await self.record(asker.origin.caller, task_id), asker)
+
+    async def _cancel(self, record: RunRecord, asker: Asker) -> Json:
         if record.remote_task:
             task = await self._remote.cancel(record, asker)
             if (run := self._active.by_id.get(record.id)) and state_of(task) in TERMINAL:
@@ -130,7 +132,7 @@ class Tasks:
         for step in steps_of(record):
             if step["state"] in WAITING:
                 with suppress(Failure, AgentError):
-                    await self.cancel(asker, step["taskId"])
+                    await self._cancel(await self._ownership.task(asker.origin.caller, step["taskId"], True), asker)
         return record
 
 

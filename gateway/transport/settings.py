@@ -75,6 +75,7 @@ SigningKeyFile = Annotated[SecretStr, BeforeValidator(_signing_key, json_schema_
 """Written as a path. It holds the file's text, so that a reload takes up a key that was replaced in place."""
 HttpUrl = Annotated[str, AfterValidator(http_url)]
 HeaderName = Annotated[str, AfterValidator(header_name)]
+HeaderValue = Annotated[SecretStr, AfterValidator(_header_value)]
 
 
 class OAuthSettings(Model):
@@ -122,7 +123,7 @@ class TlsSettings(Model):
 
 
 class CredentialSettings(Model):
-    headers: dict[HeaderName, Annotated[SecretStr, AfterValidator(_header_value)]] = Field(default_factory=dict)
+    headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
     """Headers to send with every request, such as credentials."""
     forward_headers: Annotated[list[HeaderName], OneOrMany] = Field(default_factory=list)
     """The caller's headers to pass on. No others are, nor one that holds a key of this gateway."""

@@ -46,10 +46,11 @@ class Turns:
         doubtful = needs_proof(record, record.remote_task)
         if doubtful or not record.question:
             try:
-                task = await self._remote.get(record, Asker(job.call.origin))
+                task = await self._remote.unscreened(record, Asker(job.call.origin))
                 if state_of(task) in WAITING:
                     record.question = question_of(task["status"])
-                await self._recovery.note(record, task)
+                if not (record.guards or job.run.record.guards):
+                    await self._recovery.note(record, task)
             except AgentError as error:
                 if doubtful:
                     unsure = Failure(Reason.AGENT_UNAVAILABLE, f"Agent {record.agent!r} would not show the task.")

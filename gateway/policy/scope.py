@@ -1,0 +1,33 @@
+"""Which calls a guard or an approval applies to."""
+
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+
+from gateway.core.caller import Caller
+from gateway.core.registry import Agent
+from gateway.core.settings import Model, Names
+
+
+class Scope(Model):
+    skills: Names | None = None
+    """The skills that it applies to; `*` matches any text. By default all."""
+    agents: Names | None = None
+    """The agents, likewise. It applies if the call could go to any of them, by failover too."""
+    callers: Names | None = None
+    """The callers, likewise. An entry with a `group` stands for its members."""
+
+    def covers(self, caller: Caller, skills: Sequence[str | None], agents: Iterable[Agent], targeted: bool) -> bool:
+        """`skills` are the call's, and those of any task or conversation that it continues or refers to."""
+        if not _any_match(caller.entries, self.callers):
+            return False
+        for agent in agents:
+            if _any_match((agent.name,), self.agents):
+                # An agent may do anything with a skill that it does not have, and a gateway with a target.
+                vague = any(skill not in agent.skills for skill in skills) or (targeted and agent.via is not None)
+                if _any_match([*filter(None, skills), *(agent.skills if vague else ())], self.skills):
+                    return True
+        return False
+
+
+def _any_match(names: Sequence[str], patterns: Sequence[str] | None) -> bool:
+    return patterns is None or any(name == one or fnmatchcase(name, one) for name in names for one in patterns)
