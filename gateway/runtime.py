@@ -16,6 +16,7 @@ from gateway.core.caller import Caller
 from gateway.core.memory import Memory
 from gateway.core.record import RunRecord
 from gateway.dispatch.dispatcher import Dispatcher
+from gateway.dispatch.job import Layer
 from gateway.dispatch.layers.schemas import check_input
 from gateway.dispatch.resume import Resumption
 from gateway.dispatch.sends import Sends
@@ -80,7 +81,7 @@ class Runtime:
             self.session = await stack.enter_async_context(open_session())
             self.signer = Signer(self.store, lambda: self.settings.gateway)
 
-            host = Host(self.session, self.store, Background(), self.signer)
+            self._host = host = Host(self.session, self.store, Background(), self.signer)
             self.fleet = Fleet(host, self.health, self.limits, lambda: identity.id, self.active.endpoints)
             stack.push_async_callback(self.fleet.close)
             services = RunServices(self.store, self.active, self.fleet, self.health, self.limits, self._caller_of)
@@ -121,6 +122,7 @@ class Runtime:
         await self.fleet.reload(settings)
         self.settings, self.limits.max_calls = settings, new.max_calls
         self.memory.limit = new.max_memory
+        self._configure()
         self.reporter.metrics.reloads["applied"] += 1
         if kept := [key for key in _NEED_RESTART if getattr(old.gateway, key) != getattr(new, key)]:
             log.warning("some changes take effect only after a restart", extra={"keys": kept})
@@ -131,7 +133,15 @@ class Runtime:
     def _configure(self) -> None:
         """The layers below routing, outermost first."""
         # The schema check is always there, since an agent can bring a schema at any time.
-        self.dispatcher.configure([check_input])
+        layers: list[Layer] = [check_input]
+        self.services.remote.screen = None
+        if self.settings.guards:
+            from gateway.dispatch.layers.guards import Guards
+
+            guards = Guards(self.settings.guards, self._host, self.fleet, self._caller_of)
+            self.services.remote.screen = guards.screen
+            layers.append(guards.apply)  # before all that store or show the request
+        self.dispatcher.configure(layers)
 
     def _store_location(self, stack: AsyncExitStack) -> str:
         if self.settings.gateway.store:

@@ -63,7 +63,7 @@ class Link:
                 # Nobody has the id or will come back for it, so a quick task is claimed by its run's only write.
                 self._recorder.save_soon(run, CLAIM_DELAY)
         if not (events.wanted() or events.idle_timer):
-            return None
+            return
         shown = run.ids.phase.shown
         if events.withheld:
             if fold.task is not None and not shown:
@@ -152,12 +152,12 @@ class Link:
     async def _report(self, parts: list[Json], metadata: Json | None) -> None:
         run = self._run
         if run.outcome is not None:
-            return None
+            return
         if run.observed.first_event is None:
             run.observed.first_event = run.elapsed()
         if not run.events.wanted():
             run.events.touch()
-            return None
+            return
         if run.events.withheld and not (metadata and STEP in metadata):
             if time.monotonic() - self._heartbeat < HEARTBEAT_INTERVAL:
                 run.events.touch()

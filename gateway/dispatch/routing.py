@@ -48,7 +48,7 @@ class Routing:
             elif route:
                 route, choices = self.ordering.order(route)
                 plan = Plan(route, choices)
-            elif origin.caller.restricted and origin.method is None and origin.parent_id:
+            elif origin.caller.restricted and origin.of_step():
                 raise Failure(Reason.NO_ROUTE, "This caller may not use the step's skill or agents.")
             else:
                 raise await self._no_route(registry, call)
@@ -64,7 +64,7 @@ class Routing:
 
     async def _follow_up(self, registry: Registry, call: Call) -> Plan:
         caller = call.origin.caller
-        record = call.resumes or await self._ownership.task(caller, call.task_id or "")
+        record = call.resumes or await self._ownership.task(caller, call.task_id or "", call.origin.of_step())
         if not call.resumes:
             if call.context_id and call.context_id != record.context_id:
                 raise Failure(Reason.INVALID_PARAMS, "contextId is not this task's. Leave it out, or send the task's.")

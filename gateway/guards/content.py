@@ -54,7 +54,8 @@ def without_progress(reply: Json) -> Json:
     task = reply.get("task")
     if not task or not any(message["role"] != "ROLE_USER" for message in task.get("history", ())):
         return reply
-    latest, history = since_caller(task), []
+    latest = since_caller(task)
+    history: list[Json] = []
     for from_user, row in groupby(task["history"][: len(task["history"]) - len(latest)], _is_users):
         messages = list(row)
         history += messages if from_user else [joined(messages)]

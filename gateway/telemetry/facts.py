@@ -47,6 +47,8 @@ def describe_run(run: Run, seconds: float) -> Json:
     fields["ms"] = round(seconds * 1000, 2)
     if record.timeline and record.timeline[0]["kind"] == "passed":
         fields["passed"] = {entry["agent"]: entry["why"] for entry in record.timeline if entry["kind"] == "passed"}
+    if record.guards and (acts := [entry for entry in record.timeline if entry["kind"] == "guard"]):
+        fields["guards"] = [{key: entry[key] for key in ("guard", "on", "action")} for entry in acts]
     if record.attempts > 1:
         fields["tried"] = [{"agent": one["agent"], "outcome": one.get("outcome")} for one in attempts_of(run)]
     if isinstance(run.outcome, Failure):

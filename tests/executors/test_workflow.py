@@ -183,3 +183,13 @@ async def test_each_steps_chunks_stream_as_an_artifact_of_their_own(serve, agent
     chunks = [event for event in await gateway.stream("skill.stream", skill="flow") if event["type"] == "progress"]
     assert [(chunk["text"], chunk["append"]) for chunk in chunks] == [("a", False), ("b", True)] * 2
     assert chunks[0]["artifactId"] == chunks[1]["artifactId"] != chunks[2]["artifactId"]
+
+
+async def test_answers_that_are_too_large_together_fail_clearly_and_stay_with_their_steps(serve, worker):
+    worker.always(fake.artifact("x" * (9 << 20)))
+    steps = [{"skill": "echo", "needs": []}] * 4
+    gateway = await serve(agents={"a": {"url": worker.url}, "flow": {"type": "workflow", "steps": steps}})
+    result = await gateway.execute("flow")
+    assert (result["state"], "32 MiB" in result["error"]["message"]) == ("failed", True)
+    step = await gateway.call("run.get", runId=result["error"]["message"].rpartition(": ")[2][:-2])
+    assert len(step["result"]["text"]) == 9 << 20

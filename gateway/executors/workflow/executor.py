@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import aclosing
 
 from gateway.a2a.events import WAITING
+from gateway.a2a.parts import size_of
 from gateway.a2a.results import answer_from
 from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.message import Message, message_of
+from gateway.core.meter import MAX_BYTES, TooLarge
 from gateway.core.request import SkillRequest
 from gateway.core.result import Answer, SkillResult
 from gateway.executors.workflow.flow import Flow, passed_on
@@ -85,7 +87,7 @@ class Workflow:
                     if name not in outputs:
                         try:
                             inputs[name] = flow.step(name, _input_for(self._graph[name], opening, outputs))
-                        except MissingField as error:
+                        except (MissingField, TooLarge) as error:
                             return passed_on(name, SkillResult.failed(str(error)))
                         if self._graph[name].step.keep_context:
                             inputs[name] = inputs[name]._replace(context_id=flow.context_of(name))
@@ -105,7 +107,10 @@ class Workflow:
         for name in self._graph:
             if name in outputs and outputs[name].state in WAITING:
                 return passed_on(name, outputs[name])
-        return _joined(self._last, outputs)
+        try:
+            return _joined(self._last, outputs)
+        except TooLarge as error:
+            return SkillResult.failed(str(error))
 
 
 def _input_for(node: Node, opening: Message, outputs: Mapping[str, SkillResult]) -> Message:
@@ -121,10 +126,14 @@ def _input_for(node: Node, opening: Message, outputs: Mapping[str, SkillResult])
 
 
 def _joined(names: Sequence[str], outputs: Mapping[str, SkillResult]) -> SkillResult:
-    """Several steps' outputs as one."""
+    """Several steps' outputs as one. Raises TooLarge."""
     if len(names) == 1:
         return passed_on(names[0], outputs[names[0]])
     results = {name: outputs[name] for name in names}
+    size = sum(max(len(one.text) + size_of(one.data), size_of(one.artifacts)) for one in results.values())
+    if size > MAX_BYTES:
+        runs = ", ".join(f"{name}: {result.run_id}" for name, result in results.items())
+        raise TooLarge(f"The steps' answers come to more than {MAX_BYTES >> 20} MiB. run.get has each ({runs}).")
     return SkillResult(
         "\n\n".join(result.text for result in results.values() if result.text),
         {name: result.data for name, result in results.items() if result.data is not None} or None,
