@@ -73,6 +73,8 @@ class RunRecord:
     """The stored result, as `{"reply": ...}` from an A2A agent or `{"result": ...}`. Listings leave it out."""
     revision: int = field(default=0, compare=False)
     """When the store was last given the run, in microseconds. The store sets it, and `update` compares it."""
+    abridged: bool = field(default=False, compare=False)
+    """Whether the store left out `kept` and `capture`."""
 
     def to_note(self) -> Json:
         """The record as a part of a note, without the fields that are at their defaults."""

@@ -1,133 +1,165 @@
-"""Follows one task for one webhook, and posts each new state of it until the last has been taken."""
+"""One turn of one delivery: see whether there is something to post, and post it.
 
-import asyncio
+A delivery is three notes in the store:
+
+    push/<name>     the job: `instance`, `lane`, `webhook` (the next note's key), and what it follows. That is a `task`
+                    with its `caller`, `user`, `context` and last state `sent`; or a `run`; or, for a notice, neither.
+    webhook/...     where to post: `config`, and an A2A `version`, or `headers` if the address is from the file
+    owed/<name>     a notice, or a settled state of the task, which its agent may forget before the webhook is back
+"""
+
 import logging
+import sys
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from hashlib import sha256
 
-from gateway.a2a.answer import answer_of
 from gateway.a2a.changes import SETTLED, state_of
-from gateway.a2a.events import TERMINAL, WAITING
-from gateway.a2a.results import status
-from gateway.core.caller import Caller
-from gateway.core.codec import Json, dumps_ascii
-from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
-from gateway.core.record import RunRecord
-from gateway.runs.records import held_task, outcome_of
-from gateway.runs.services import RunServices
-from gateway.runs.tasks import Tasks
-from gateway.store import StoreUnavailable
+from gateway.a2a.events import TERMINAL
+from gateway.core.codec import Json
+from gateway.core.failure import AgentError, Failure
+from gateway.push.schedule import Entry, Posted, Turn
+from gateway.push.subjects import Subjects, digest_of
+from gateway.push.webhook import body_of, post
+from gateway.store import Store, StoreUnavailable
+from gateway.transport.guard import Guard
 
 log = logging.getLogger("gateway")
-GIVE_UP_SECONDS = 24 * 3600
-AGENT_AWAY_SECONDS = 15 * 60
-LONGEST_PAUSE = 60.0
-Post = Callable[[Json, str, Json], Awaitable[str | None]]
+GIVE_UP_TIMEOUT = 24 * 3600
+MAX_DELAY = 60.0
+MAX_UNSAVED_BYTES = 32 * 1024 * 1024
 
 
-class Delivery:
-    """`job` is its note under `push/`: `caller`, `task`, `context`, `webhook` (that note's key), `instance`, `sent`."""
+class Delivery(Entry):
+    __slots__ = ("changed", "failing", "name", "news", "owner", "renewed", "subject")
 
-    def __init__(self, name: str, job: Json, services: RunServices, tasks: Tasks, post: Post) -> None:
-        self.job = job
-        self.webhook: Json | None = None
-        """Held in memory only while the store could not take it."""
-        self._name = name
-        self._services = services
-        self._store = services.store
-        self._tasks = tasks
-        self._post = post
-        self._known: Json | None = None
-        self._news = asyncio.Event()
+    def __init__(self, name: str, job: Json) -> None:
+        super().__init__(sys.intern(job.get("lane", "")))
+        self.name = name
+        self.subject: str = job.get("task") or job.get("run") or ""
+        self.owner: str = job["webhook"].rpartition("/")[0]
+        self.changed: float = job.get("changed") or time.time()
+        self.failing: float | None = None
+        self.renewed = False
+        self.news = 0
+        """Counts the states that runs have left in `owed`, so that a turn never replaces or deletes a newer one."""
 
-    def tell(self, task: Json | None) -> None:
-        """Look again now. `task` is how a run of it has just ended, if that is known."""
-        self._known = task
-        self._news.set()
 
-    async def run(self) -> None:
+class Courier:
+    def __init__(self, store: Store, subjects: Subjects, allow: Callable[[], Sequence[str]]) -> None:
+        self._store = store
+        self._subjects = subjects
+        self._allow = allow
+        self._unsaved: dict[str, tuple[Json, int]] = {}
+        """Notes that the store has not taken yet, with their sizes."""
+        self._unsaved_bytes = 0
+
+    def hold(self, key: str, note: Json, size: int = 0) -> None:
+        """Have a note in memory until `save` gets it into the store."""
+        self._forget(key)
+        self._unsaved[key] = note, size
+        self._unsaved_bytes += size
+
+    async def save(self, key: str) -> None:
+        """If that fails and memory is short, content is dropped: the run's record or its agent still has it."""
+        if held := self._unsaved.get(key):
+            try:
+                await self._store.put(key, held[0])
+            except StoreUnavailable:
+                if not held[1] or self._unsaved_bytes <= MAX_UNSAVED_BYTES:
+                    return
+            if self._unsaved.get(key) is held:
+                self._forget(key)
+
+    async def take_turn(self, delivery: Delivery) -> Turn:
+        try:
+            job = await self._get(f"push/{delivery.name}")
+            webhook = job and await self._get(job["webhook"])
+            if not (job and webhook):
+                return await self._finish(delivery, job, Posted.NOTHING)
+            if delivery.failing and time.monotonic() - delivery.failing > GIVE_UP_TIMEOUT:
+                log.error("a webhook was given up", extra=_about(job))
+                return await self._finish(delivery, job, Posted.NOTHING)
+            return await (self._follow_task if "task" in job else self._post_once)(delivery, job, webhook)
+        except StoreUnavailable:
+            return Turn(Posted.FAILED, _idle_delay(delivery))  # so that an outage is sat out at a lane's pace
+        except (Failure, AgentError):  # the agent is away, and will be asked again
+            return Turn(Posted.NOTHING, _idle_delay(delivery))
+
+    async def _post_once(self, delivery: Delivery, job: Json, webhook: Json) -> Turn:
+        content = await (self._subjects.run(job) if "run" in job else self._get(f"owed/{delivery.name}"))
+        if content is None:
+            if "run" in job:
+                return Turn(Posted.NOTHING, _idle_delay(delivery))
+            return await self._finish(delivery, job, Posted.NOTHING)
+        return await self._post(delivery, job, webhook, content) or await self._finish(delivery, job, Posted.TAKEN)
+
+    async def _follow_task(self, delivery: Delivery, job: Json, webhook: Json) -> Turn:
+        key, news, posted = f"owed/{delivery.name}", delivery.news, Posted.NOTHING
         owed = None
         with suppress(StoreUnavailable):
-            owed = await self._store.get(f"owed/{self._name}")
-        changed, failing = time.monotonic(), None
-        while True:
-            with suppress(Failure, AgentError):  # the store or the agent is away, and will be asked again
-                webhook = self.webhook or await self._store.get(self.job["webhook"])
-                if webhook is None:
-                    break
-                task = owed or await self._current()
-                if (digest := _digest(webhook, task)) != self.job.get("sent"):
-                    if owed is None and state_of(task) in SETTLED:
-                        # The agent may have forgotten the task by the time that the webhook is back.
-                        await self._keep(f"owed/{self._name}", owed := task)
-                    if problem := await self._post(webhook["config"], webhook["version"], task):
-                        if failing is None:
-                            log.warning("a webhook failed", extra={"task_id": task["id"], "cause": problem})
-                        failing = failing or time.monotonic()
-                        if time.monotonic() - failing > GIVE_UP_SECONDS:
-                            log.error("a webhook was given up", extra={"task_id": task["id"], "cause": problem})
-                            break
-                        await asyncio.sleep(min(0.25 + (time.monotonic() - failing) / 2, LONGEST_PAUSE))
-                        continue
-                    changed, failing = time.monotonic(), None
-                if state_of(task) in TERMINAL:
-                    break
-                if digest != self.job.get("sent"):
-                    self.job["sent"] = digest
-                    await self._keep(f"push/{self._name}", self.job)
-                if owed:
-                    owed = None
-                    await self._store.delete(f"owed/{self._name}")
-            # The longer a task has been still, the less often it is looked at.
-            with suppress(TimeoutError):
-                async with asyncio.timeout(min(0.1 + (time.monotonic() - changed) / 10, LONGEST_PAUSE)):
-                    await self._news.wait()
-            self._news.clear()
+            owed = await self._get(key)
+        task = owed or await self._subjects.task(job)
+        if (digest := digest_of(webhook, task)) != job.get("sent"):
+            if owed is None and state_of(task) in SETTLED and news == delivery.news:
+                with suppress(StoreUnavailable):
+                    await self._store.put(key, owed := task)
+            if failed := await self._post(delivery, job, webhook, task):
+                await self.save(key)
+                return failed
+            posted = Posted.TAKEN
+        if state_of(task) in TERMINAL:
+            return await self._finish(delivery, job, posted)
+        if posted is Posted.TAKEN:
+            self.hold(f"push/{delivery.name}", job | {"sent": digest, "changed": delivery.changed})
+            await self.save(f"push/{delivery.name}")
+        if owed and news == delivery.news:
+            await self._delete(key)
+        return Turn(posted, _idle_delay(delivery))
+
+    async def _post(self, delivery: Delivery, job: Json, webhook: Json, content: Json) -> Turn | None:
+        """None if the webhook took it."""
+        body = body_of(webhook, content)
+        delivery.size = len(body)
+        problem = await post(webhook, body, Guard(self._allow()))
+        if problem is None:
+            delivery.changed, delivery.failing = time.time(), None
+            return None
+        if delivery.failing is None:
+            log.warning("a webhook failed", extra={**_about(job), "cause": problem})
+            delivery.failing = time.monotonic()
+        return Turn(Posted.FAILED, min(0.25 + (time.monotonic() - delivery.failing) / 2, MAX_DELAY))
+
+    async def _finish(self, delivery: Delivery, job: Json | None, posted: Posted) -> Turn:
+        await self._delete(f"push/{delivery.name}")
+        await self._delete(f"owed/{delivery.name}")
+        if job and "task" in job:
+            self._forget(job["webhook"])  # it stays in the store, to be listed with its task
+        elif job:
+            await self._delete(job["webhook"])
+        return Turn(posted, None)
+
+    async def _get(self, key: str) -> Json | None:
+        if held := self._unsaved.get(key):
+            if not held[1]:
+                await self.save(key)
+            return held[0]
+        return await self._store.get(key)
+
+    async def _delete(self, key: str) -> None:
+        """A note that is left behind leads at worst to one more post."""
+        self._forget(key)
         with suppress(StoreUnavailable):
-            await self._store.delete(f"push/{self._name}")
-            await self._store.delete(f"owed/{self._name}")
+            await self._store.delete(key)
 
-    async def _keep(self, key: str, note: Json) -> None:
-        with suppress(StoreUnavailable):
-            await self._store.put(key, note)
-
-    async def _current(self) -> Json:
-        if task := self._known:
-            self._known = None
-            return task
-        record, ids = None, {"taskId": self.job["task"], "contextId": self.job["context"]}
-        try:
-            record = await self._tasks.record(Caller(self.job["caller"], user=self.job.get("user")), ids["taskId"])
-            if record.context_id != ids["contextId"]:
-                record = None
-                raise not_found("Task")
-            if (live := self._services.active.by_id.get(record.id)) and live.whole:
-                return live.snapshot().get("task") or held_task(record, None)
-            return await self._tasks.show(record)
-        except (Failure, AgentError) as error:
-            # With no word from the agent, the gateway's own is the last that there will be.
-            if record and record.state in TERMINAL and (task_is_gone(error) or _given_up(record)):
-                return held_task(record, outcome_of(record))
-            if not task_is_gone(error):
-                raise
-        lost = status("failed", [{"text": "The task has expired, or its agent no longer has it."}], ids)
-        return {"id": ids["taskId"], "contextId": ids["contextId"], "status": lost}
+    def _forget(self, key: str) -> None:
+        self._unsaved_bytes -= self._unsaved.pop(key, (None, 0))[1]
 
 
-def _given_up(record: RunRecord) -> bool:
-    """An agent that is merely away may come back with the task done, and a last state cannot be taken back."""
-    if not record.error:
-        return False
-    unknown = record.remote_task and record.error["code"] == Reason.OUTCOME_UNKNOWN
-    return not unknown or time.time() - (record.ended or 0) > AGENT_AWAY_SECONDS
+def _idle_delay(delivery: Delivery) -> float:
+    """The longer a task has been still, the less often it is looked at."""
+    return min(0.1 + max(time.time() - delivery.changed, 0) / 10, MAX_DELAY)
 
 
-def _digest(webhook: Json, task: Json) -> str:
-    """Changes when there is something new to post, or a new address to post it to."""
-    status = task["status"]
-    question = answer_of({"task": task})[:2] if state_of(task) in WAITING else None
-    return sha256(
-        dumps_ascii((webhook["config"]["url"], status["state"], status.get("message"), question))
-    ).hexdigest()[:16]
+def _about(job: Json) -> Json:
+    return {f"{subject}_id": job[subject] for subject in ("task", "run") if subject in job}

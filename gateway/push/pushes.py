@@ -1,22 +1,25 @@
-"""Each task's webhooks, and the deliveries to them that this process has taken on."""
+"""The webhooks of tasks and runs, notices, and the deliveries that this process has taken on."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
-import aiohttp
 from yarl import URL
 
 from gateway.core.background import Background
 from gateway.core.caller import Caller
-from gateway.core.codec import Json
+from gateway.core.codec import Json, dumps
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
-from gateway.push.delivery import Delivery
-from gateway.push.webhook import post, read_webhook
+from gateway.core.trace import new_id
+from gateway.push.adoption import Adoption
+from gateway.push.delivery import Courier, Delivery
+from gateway.push.schedule import Schedule
+from gateway.push.subjects import Subjects
+from gateway.push.webhook import read_webhook
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.runs.tasks import Tasks
@@ -29,48 +32,33 @@ MAX_WEBHOOKS = 10
 
 class Pushes:
     def __init__(self, services: RunServices, tasks: Tasks, allow: Callable[[], Sequence[str]]) -> None:
-        self._services = services
         self._store = services.store
-        self._tasks = tasks
         self._allow = allow
         self._background = Background()
-        self._running: dict[str, asyncio.Task[None]] = {}
-        self._by_task: dict[str, set[Delivery]] = {}
+        self._courier = Courier(self._store, Subjects(services, tasks), allow)
+        self._schedule = Schedule(self._courier.take_turn, self._forget)
+        self._by_subject: dict[str, dict[str, Delivery]] = {}
+        """By the id of the task or run, and then by name."""
         self._adding: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._adoption = Adoption(self._store, self._adopt, lambda: bool(self._by_subject))
+        self._saving = Background()
         services.observers.on_end.append(self._run_ended)
-        self._background.spawn(self._adopt_orphans())
+        self._background.supervise(self._adoption.keep_adopting)
 
     async def close(self) -> None:
         """What has not been delivered stays in the store, for the next process."""
         await self._background.close()
+        await self._saving.close(grace=2)
+        await self._schedule.close()
 
-    def check(self, config: Json, version: str) -> Json:
+    def check(self, config: Json, version: str | None = None) -> Json:
         return read_webhook(config, version, Guard(self._allow()))
 
     async def add(self, record: RunRecord, config: Json, version: str, inline: bool = False) -> Json:
         """Follow the record's task for a checked configuration. One that came with a send does without the store."""
         config = {**config, "taskId": record.task_id}
-        name, key = _names(record, config["id"])
-        job = {"caller": record.caller, "task": record.task_id, "context": record.context_id, "webhook": key}
-        job["user"] = record.user
-        delivery = self._delivery(name, job)
-        try:
-            async with self._adding.setdefault(_folder(record), asyncio.Lock()):
-                others = await self._store.scan(_folder(record))
-                if len(others) >= MAX_WEBHOOKS and name not in others:
-                    full = f"A task has at most {MAX_WEBHOOKS} webhooks. Delete one first."
-                    raise Failure(Reason.INVALID_PARAMS, full, ran=inline, metadata={"taskId": config["taskId"]})
-                await self._store.put(key, {"config": config, "version": version})
-            # A delivery that is under way, here or on a replica, reads the webhook afresh for each request.
-            if not await self._store.put(f"push/{name}", delivery.job, only_new=True):
-                self._rouse(record)
-                return config
-        except StoreUnavailable as error:
-            if not inline:
-                raise
-            log.error("a webhook will not survive a restart", extra={"run_id": record.id, "cause": error.detail})
-            delivery.webhook = {"config": config, "version": version}
-        self._begin(name, delivery)
+        job = {"caller": record.caller, "user": record.user, "task": record.task_id, "context": record.context_id}
+        await self._follow(record, _folder(record), job, {"config": config, "version": version}, inline)
         return config
 
     async def add_inline(self, run: Run, config: Json, version: str) -> None:
@@ -79,76 +67,107 @@ class Pushes:
         if run.outcome is not None:
             self._run_ended(run)
 
+    async def add_to_run(self, record: RunRecord, config: Json) -> None:
+        """Post the run to a checked configuration once it has ended."""
+        await self._follow(record, f"webhook/{record.id}", {"run": record.id}, {"config": config}, inline=True)
+
+    async def notify(self, url: str, body: Json, headers: Mapping[str, str] | None = None) -> None:
+        """Post JSON at least once to an address from the file, which need not be public. Raises StoreUnavailable."""
+        name = new_id()
+        job = {"instance": self._store.instance, "lane": _lane("", url), "webhook": f"webhook/notice/{name}"}
+        await self._adoption.announce()
+        await self._store.put(f"owed/{name}", body)
+        await self._store.put(job["webhook"], {"config": {"url": url}, "headers": dict(headers or {})})
+        await self._store.put(f"push/{name}", job, only_new=True)
+        self._begin(Delivery(name, job))
+
     async def configs(self, record: RunRecord) -> list[Json]:
         return [note["config"] for note in (await self._store.scan(_folder(record))).values()]
 
     async def remove(self, record: RunRecord, config_id: str) -> None:
-        await self._store.delete(_names(record, config_id)[1])
-        self._rouse(record)
+        folder = _folder(record)
+        await self._store.delete(f"{folder}/{_owner(record).scoped(folder, config_id)}")
+        self._wake(record.task_id or "")
 
-    def _rouse(self, record: RunRecord) -> None:
-        for delivery in self._by_task.get(record.task_id or "", ()):
-            delivery.tell(None)
+    async def _follow(self, record: RunRecord, folder: str, job: Json, webhook: Json, inline: bool) -> None:
+        name = _owner(record).scoped(folder, webhook["config"]["id"])
+        lane, key = _lane(record.caller, webhook["config"]["url"]), f"{folder}/{name}"
+        job = {**job, "instance": self._store.instance, "lane": lane, "webhook": key}
+        delivery = Delivery(name, job)
+        try:
+            async with self._adding.setdefault(folder, asyncio.Lock()):
+                others = await self._store.scan(folder)
+                if len(others) >= MAX_WEBHOOKS and name not in others:
+                    subject = "task" if "task" in job else "run"
+                    full = f"A {subject} has at most {MAX_WEBHOOKS} webhooks."
+                    raise Failure(Reason.INVALID_PARAMS, full, ran=inline, metadata={f"{subject}Id": job[subject]})
+                await self._store.put(key, webhook)
+            await self._adoption.announce()
+            # A delivery that is under way, here or on a replica, reads the webhook afresh at each turn.
+            if not await self._store.put(f"push/{name}", job, only_new=True):
+                self._wake(delivery.subject)
+                return
+        except StoreUnavailable as error:
+            if not inline:
+                raise
+            log.error("a webhook is not in the store yet", extra={"run_id": record.id, "cause": error.detail})
+            self._courier.hold(key, webhook)
+            self._courier.hold(f"push/{name}", job)
+        self._begin(delivery)
 
-    def _delivery(self, name: str, job: Json) -> Delivery:
-        return Delivery(name, {**job, "instance": self._store.instance}, self._services, self._tasks, self._post)
+    def _adopt(self, name: str, job: Json) -> None:
+        self._begin(Delivery(name, job), retry=True)
 
-    def _begin(self, name: str, delivery: Delivery) -> None:
-        async def deliver() -> None:
-            try:
-                await delivery.run()
-            finally:
-                del self._running[name]
-                deliveries.discard(delivery)
-                if not deliveries:
-                    del self._by_task[delivery.job["task"]]
+    def _begin(self, delivery: Delivery, retry: bool = False) -> None:
+        known = self._by_subject.setdefault(delivery.subject, {}).setdefault(delivery.name, delivery)
+        if known is delivery:
+            self._schedule.add(delivery, retry)
+        else:
+            known.renewed = True
+            self._schedule.wake(known)
 
-        if name not in self._running:
-            deliveries = self._by_task.setdefault(delivery.job["task"], set())
-            deliveries.add(delivery)
-            self._running[name] = self._background.spawn(deliver())
+    def _forget(self, delivery: Delivery) -> None:
+        if delivery.renewed:
+            # The same webhook was added again while its last turn was ending.
+            delivery.renewed, delivery.failing = False, None
+            self._schedule.add(delivery)
+            return
+        deliveries = self._by_subject[delivery.subject]
+        del deliveries[delivery.name]
+        if not deliveries:
+            del self._by_subject[delivery.subject]
+
+    def _wake(self, subject: str) -> None:
+        for delivery in self._by_subject.get(subject, {}).values():
+            self._schedule.wake(delivery)
 
     def _run_ended(self, run: Run) -> None:
-        record = run.record
-        for delivery in self._by_task.get(record.task_id or "", ()):
-            task, job = None, delivery.job
-            if (job["caller"], job.get("user"), job["context"]) == (record.caller, record.user, record.context_id):
-                with suppress(AgentError):
-                    task = run.reply().get("task") if isinstance(run.outcome, Answer) and run.whole else None
-            delivery.tell(task)
+        if not self._by_subject:
+            return
+        record, task = run.record, None
+        if record.task_id and (deliveries := self._by_subject.get(record.task_id)):
+            with suppress(AgentError):
+                task = run.reply().get("task") if isinstance(run.outcome, Answer) and run.whole else None
+            folder, size = _folder(record), len(dumps(task))
+            for delivery in deliveries.values():
+                if task and delivery.owner == folder:
+                    delivery.news, delivery.size = delivery.news + 1, size
+                    self._courier.hold(f"owed/{delivery.name}", task, size)
+                    self._saving.spawn(self._courier.save(f"owed/{delivery.name}"))
+                self._schedule.wake(delivery)
+        if record.id != record.task_id:
+            self._wake(record.id)
 
-    async def _adopt_orphans(self) -> None:
-        """Take over the deliveries of processes that have died."""
-        store = self._store
-        while True:
-            with suppress(StoreUnavailable):
-                jobs = {name: job for name, job in (await store.scan("push")).items() if name not in self._running}
-                others = {job["instance"] for job in jobs.values()} - {store.instance}
-                living = {instance for instance in others if await store.alive(instance)}
-                for name, job in jobs.items():
-                    lease = f"lease/{name}/{job['instance']}"
-                    if job["instance"] in living or not await store.put(lease, {}, ttl=30, only_new=True):
-                        continue
-                    if await store.get(f"push/{name}"):  # it may have been finished since the scan
-                        delivery = self._delivery(name, job)
-                        await store.put(f"push/{name}", delivery.job)
-                        self._begin(name, delivery)
-            await asyncio.sleep(2)
 
-    async def _post(self, config: Json, version: str, task: Json) -> str | None:
-        # A connection of its own each time means that each is checked against the file as it is now.
-        guard = Guard(self._allow())
-        factory = None if guard.trusts(URL(config["url"]).raw_host or "") else guard.open_socket
-        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(socket_factory=factory)) as session:
-            return await post(session, config, version, task)
+def _owner(record: RunRecord) -> Caller:
+    return Caller(record.caller, user=record.user)
 
 
 def _folder(record: RunRecord) -> str:
     """A task id that an agent issues again does not inherit the old task's webhooks."""
-    return f"webhook/{Caller(record.caller, user=record.user).scoped(record.task_id or '', record.context_id or '')}"
+    return f"webhook/{_owner(record).scoped(record.task_id or '', record.context_id or '')}"
 
 
-def _names(record: RunRecord, config_id: str) -> tuple[str, str]:
-    """The name of a webhook's delivery, and the key of its note."""
-    name = Caller(record.caller, user=record.user).scoped(_folder(record), config_id)
-    return name, f"{_folder(record)}/{name}"
+def _lane(caller: str, url: str) -> str:
+    """One caller's failing webhooks do not slow another's on the same server."""
+    return f"{URL(url).origin()} {caller}"

@@ -1,7 +1,8 @@
-"""One caller's webhook, and one request to it."""
+"""One webhook, and one request to it."""
 
 import re
 from hashlib import sha256
+from io import BytesIO
 
 import aiohttp
 from yarl import URL
@@ -14,7 +15,7 @@ from gateway.transport.guard import Guard
 _TIMEOUT = aiohttp.ClientTimeout(total=15)
 
 
-def read_webhook(config: Json, version: str, guard: Guard) -> Json:
+def read_webhook(config: Json, version: str | None, guard: Guard) -> Json:
     """A caller's push configuration with an id, and with nothing but the fields that A2A gives it."""
     authentication = config.get("authentication") or {}
     if not isinstance(authentication, dict):
@@ -40,18 +41,29 @@ def read_webhook(config: Json, version: str, guard: Guard) -> Json:
     return webhook | {"authentication": credentials} if credentials else webhook
 
 
-async def post(session: aiohttp.ClientSession, webhook: Json, version: str, task: Json) -> str | None:
+def body_of(webhook: Json, content: Json) -> bytes:
+    """A task goes in the A2A version that its webhook was given in, and anything else as it is."""
+    if version := webhook.get("version"):
+        return dumps(result_to_03("GetTask", content) if version == V03 else {"task": content})
+    return dumps(content)
+
+
+async def post(webhook: Json, body: bytes, guard: Guard) -> str | None:
     """What went wrong, if anything."""
-    body = result_to_03("GetTask", task) if version == V03 else {"task": task}
-    headers = {"Content-Type": "application/json" if version == V03 else "application/a2a+json"}
-    if token := webhook.get("token"):
+    config, from_file = webhook["config"], "headers" in webhook
+    media_type = "application/json" if webhook.get("version", V03) == V03 else "application/a2a+json"
+    headers = {"Content-Type": media_type, **webhook.get("headers", {})}
+    if token := config.get("token"):
         headers["X-A2A-Notification-Token"] = token
-    if credentials := webhook.get("authentication", {}).get("credentials"):
-        headers["Authorization"] = f"{webhook['authentication'].get('scheme', 'Bearer')} {credentials}"
+    if credentials := config.get("authentication", {}).get("credentials"):
+        headers["Authorization"] = f"{config['authentication'].get('scheme', 'Bearer')} {credentials}"
+    # A connection of its own each time means that each is checked against the file as it is now.
+    factory = None if from_file or guard.trusts(URL(config["url"]).raw_host or "") else guard.open_socket
     try:
-        async with session.post(
-            webhook["url"], data=dumps(body), headers=headers, allow_redirects=False, timeout=_TIMEOUT
-        ) as response:
+        async with (
+            aiohttp.ClientSession(connector=aiohttp.TCPConnector(socket_factory=factory), timeout=_TIMEOUT) as session,
+            session.post(config["url"], data=BytesIO(body), headers=headers, allow_redirects=False) as response,
+        ):
             return None if response.status < 300 else f"HTTP {response.status}"
     except (aiohttp.ClientError, OSError, ValueError) as error:
         return type(getattr(error, "os_error", error)).__name__

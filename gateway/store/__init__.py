@@ -51,7 +51,7 @@ class Store(Protocol):
     async def update(self, run: RunRecord) -> bool:
         """Write a record that was read or saved here, unless anyone has written that run since: then return False.
 
-        Claims stay as they are. So do the stored `kept` and `capture` if the record has none, as one from a listing.
+        Claims stay as they are. So do `kept` and `capture` if the record came without them, as from a listing.
         """
 
     async def run(self, run_id: str) -> RunRecord | None: ...

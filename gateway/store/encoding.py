@@ -29,7 +29,7 @@ _IDS = (
 _ATTEMPT = ("at", "agent", "replica", "attempt", "outcome", "ms")
 """An attempt with just these members is written as an array of them."""
 _ATTEMPT_KEYS = {"kind", *_ATTEMPT}
-_PLACED = {*_TIMES, *_USUAL, *_IDS, "timeline", "kept", "capture", "revision"}
+_PLACED = {*_TIMES, *_USUAL, *_IDS, "timeline", "kept", "capture", "revision", "abridged"}
 _OTHERS = [
     (each.name, each.default if each.default_factory is MISSING else each.default_factory())
     for each in fields(RunRecord)
@@ -97,7 +97,7 @@ def unpack(stored: Stored, content: bool = True) -> RunRecord:
     if content:
         known["kept"] = loads_own(stored.kept) if stored.kept else None
         known["capture"] = loads_own(stored.capture) if stored.capture else None
-    return RunRecord.from_note({**next(row), **known, "revision": stored.revision})
+    return RunRecord.from_note({**next(row), **known, "revision": stored.revision, "abridged": not content})
 
 
 def digest(name: str) -> bytes:

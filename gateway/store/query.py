@@ -66,6 +66,10 @@ class RunQuery:
     def merge(self, page: Page, newer: Iterable[RunRecord]) -> Page:
         """This query's page, given records that the store has not got yet. Each gets its place on exactly one page."""
         replaced = {run.id: run for run in newer}
+        if self.tasks:
+            # Only the store knows which run has a task, so none is added.
+            runs = [replaced.get(run.id, run) for run in page.runs]
+            return page._replace(runs=[run for run in runs if self.state in (None, run.state)])
         top, bottom = self.top, _position(page.cursor) if page.cursor else (0, b"")
         runs = [run for run in page.runs if run.id not in replaced]
         runs += [run for run in replaced.values() if self.matches(run) and bottom <= self._place(run) < top]

@@ -43,6 +43,8 @@ class RunStore(ABC):
         await self._backlog.add(Write(run, run.revision, claim))
 
     async def update(self, run: RunRecord) -> bool:
+        if run.abridged and (whole := await self.run(run.id)):
+            run.kept, run.capture, run.abridged = run.kept or whole.kept, run.capture or whole.capture, False
         read_at, write = run.revision, Write(run, self._next_revision(run))
         await self._backlog.landed(self._backlog.by_run.get(run.id, [])[-1:])
         if waiting := self._backlog.by_run.get(run.id):
@@ -71,7 +73,7 @@ class RunStore(ABC):
     async def contexts(self, *keys: str) -> list[RunRecord]:
         digests = [*{digest(key) for key in keys}]
         claims = {key: [*self._backlog.by_claim.get(key, ())] for key in digests}
-        runs = [unpack(stored) for stored in await self._read_contexts(digests)]
+        runs = [unpack(stored, content=False) for stored in await self._read_contexts(digests)]
         for key, writes in claims.items():
             for write in writes:
                 if write.claim and write.claim.context == key:
@@ -89,7 +91,7 @@ class RunStore(ABC):
         if fitting and query.tasks:
             raise StoreUnavailable("who has which task cannot be counted while writes are waiting")
         found, total = await self._list(query)
-        page = query.page((unpack(stored) for stored in found), total)
+        page = query.page((unpack(stored, content=False) for stored in found), total)
         if not waiting:
             return page
         # The backlog may be long, so only what can reach this page is unpacked.

@@ -238,6 +238,8 @@ async def test_an_update_from_a_listing_keeps_claims_and_content(store):
     found = await store.task("t")
     assert (found.state, found.kept, found.capture, await store.task("u")) == ("failed", {"a": 3}, {"b": 2}, None)
     assert (await holders(store, "c"), await listed(store, state="failed")) == ([("a", "1")], ["1"])
+    assert await store.update(replace(found, kept=None))
+    assert (await store.run("1")).kept is None
 
 
 async def test_counters_add_up_across_replicas_and_outlive_retention(open_store, location):

@@ -91,7 +91,8 @@ local function take(at)
 end
 
 -- Returns false if the task id is another holder's. A late write gives way to whatever has happened since.
-local function write(run, old, keep_content)
+local function write(run, old)
+  local keep_content = false
   local claim = run.claim and not (run.late and old and old.claimed > run.claimed)
   if run.late and old and old.revision > run.revision then
     if not claim then return true end
@@ -188,7 +189,7 @@ REPLACE = Script(
 local run = take(3)
 local old = read(run.id)
 if not old or old.revision ~= tonumber(ARGV[2]) then return 0 end
-write(run, old, true)
+write(run, old)
 finish()
 return 1
 """,

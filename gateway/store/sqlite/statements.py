@@ -64,8 +64,7 @@ def insert(rows: list[Row], db: sqlite3.Connection) -> list[int]:
 
 def replace(row: Row, revision: int, db: sqlite3.Connection) -> bool:
     sql = """UPDATE runs SET kind = (SELECT kind FROM kinds WHERE labels = ?2), conversation = ?4, started = ?5,
-        packed = ?6, revision = ?7, kept = coalesce(?8, kept), capture = coalesce(?9, capture)
-        WHERE id = ?1 AND revision = ?10"""
+        packed = ?6, revision = ?7, kept = ?8, capture = ?9 WHERE id = ?1 AND revision = ?10"""
     with db:
         db.execute("BEGIN IMMEDIATE")
         db.execute("INSERT OR IGNORE INTO kinds (labels) VALUES (?)", (row[1],))
