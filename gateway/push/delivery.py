@@ -56,7 +56,7 @@ class Courier:
 
     def hold(self, key: str, note: Json, size: int = 0) -> None:
         """Have a note in memory until `save` gets it into the store."""
-        self._forget(key)
+        self.forget(key)
         self._unsaved[key] = note, size
         self._unsaved_bytes += size
 
@@ -69,7 +69,7 @@ class Courier:
                 if not held[1] or self._unsaved_bytes <= MAX_UNSAVED_BYTES:
                     return
             if self._unsaved.get(key) is held:
-                self._forget(key)
+                self.forget(key)
 
     async def take_turn(self, delivery: Delivery) -> Turn:
         try:
@@ -134,7 +134,7 @@ class Courier:
         await self._delete(f"push/{delivery.name}")
         await self._delete(f"owed/{delivery.name}")
         if job and "task" in job:
-            self._forget(job["webhook"])  # it stays in the store, to be listed with its task
+            self.forget(job["webhook"])  # it stays in the store, to be listed with its task
         elif job:
             await self._delete(job["webhook"])
         return Turn(posted, None)
@@ -148,11 +148,11 @@ class Courier:
 
     async def _delete(self, key: str) -> None:
         """A note that is left behind leads at worst to one more post."""
-        self._forget(key)
+        self.forget(key)
         with suppress(StoreUnavailable):
             await self._store.delete(key)
 
-    def _forget(self, key: str) -> None:
+    def forget(self, key: str) -> None:
         self._unsaved_bytes -= self._unsaved.pop(key, (None, 0))[1]
 
 

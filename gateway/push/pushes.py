@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from weakref import WeakValueDictionary
 
@@ -67,9 +67,21 @@ class Pushes:
         if run.outcome is not None:
             self._run_ended(run)
 
-    async def add_to_run(self, record: RunRecord, config: Json) -> None:
-        """Post the run to a checked configuration once it has ended."""
-        await self._follow(record, f"webhook/{record.id}", {"run": record.id}, {"config": config}, inline=True)
+    async def start(self, starting: Callable[[], Awaitable[Run]], config: Json) -> Run:
+        """Start a run, and post it to a checked configuration at its end, even if the caller hangs up meanwhile."""
+
+        async def begin() -> Run | Failure:
+            try:
+                record = (run := await starting()).record
+                await self._follow(record, f"webhook/{record.id}", {"run": record.id}, {"config": config}, inline=True)
+            except Failure as failure:
+                return failure
+            return run
+
+        started = await asyncio.shield(self._saving.spawn(begin()))
+        if isinstance(started, Failure):
+            raise started
+        return started
 
     async def notify(self, url: str, body: Json, headers: Mapping[str, str] | None = None) -> None:
         """Post JSON at least once to an address from the file, which need not be public. Raises StoreUnavailable."""
@@ -86,7 +98,9 @@ class Pushes:
 
     async def remove(self, record: RunRecord, config_id: str) -> None:
         folder = _folder(record)
-        await self._store.delete(f"{folder}/{_owner(record).scoped(folder, config_id)}")
+        key = f"{folder}/{_owner(record).scoped(folder, config_id)}"
+        self._courier.forget(key)
+        await self._store.delete(key)
         self._wake(record.task_id or "")
 
     async def _follow(self, record: RunRecord, folder: str, job: Json, webhook: Json, inline: bool) -> None:

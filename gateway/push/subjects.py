@@ -11,7 +11,8 @@ from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps_ascii
 from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
 from gateway.core.record import RunRecord
-from gateway.runs.records import held_task, kept_result, outcome_of
+from gateway.runs.reader import shown_run
+from gateway.runs.records import held_task, outcome_of
 from gateway.runs.services import RunServices
 from gateway.runs.tasks import Tasks
 
@@ -54,8 +55,7 @@ class Subjects:
         record = await self._services.recovery.refresh(record)
         if not record.ended or (record.away and time.time() - record.ended < AGENT_AWAY_TIMEOUT):
             return None  # its agent has yet to say how the task really ended
-        result = kept_result(record)
-        return record.to_json() | ({"result": result.to_json()} if result else {})
+        return shown_run(record)
 
 
 def digest_of(webhook: Json, task: Json) -> str:

@@ -90,18 +90,25 @@ class Runs:
         return record
 
     def _shown(self, record: RunRecord, origin: Origin) -> Json:
-        shown, result = record.to_json(), kept_result(record)
+        shown = shown_run(record)
         run = self._active.by_id.get(record.id)
         if run and run.remote and not run.events.withheld and run.remote.fold.state == "auth-required" and record.keeps:
             # The agent has asked for consent and kept its stream open, so the run is still followed.
-            shown["state"], result = "auth-required", stamped(result_of(Answer(run.snapshot())), record)
-        if rationale := explain_run(record):
-            shown["rationale"] = rationale
-        if result and not record.hidden:
-            shown["result"] = result.to_json()
+            shown["state"] = "auth-required"
+            shown["result"] = stamped(result_of(Answer(run.snapshot())), record).to_json()
         if record.detail and (origin.caller.admin or origin.caller.anonymous):
             shown["detail"] = record.detail
         return shown
+
+
+def shown_run(record: RunRecord) -> Json:
+    """The run as its caller sees it."""
+    shown = record.to_json()
+    if rationale := explain_run(record):
+        shown["rationale"] = rationale
+    if not record.hidden and (result := kept_result(record)):
+        shown["result"] = result.to_json()
+    return shown
 
 
 def _asker(origin: Origin, record: RunRecord) -> Asker | None:

@@ -1,37 +1,11 @@
 import asyncio
-from types import SimpleNamespace
 
 import pytest
-from aiohttp import web
 
 from gateway.transport.guard import Guard
 from tests import fake_agent as fake
 from tests.harness import eventually, message
-
-ALLOW = {"allow": "127.0.0.1"}
-
-
-@pytest.fixture
-async def hook(aiohttp_server):
-    """Takes webhooks while `status` is 200. `seen` has every request, and `taken` the bodies that it accepted."""
-    hook = SimpleNamespace(status=200, seen=[], taken=[])
-
-    async def receive(request):
-        hook.seen.append(request)
-        if hook.status == 200:
-            hook.taken.append(await request.json())
-        return web.Response(status=hook.status, headers={"Location": "/elsewhere"})
-
-    app = web.Application()
-    app.router.add_post("/{path:.*}", receive)
-    hook.url = str((await aiohttp_server(app)).make_url("/hook"))
-    hook.states = lambda: [body.get("task", body)["status"]["state"].removeprefix("TASK_STATE_") for body in hook.taken]
-    return hook
-
-
-async def send(gateway, config):
-    configuration = {"returnImmediately": True, "taskPushNotificationConfig": config}
-    return (await gateway.call("SendMessage", message=message(), configuration=configuration))["task"]["id"]
+from tests.push.hooks import ALLOW, send
 
 
 @pytest.mark.parametrize("streaming", [True, False])

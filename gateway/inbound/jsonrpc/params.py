@@ -110,6 +110,25 @@ class SkillParams(Hints):
         )
 
 
+class Authentication(Params):
+    scheme: str = "Bearer"
+    credentials: str
+
+
+class Webhook(Params):
+    url: str
+    """A public address, or one that `[push] allow` lists."""
+    token: str | None = None
+    """Sent as `X-A2A-Notification-Token`."""
+    authentication: Authentication | None = None
+    """Sent as `Authorization`."""
+
+
+class StartParams(SkillParams):
+    webhook: Webhook | str | None = None
+    """Where to post the run, as `run.get` shows it, once it has ended. A string is the `url`."""
+
+
 class NoParams(Params):
     pass
 

@@ -1,10 +1,12 @@
 """The methods that run skills, and those that look after the runs."""
 
+from functools import partial
+
 from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.result import SkillResult
 from gateway.dispatch.layers.recording import topic_channel
-from gateway.inbound.jsonrpc.params import ResumeParams, RunListParams, RunParams, SkillParams, TopicParams
+from gateway.inbound.jsonrpc.params import ResumeParams, RunListParams, RunParams, SkillParams, StartParams, TopicParams
 from gateway.inbound.request import Invocation, Method, Stream
 from gateway.store import RunQuery
 
@@ -32,10 +34,15 @@ async def stream(call: Invocation, params: SkillParams) -> Stream:
     return events()
 
 
-async def start(call: Invocation, params: SkillParams) -> Json:
+async def start(call: Invocation, params: StartParams) -> Json:
     """Runs a skill in the background, and answers with the run's id at once."""
     work = call_of(call, params)._replace(waits=False, detached=True, record=True)
-    record = (await call.runtime.dispatcher.start(work)).record
+    starting, pushes, webhook = partial(call.runtime.dispatcher.start, work), call.runtime.pushes, params.webhook
+    if webhook is None:
+        record = (await starting()).record
+    else:
+        config = pushes.check({"url": webhook} if isinstance(webhook, str) else webhook.model_dump())
+        record = (await pushes.start(starting, config)).record
     return {"runId": record.id, "correlationId": record.correlation_id}
 
 
@@ -93,7 +100,7 @@ def call_of(call: Invocation, params: SkillParams) -> Call:
 METHODS = {
     "skill.execute": Method(execute, SkillParams),
     "skill.stream": Method(stream, SkillParams, streams=True),
-    "skill.start": Method(start, SkillParams),
+    "skill.start": Method(start, StartParams),
     "run.get": Method(get_run, RunParams, read_only=True),
     "run.cancel": Method(cancel_run, RunParams),
     "run.resume": Method(resume_run, ResumeParams),

@@ -14,7 +14,8 @@ from gateway.store.futures import settle
 T = TypeVar("T")
 Job = Callable[[sqlite3.Connection], Any]
 LOCK_TIMEOUT = 2.0
-"""How long a job may wait for a locked file, counted from when it was asked for and not from when its turn came."""
+"""How long jobs wait for a locked file, all together. From then on they fail at once, until the lock has gone."""
+_LOCK_FORGOTTEN = 1.0
 
 
 class SqliteThread:
@@ -26,6 +27,7 @@ class SqliteThread:
         self._jobs: SimpleQueue[tuple[Job, asyncio.Future[Any], float] | None] = SimpleQueue()
         self._current: asyncio.Future[Any] | None = None
         self._closing = False
+        self._locked_since = self._last_locked = float("-inf")
         self._thread = threading.Thread(target=self._work, name="sqlite", daemon=True)
         self._thread.start()
 
@@ -33,7 +35,7 @@ class SqliteThread:
         if self._closing:
             raise StoreUnavailable("the store is closed")
         future: asyncio.Future[T] = self._loop.create_future()
-        self._jobs.put((job, future, time.monotonic() + timeout))
+        self._jobs.put((job, future, timeout))
         return future
 
     def rows(self, sql: str, values: Sequence[Any] = ()) -> asyncio.Future[list[Any]]:
@@ -60,21 +62,30 @@ class SqliteThread:
 
     def _work(self) -> None:
         while item := self._jobs.get():
-            job, future, deadline = item
+            job, future, timeout = item
             self._current = future
-            self._loop.call_soon_threadsafe(settle, future, self._outcome(job, future, deadline))
+            self._loop.call_soon_threadsafe(settle, future, self._outcome(job, future, timeout))
             self._current = None
             del item, job, future  # or the last rows stay in memory for as long as the thread is idle
 
-    def _outcome(self, job: Job, future: asyncio.Future[Any], deadline: float) -> Any:
+    def _outcome(self, job: Job, future: asyncio.Future[Any], timeout: float) -> Any:
         pause = 0.001
         while not (self._closing or future.cancelled()):
             try:
-                return job(self._db)
+                outcome = job(self._db)
+                self._last_locked = float("-inf")
+                return outcome
             except Exception as error:
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-                if code == sqlite3.SQLITE_BUSY and time.monotonic() < deadline:
+                if code == sqlite3.SQLITE_BUSY and self._locked_for() < timeout:
                     time.sleep(pause := min(2 * pause, 0.02))
                 elif code != sqlite3.SQLITE_INTERRUPT:  # which may have been meant for the job before
                     return StoreUnavailable(str(error))
         return StoreUnavailable("the store is closed")
+
+    def _locked_for(self) -> float:
+        now = time.monotonic()
+        if now - self._last_locked > _LOCK_FORGOTTEN:
+            self._locked_since = now
+        self._last_locked = now
+        return now - self._locked_since
