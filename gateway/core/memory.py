@@ -13,15 +13,17 @@ UNCOUNTED = 4096
 """Content up to this size weighs less than the call that it belongs to, whatever is in it."""
 SMALL = 64 * 1024
 """Content up to this size never waits for memory."""
-REQUEST_SHARE = 3 / 4
-ANSWER_SHARE = 7 / 8
-LEASE_SHARE = 5 / 8
+REQUEST_SHARE = 5 / 8
+ANSWER_SHARE = 3 / 4
+LEASE_SHARE = 1 / 2
 """The most that one call waits for. One that is larger than the budget can then run, with it nearly to itself."""
 UPLOAD_SHARE = 1 / 4
 """Bodies that are still arriving. They are counted apart, or requests that wait to be parsed would block each other."""
 ADMISSION_TIMEOUT = 30.0
 TURN_TIMEOUT = 1.0
 """How long an answer that is read past the budget keeps the others waiting. Its agent may have gone quiet."""
+_COPIES = 2
+"""A result has its text twice: as `text`, and in its artifacts."""
 _WAITER_BYTES = 2 * 1024 * 1024
 """A waiting request has part of its body in its connection's buffers, so the budget allows one for each 2 MiB."""
 
@@ -182,11 +184,14 @@ class Intake:
 
     async def grow_to(self, size: int) -> None:
         """This may wait, which holds the agent back, but it never fails."""
+        await self._hold(_COPIES * size)
+
+    async def _hold(self, size: int) -> None:
         lease, memory = self._lease, self._lease.memory
 
         def take() -> bool:
             more = lease.capped(size - self._charged)
-            high = size > SMALL and memory.held + more > memory.limit * ANSWER_SHARE
+            high = size > _COPIES * SMALL and memory.held + more > memory.limit * ANSWER_SHARE
             if high and lease.users and not memory.take_turn(lease):
                 return False
             self._charged += more
@@ -198,12 +203,12 @@ class Intake:
 
     async def add(self, size: int) -> None:
         """`grow_to`, for one more piece of a stream."""
-        self._streamed += size
-        await self.grow_to(self._streamed)
+        self._streamed += size if size <= 4 * UNCOUNTED else _COPIES * size  # small events are mostly their envelopes
+        await self._hold(self._streamed)
 
     def shrink_to(self, size: int) -> None:
         """The stream has left only this much, since its events replaced one another."""
-        self._streamed = size
+        self._streamed = size = _COPIES * size
         if size < self._charged:
             self._lease.refund(self._charged - size)
             self._charged = size

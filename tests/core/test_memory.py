@@ -70,7 +70,7 @@ async def test_an_answer_whose_agent_goes_quiet_does_not_block_the_others(monkey
     memory = Memory(4 * MIB)
     for _ in range(3):
         await Intake(memory.lease()).grow_to(2 * MIB)
-    assert memory.held == 6 * MIB
+    assert memory.held == 6 * MIB  # each counts as half the budget at most
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -148,6 +148,28 @@ async def test_the_page_size_of_a_listing_is_its_number_of_tasks(gateway):
     assert (len(page["tasks"]), page["pageSize"]) == (1, 1)
 
 
+async def test_tasks_are_listed_by_their_last_update_across_pages(gateway, worker):
+    worker.queue(fake.ask())
+    first, second, third = [(await gateway.execute())["taskId"] for _ in range(3)]
+    await gateway.execute(taskId=first)
+    listed, token = [], ""
+    for _ in range(3):
+        page = await gateway.call("ListTasks", pageSize=1, pageToken=token)
+        listed, token = [*listed, page["tasks"][0]["id"]], page["nextPageToken"]
+    assert (listed, token) == ([first, third, second], "")
+
+
+async def test_a_waiting_task_that_its_agent_has_ended_is_not_listed_as_waiting(gateway, worker):
+    worker.queue(fake.ask())
+    task_id = (await gateway.execute())["taskId"]
+    worker.tasks[task_id]["status"] = {"state": "TASK_STATE_CANCELED"}
+    page = await gateway.call("ListTasks", status="TASK_STATE_INPUT_REQUIRED")
+    assert (page["tasks"], page["totalSize"]) == ([], 0)
+    assert [task["id"] for task in (await gateway.call("ListTasks", status="TASK_STATE_CANCELED"))["tasks"]] == [
+        task_id
+    ]
+
+
 async def test_a_quiet_stream_gets_comments(gateway, worker, monkeypatch):
     monkeypatch.setattr(sse, "KEEP_ALIVE_INTERVAL", 0.02)
     worker.queue(fake.hang())

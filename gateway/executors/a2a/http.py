@@ -6,9 +6,9 @@ from typing import Any
 
 from gateway.a2a.errors import read_error, words_of
 from gateway.a2a.sse import SseReader, opens_stream
-from gateway.core.codec import Json, loads
+from gateway.core.codec import Json, loads, loads_paced
 from gateway.core.failure import AgentError, Failure, Reason
-from gateway.core.memory import UNCOUNTED
+from gateway.core.memory import SMALL, UNCOUNTED
 from gateway.core.meter import MAX_ENCODED_BYTES
 from gateway.core.request import AgentRequest
 from gateway.executors.a2a.client import CARD, SAMPLE_BYTES, STREAM, Client, Replies
@@ -61,7 +61,7 @@ class HttpReplies(Replies):
                 self._ended = not chunk
                 self._ready = (self._sse.feed(chunk) if chunk else self._last(self._sse))[::-1]
             self._sample = self._ready.pop()
-            return self._read(loads(self._sample))
+            return self._read(await loads_paced(self._sample) if self.size > SMALL else loads(self._sample))
         except ValueError as error:
             raise self._client.unreadable(error, self._sample) from None
 
@@ -100,7 +100,7 @@ class HttpReplies(Replies):
             body[:0] = start
         self._sample = bytes(body[:SAMPLE_BYTES])
         if response.status < 300:
-            return self._read(loads(body))
+            return self._read(await loads_paced(body) if len(body) > SMALL else loads(body))
         raise self._refusal(body)
 
     def _refusal(self, body: bytearray) -> Failure | AgentError:

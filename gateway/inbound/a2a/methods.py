@@ -6,7 +6,7 @@ from functools import partial
 
 from pydantic import ValidationError
 
-from gateway.a2a.events import STATES, check_message, with_history
+from gateway.a2a.events import STATES, WAITING, check_message, with_history
 from gateway.a2a.hints import read_hints
 from gateway.a2a.translate import V1
 from gateway.core.call import Call
@@ -22,6 +22,7 @@ from gateway.inbound.a2a.versions import Operation, Sent
 from gateway.inbound.errors import invalid_params
 from gateway.inbound.jsonrpc.params import Hints, Params
 from gateway.inbound.request import Invocation, Stream
+from gateway.runs.reader import REFRESH_TIMEOUT
 from gateway.runs.records import held_task
 from gateway.runs.remote import Asker
 from gateway.store import RunQuery
@@ -71,7 +72,7 @@ async def subscribe(call: Invocation, params: TaskParams, sent: Sent) -> Stream:
 
 
 async def list_tasks(call: Invocation, params: ListParams, sent: Sent) -> Json:
-    """Lists the caller's tasks, from the gateway's own records."""
+    """Lists the caller's tasks, most recently updated first."""
     state = STATES[params.status] if params.status else "unknown"
     query = RunQuery(
         caller=call.caller.name,
@@ -94,9 +95,20 @@ async def list_tasks(call: Invocation, params: ListParams, sent: Sent) -> Json:
         task = with_history(task, params.history_length or 0)
         return task if params.include_artifacts else {key: task[key] for key in task if key != "artifacts"}
 
+    async def refresh(record: RunRecord) -> None:
+        with suppress(Failure, AgentError, TimeoutError):
+            async with asyncio.timeout(REFRESH_TIMEOUT):
+                await call.runtime.tasks.show(record, Asker(call.origin(), None, 0))
+
     page = await call.runtime.runs.page(query)
-    tasks = await asyncio.gather(*map(shown, sorted(page.runs, key=lambda run: -(run.ended or run.started))))
-    return {"tasks": tasks, "nextPageToken": page.cursor or "", "pageSize": len(tasks), "totalSize": page.total}
+    # Nobody follows a task while it waits, and its agent may have ended it since.
+    await asyncio.gather(*[refresh(run) for run in page.runs if run.remote_task and run.state in WAITING])
+    runs = sorted(
+        (run for run in page.runs if query.state in (None, run.state)), key=lambda run: -(run.ended or run.started)
+    )
+    tasks = await asyncio.gather(*map(shown, runs))
+    total = (page.total or 0) - (len(page.runs) - len(runs))
+    return {"tasks": tasks, "nextPageToken": page.cursor or "", "pageSize": len(tasks), "totalSize": total}
 
 
 async def extended_card(call: Invocation, params: Params, sent: Sent) -> Json:

@@ -5,15 +5,13 @@ from typing import Any
 
 from aiohttp import web
 
-from gateway.core.codec import loads
+from gateway.core.codec import loads, loads_paced
 from gateway.core.failure import Failure, Reason
 from gateway.core.memory import SMALL, UNCOUNTED, Lease
 from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES, Meter, TooLarge
 from gateway.inbound.errors import Refusal, too_large
 
 BODY_TIMEOUT = 60.0
-_PAUSE = 0.005
-_PAUSE_ABOVE = 8 * 1024 * 1024
 
 
 async def read_json(http: web.Request, lease: Lease) -> Any:
@@ -52,10 +50,7 @@ async def _read_metered(http: web.Request, body: bytearray, lease: Lease) -> Any
         await lease.reserve(meter.weight)
     finally:
         lease.memory.end_upload(expected)
-    document = loads(body, meter)
-    if meter.weight > _PAUSE_ABOVE:
-        await asyncio.sleep(_PAUSE)  # lets small calls through between parsing this and writing it out again
-    return document
+    return await loads_paced(body, meter)
 
 
 async def _read_past(size: int, http: web.Request, body: bytearray, meter: Meter) -> None:

@@ -25,12 +25,19 @@ from gateway.store.sqlite.thread import SqliteThread
 
 log = logging.getLogger("gateway")
 SAVE_TIMEOUT = 1.0
+_LARGE = 0
+_SMALL_CONTENT = ", ".join(
+    f"CASE WHEN length({name}) > 1048576 THEN {_LARGE} ELSE {name} END" for name in ("kept", "capture")
+)
+_LARGE_READ_PAUSE = 0.01
+"""Gives small calls the event loop between two large replies."""
 _OPEN_TIMEOUT = 30.0
 
 
 class SqliteStore(RunStore):
     def __init__(self, path: str, retention: float) -> None:
         super().__init__(retention)
+        self._large_read = asyncio.Lock()
         self.instance = os.urandom(8).hex()
         self._path = Path(path)
         self._channels = Channels()
@@ -81,8 +88,13 @@ class SqliteStore(RunStore):
         return await self._read_one("task", task)
 
     async def _read_one(self, column: str, key: bytes) -> Stored | None:
-        sql = f"SELECT packed, revision, kept, capture FROM runs WHERE {column} = ? AND revision > ?"
-        rows = await self._reader.rows(sql, (key, self._cutoff))
+        """Large content is read by one caller at a time, or this thread would pile it up faster than it is used."""
+        where = f"FROM runs WHERE {column} = ? AND revision > ?"
+        rows = await self._reader.rows(f"SELECT packed, revision, {_SMALL_CONTENT} {where}", (key, self._cutoff))
+        if rows and _LARGE in rows[0][2:]:
+            async with self._large_read:
+                await asyncio.sleep(_LARGE_READ_PAUSE)
+                rows = await self._reader.rows(f"SELECT packed, revision, kept, capture {where}", (key, self._cutoff))
         return Stored(*rows[0]) if rows else None
 
     async def _read_contexts(self, contexts: Sequence[bytes]) -> list[Stored]:
