@@ -1,7 +1,9 @@
 import asyncio
 import socket
+import ssl
 
 import pytest
+import trustme
 
 from tests.harness import eventually
 
@@ -73,3 +75,13 @@ async def test_a_name_that_has_no_address_yet_joins_later(serve, pods, records):
     await has_replicas(gateway, 3)
     await eventually(lambda: gateway.runtime.fleet.registry.skills)
     assert await spread(gateway, pods) == [2, 2, 2]
+
+
+async def test_a_replicas_certificate_is_checked_against_the_name(serve, agent, records, tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("agents.test").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    pod = await agent(ssl=context)
+    records.append("127.0.0.1")
+    entry = {"url": f"https://agents.test:{pod.port}", "discover": "dns", "tls": {"ca": "ca.pem"}}
+    assert (await (await serve(agents={"a": entry})).execute())["text"] == "hello"

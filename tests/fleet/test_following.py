@@ -38,8 +38,9 @@ async def test_waiting_tasks_follow_their_agent_to_the_replica_that_has_them(ser
     assert {call.name for call in empty.calls} <= {"GetTask"}
 
 
+@pytest.mark.parametrize("history", [True, False])
 @pytest.mark.parametrize("callers", [{}, CALLERS])
-async def test_a_task_does_not_follow_to_one_that_only_has_its_id(serve, agent, callers):
+async def test_a_task_does_not_follow_to_one_that_only_has_its_id(serve, agent, callers, history):
     old, new = await agent(sequential_ids=True), await agent(sequential_ids=True)
     served = await serve(agents={"a": {"url": old.url}}, callers=callers)
     ann, bob = served.with_key("a"), served.with_key("b")
@@ -49,6 +50,8 @@ async def test_a_task_does_not_follow_to_one_that_only_has_its_id(serve, agent, 
     await served.reload(old.url, new.url)
     await bob.execute()
     assert new.tasks.keys() == old.tasks.keys()
+    if not history:
+        new.tasks["task-1"]["history"] = []
     for method in ("GetTask", "CancelTask"):
         assert (await ann.error(method, id=asked["taskId"])).reason == "TASK_NOT_FOUND"
     assert (await ann.error("skill.execute", taskId=asked["taskId"], content="yes")).reason == "TASK_NOT_FOUND"

@@ -8,6 +8,7 @@ import pytest
 from gateway.core.registry import Endpoint
 from tests import fake_agent as fake
 from tests.harness import eventually
+from tests.redis_server import RedisServer
 
 CONFIG = {
     "gateway": {"refresh": "50ms"},
@@ -55,13 +56,17 @@ async def test_a_replica_gets_its_entrys_credentials_and_its_share_until_its_ttl
     await comes_to(gateway, {"billing": [first.url]})
 
 
-async def test_a_registration_reaches_other_replicas_and_survives_a_restart(serve, worker, tmp_path):
-    config = CONFIG | {"gateway": {"refresh": "50ms", "store": str(tmp_path / "shared.db")}}
+@pytest.mark.parametrize("kind", ["sqlite", "redis"])
+async def test_a_registration_reaches_other_replicas_and_survives_a_restart(stack, serve, worker, tmp_path, kind):
+    store = (await stack.enter_async_context(RedisServer(tmp_path))).url if kind == "redis" else tmp_path / "shared.db"
+    config = CONFIG | {"gateway": {"refresh": "50ms", "store": str(store)}}
     one, other = (await serve(**config)).with_key("k"), (await serve(**config)).with_key("k")
     await one.call("agent.register", name="billing", url=worker.url, ttl=60)
     await comes_to(other, {"billing": [worker.url]})
     assert (await (await serve(**config)).with_key("k").execute())["agent"] == "billing"
     await other.call("agent.deregister", name="billing", url=worker.url)
+    await comes_to(one, {})
+    await one.call("agent.register", name="billing", url=worker.url, ttl=1)
     await comes_to(one, {})
 
 
