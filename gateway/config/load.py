@@ -69,6 +69,8 @@ def _syntax_problem(message: str, text: str) -> str:
     if place := re.search(r"at line (\d+), column (\d+)", message):
         # Text that was pasted from a page or a chat has spaces and quotes that only look like the plain ones.
         found = lines[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if lines[int(place[1]) - 1].lstrip().startswith("```"):
+            return f"{message}. That line is a Markdown code fence; remove it."
         if not found.isascii() and unicodedata.category(found) in ("Zs", "Cf", "Pi", "Pf", "Pd"):
             return f"{message}. That character is a {unicodedata.name(found, 'format mark').lower()}; retype it."
     return message.replace("at end of document", f"at line {max(len(lines) - (not lines[-1]), 1)}, where the file ends")

@@ -194,3 +194,8 @@ def test_a_type_that_cannot_be_imported_is_a_mistake_only_where_it_is_used(probl
         "agents.b.uri: unknown key; did you mean 'url'?",
     ]
     assert json_schema()["title"] == "agents.toml"
+
+
+def test_a_pasted_code_fence_is_named(write_config):
+    with pytest.raises(ConfigError, match=r"line 1.*code fence"):
+        load_settings(write_config("```toml\n[gateway]\n```\n"))
