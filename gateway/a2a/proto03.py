@@ -48,11 +48,12 @@ def read_push_config(body: object) -> Json:
     return {"id": request["configId"], **webhook} if request.get("configId") else webhook
 
 
-def write_send(params: Json) -> Json:
+def write_send(params: Json, plain_files: bool = False) -> Json:
+    """`plain_files` encodes a file's bytes once, as the JavaScript SDK needs."""
     configuration = params.get("configuration", {})
     written = _only(configuration, "acceptedOutputModes", "historyLength")
     written["blocking"] = not configuration.get("returnImmediately")
-    return {**_only(params, "metadata"), "message": _message(params["message"]), "configuration": written}
+    return {**_only(params, "metadata"), "message": _message(params["message"], plain_files), "configuration": written}
 
 
 def write_event(event: Json) -> Json:
@@ -94,9 +95,9 @@ def _status(status: Json) -> Json:
     return written | {"message": _message(status["message"])} if "message" in status else written
 
 
-def _message(message: Json) -> Json:
+def _message(message: Json, plain_files: bool = False) -> Json:
     written = _only(message, "messageId", "contextId", "taskId", "role", "metadata", "extensions")
-    return written | {"content": [_part(part) for part in message["parts"]]}
+    return written | {"content": [_part(part, plain_files) for part in message["parts"]]}
 
 
 def _artifact(artifact: Json) -> Json:
@@ -104,21 +105,20 @@ def _artifact(artifact: Json) -> Json:
     return written | {"parts": [_part(part) for part in artifact["parts"]]}
 
 
-def _part(value: Json) -> Json:
+def _part(value: Json, plain_files: bool = False) -> Json:
     part = part_to_03(value)
     written = _only(part, "text", "metadata")
     if part["kind"] == "data":
         written["data"] = {"data": part["data"]}
     elif part["kind"] == "file":
         file = part["file"]
-        # The official Python SDK, and so Vertex Agent Engine, keeps the base64 text in the bytes field.
-        content = {"fileWithUri": file["uri"]} if "uri" in file else {"fileWithBytes": _encoded(file["bytes"])}
+        if "uri" in file:
+            content = {"fileWithUri": file["uri"]}
+        else:
+            # The official Python SDK, and so Vertex Agent Engine, keeps the base64 text in the bytes field.
+            content = {"fileWithBytes": file["bytes"] if plain_files else b64encode(file["bytes"].encode()).decode()}
         written["file"] = _only(file, "name", "mimeType") | content
     return written
-
-
-def _encoded(text: str) -> str:
-    return b64encode(text.encode()).decode()
 
 
 def _encoded_once(text: str) -> str:

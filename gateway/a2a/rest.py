@@ -49,13 +49,18 @@ _NUMBERS = frozenset({"historyLength", "pageSize"})
 
 
 def write_request(
-    protocol: str, method: str, params: Json, tenant: str | None = None
+    protocol: str, method: str, params: Json, tenant: str | None = None, plain_files: bool = False
 ) -> tuple[str, str, dict[str, str], Json | None]:
     """The verb, the escaped path, the query and the body."""
     route = _BY_METHOD[protocol, method]
     prefix = f"/{_escaped(tenant)}" if tenant and protocol == V1 else ""
     if method in _SENDS:
-        return route.verb, prefix + route.path, {}, proto03.write_send(params) if protocol == V03 else params
+        return (
+            route.verb,
+            prefix + route.path,
+            {},
+            proto03.write_send(params, plain_files) if protocol == V03 else params,
+        )
     ids = {name: _escaped(params[name]) for name in re.findall(r"\{(\w+)\}", route.path)}
     path = prefix + route.path.format_map(ids)
     if route.verb == "POST":

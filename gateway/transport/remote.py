@@ -63,10 +63,20 @@ class Remote:
         return headers
 
     async def authorize(
-        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes | None, caller: Caller | None
+        self,
+        method: str,
+        url: URL,
+        headers: CIMultiDict[str],
+        body: bytes | None,
+        caller: Caller | None,
+        renew: bool = False,
     ) -> None:
-        """Add the entry's credentials, for a request that does not go through `send`."""
-        await self._credentials.add(method, url, headers, body, caller, False)
+        """Add the entry's credentials, for a request that does not go through `send`. `renew` follows a refusal."""
+        await self._credentials.add(method, url, headers, body, caller, renew)
+
+    @property
+    def has_token(self) -> bool:
+        return self._credentials.renewable
 
     async def send(
         self,

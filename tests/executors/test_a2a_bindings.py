@@ -210,6 +210,42 @@ async def test_grpc_goes_to_the_address_that_the_gateway_found_and_checks_the_na
         assert (await gateway.error("skill.execute", skill="echo")).ran == "no"
 
 
+async def test_a_token_that_grpc_refuses_is_renewed_once(serve, raw_grpc, aiohttp_server):
+    issued, seen = [], []
+
+    async def issue(request):
+        issued.append(f"t{len(issued)}")
+        return web.json_response({"access_token": issued[-1], "expires_in": 3600})
+
+    async def send(request, context):
+        seen.append(dict(context.invocation_metadata())["authorization"])
+        if len(seen) != 2:
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, "expired")
+        return await answer_ok(request, context)
+
+    app = web.Application()
+    app.router.add_post("/", issue)
+    oauth = {"token_url": str((await aiohttp_server(app)).make_url("/")), "client_id": "a", "client_secret": "b"}
+    gateway = await serve(agents={"a": await raw_grpc(send) | {"oauth": oauth}})
+    assert (await gateway.execute())["text"] == "ok" and seen == ["Bearer t0", "Bearer t1"]
+    assert ((await gateway.error("skill.execute", skill="echo")).ran, len(seen)) == ("no", 4)
+
+
+async def test_a_03_agent_on_express_gets_a_file_encoded_once(serve, aiohttp_server):
+    async def card(request):
+        document = {"name": "js", "url": "/", "preferredTransport": "HTTP+JSON", "skills": [{"id": "echo"}]}
+        return web.json_response(document, headers={"X-Powered-By": "Express"})
+
+    async def send(request):
+        file = (await request.json())["message"]["content"][1]["file"]
+        return web.json_response({"message": {"content": [{"text": file["fileWithBytes"]}]}})
+
+    app = web.Application()
+    app.add_routes([web.get("/.well-known/agent-card.json", card), web.post("/v1/message:send", send)])
+    gateway = await serve(agents={"a": {"url": str((await aiohttp_server(app)).make_url("/"))}})
+    assert (await gateway.execute(parts=[FILE]))["text"] == FILE["raw"]
+
+
 async def test_what_protobuf_cannot_carry_or_read_is_a_clear_error(serve, raw_grpc):
     async def send(request, context):
         return b"\xff\xff"

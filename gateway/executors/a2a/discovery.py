@@ -56,6 +56,8 @@ class Discovery:
         self._found = 0
         self._public: Card | None = None
         self._etag: str | None = None
+        self.on_express = False
+        """Whether the card came from the server that the JavaScript SDK runs on."""
 
     async def read(self) -> Card | None:
         """The public card, with only the interfaces that may be used. None if the entry does without one."""
@@ -137,6 +139,7 @@ class Discovery:
             self._public = self._usable(read_card(loads(body)), location)
         except ValueError as error:
             return str(error)[:200], sample
+        self.on_express = response.headers.get("X-Powered-By") == "Express"
         self._found, self._etag = index, response.headers.get("ETag")
         return None
 

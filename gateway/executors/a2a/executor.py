@@ -163,7 +163,7 @@ class A2AExecutor(TaskHolder):
             return GrpcClient(self._remote, url, protocol, tenant, streaming, self._channel)
         from gateway.executors.a2a.rest import RestClient
 
-        return RestClient(self._remote, url, protocol, tenant, streaming)
+        return RestClient(self._remote, url, protocol, tenant, streaming, self._discovery.on_express)
 
     async def _read_card(self) -> Client:
         card = await self._discovery.read()

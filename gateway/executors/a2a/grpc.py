@@ -6,6 +6,7 @@ too large. So a call is sent only on a connection that is ready, and after that 
 
 import asyncio
 import ssl
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from yarl import URL
 from gateway.a2a import protobuf
 from gateway.a2a.errors import METHOD_NOT_FOUND, from_status
 from gateway.a2a.events import read_event
+from gateway.a2a.parts import size_of
 from gateway.core.codec import MAX_BYTES, Json
 from gateway.core.failure import Again, AgentError, Failure, Reason
 from gateway.core.memory import SMALL, Intake
@@ -114,29 +116,42 @@ class GrpcClient(Client):
         self, method: str, params: Json, request: AgentRequest | None = None, sending: Sending | None = None
     ) -> Replies:
         kinds, path = protobuf.METHODS[method], f"/{protobuf.SERVICE}/{method}"
+        encode = partial(protobuf.encode, kinds.request, {**params, "tenant": self.tenant} if self.tenant else params)
         try:
-            body = protobuf.encode(kinds.request, {**params, "tenant": self.tenant} if self.tenant else params)
+            body = await asyncio.to_thread(encode) if size_of(params) > SMALL else encode()
         except ValueError as error:
             message = f"Agent {self.remote.agent!r} is called over gRPC, and {error}."
             raise Failure(Reason.INVALID_PARAMS, message, reached=False, healthy=True) from None
-        headers = self.headers(params, request)
-        await self.remote.authorize(
-            "POST", self.url.with_path(path), headers, body, request.caller if request else None
-        )
-        channel = await self.channel.ready(self.url)
-        if sending:
-            sending()
-        start = channel.unary_stream(path) if kinds.streams else channel.unary_unary(path)
-        return GrpcReplies(self, method, start(body, metadata=_metadata(headers)), request.intake if request else None)
+        headers, caller = self.headers(params, request), request.caller if request else None
+
+        async def start(renew: bool) -> Any:
+            await self.remote.authorize("POST", self.url.with_path(path), headers, body, caller, renew)
+            channel = await self.channel.ready(self.url)
+            if sending:
+                sending()
+            call = channel.unary_stream(path) if kinds.streams else channel.unary_unary(path)
+            return call(body, metadata=_metadata(headers))
+
+        again = partial(start, True) if self.remote.has_token else None
+        return GrpcReplies(self, method, await start(False), again, request.intake if request else None)
 
     async def reach(self) -> None:
         await self.channel.ready(self.url)
 
 
 class GrpcReplies(Replies):
-    __slots__ = ("_call", "_client", "_first", "_headers", "_intake", "_method", "size")
+    __slots__ = ("_again", "_call", "_client", "_first", "_headers", "_intake", "_method", "size")
 
-    def __init__(self, client: GrpcClient, method: str, call: Any, intake: Intake | None) -> None:
+    def __init__(
+        self,
+        client: GrpcClient,
+        method: str,
+        call: Any,
+        again: Callable[[], Awaitable[Any]] | None,
+        intake: Intake | None,
+    ) -> None:
+        """`again` makes the call once more, with a new token."""
+        self._again = again
         self._client = client
         self._intake = intake
         self._method = method
@@ -153,7 +168,10 @@ class GrpcReplies(Replies):
         try:
             data = await (self._call.read() if kinds.streams else self._call)
         except grpc.aio.AioRpcError as error:
-            raise self._raised(error, first) from None
+            if not (first and self._again and error.code() is grpc.StatusCode.UNAUTHENTICATED):
+                raise self._raised(error, first) from None
+            self._call, self._again, self._first = await self._again(), None, True
+            return await self.next()
         except asyncio.InvalidStateError:  # read again after its end
             return None
         if data is grpc.aio.EOF:

@@ -1,5 +1,6 @@
 """A2A over HTTP+JSON."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from gateway.a2a import proto03, rest
@@ -18,15 +19,17 @@ _CODES_03 = {409: Reason.TASK_NOT_CANCELABLE, 415: -32005, 422: Reason.INVALID_P
 """An error of 0.3 has only a message, so its status is all that tells its kind."""
 
 
+@dataclass(frozen=True, slots=True)
 class RestClient(HttpClient):
-    __slots__ = ()
+    plain_files: bool
+    """In 0.3 the JavaScript SDK takes a file as base64, and the Python SDK as base64 of that."""
 
     async def open(
         self, method: str, params: Json, request: AgentRequest | None = None, sending: Sending | None = None
     ) -> Replies:
         headers = self.headers(params, request)
         headers["Accept"] = "text/event-stream" if method == STREAM else "application/json, application/a2a+json"
-        verb, path, query, body = rest.write_request(self.protocol, method, params, self.tenant)
+        verb, path, query, body = rest.write_request(self.protocol, method, params, self.tenant, self.plain_files)
         url = self.url.with_path(self.url.raw_path.rstrip("/") + path, encoded=True)
         url = url.with_query({**query, **self.url.query})
         data, caller = None if body is None else dumps(body), request.caller if request else None
