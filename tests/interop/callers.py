@@ -68,7 +68,9 @@ def fold(events: list[dict]) -> Outcome:
             outcome.message = message if message["role"] in ("agent", "ROLE_AGENT") else None
         if status := event.get("status"):
             outcome.state = status["state"].removeprefix("TASK_STATE_").lower().replace("_", "-")
-            outcome.message = status.get("message", outcome.message)
+            # Over HTTP+JSON, the 0.3 client makes up an empty message for a status that has none.
+            if status.get("message", {}).get("parts"):
+                outcome.message = status["message"]
         for artifact in [event["artifact"]] if "artifact" in event else event.get("artifacts", []):
             before = artifacts[artifact["artifactId"]] if event.get("append") else []
             artifacts[artifact["artifactId"]] = before + artifact["parts"]
