@@ -56,12 +56,6 @@ MAF = Program("agents/maf_agent.py", "maf")
 ADK_QUESTIONS = (s.question_by_confirmation, s.confirmation_recipe)
 ADK_FAILURE = "Agent execution failed."
 
-REST_AGENTS = [
-    Agent("py1-rest", PY1, "/rest/", FULL, "rest 1.0"),
-    Agent("js1-rest", JS1, "/rest/", FULL, "rest 1.0"),
-    Agent("py03-rest", PY03, "/rest/", FULL, "rest 0.3"),
-]
-GRPC_AGENTS = [Agent("py1-grpc", PY1, "/grpc/", FULL, "grpc 1.0")]
 
 AGENTS = [
     # a2a-sdk 1.x holds every number as a float, so it has no integers for the gateway to keep.
@@ -71,8 +65,10 @@ AGENTS = [
     Agent("py03-plain", PY03, "/plain/", (*UNSTREAMED, s.integers), "jsonrpc 0.3", streams=False),
     Agent("js1-streaming", JS1, "/streaming/", (*FULL, s.integers), "jsonrpc 1.0"),
     Agent("js1-plain", JS1, "/plain/", (*UNSTREAMED, s.integers), "jsonrpc 1.0", streams=False),
-    *REST_AGENTS,
-    *GRPC_AGENTS,
+    Agent("py1-rest", PY1, "/rest/", FULL, "rest 1.0"),
+    Agent("js1-rest", JS1, "/rest/", FULL, "rest 1.0"),
+    Agent("py03-rest", PY03, "/rest/", FULL, "rest 0.3"),
+    Agent("py1-grpc", PY1, "/grpc/", FULL, "grpc 1.0"),
     *(Agent(name, Program("agents/mcp_agent.py", name), "/mcp", entry='type = "mcp"') for name in ("mcp1", "mcp2")),
     # The server derives this assistant id from the graph's name.
     framework("langgraph", LANGGRAPH, "/a2a/c4aeadf8-c737-54aa-9d1b-1c0683331e37", s.question_by_interrupt),
@@ -82,20 +78,6 @@ AGENTS = [
     framework("maf-streaming", MAF, "/streaming/", s.question_in_answer),
 ]
 
-REST_CLIENTS = [
-    Client("py1-rest", Program("clients/py_client.py", "py1", ("HTTP+JSON",)), SdkCaller, speaks="rest 1.0"),
-    Client("js1-rest", Program("clients/js_client.mjs", "", ("1.0", "HTTP+JSON")), SdkCaller, speaks="rest 1.0"),
-    Client("py03-rest", Program("clients/py_client.py", "py03", ("HTTP+JSON",)), Sdk03Caller, speaks="rest 0.3"),
-]
-GRPC_CLIENTS = [
-    Client(
-        "py1-grpc",
-        Program("clients/py_client.py", "py1", ("GRPC",)),
-        SdkCaller,
-        speaks="grpc 1.0",
-        gateway='grpc = "127.0.0.1:{port}"',
-    )
-]
 
 CLIENTS = [
     Client("skills", None, SkillCaller, ("/",)),
@@ -108,4 +90,14 @@ CLIENTS = [
     Client("py03", Program("clients/py_client.py", "py03"), Sdk03Caller, speaks="jsonrpc 0.3"),
     Client("js1", Program("clients/js_client.mjs", "", ("1.0",)), SdkCaller, speaks="jsonrpc 1.0"),
     Client("js03", Program("clients/js_client.mjs", "", ("0.3",)), Sdk03Caller, speaks="jsonrpc 0.3"),
+    Client("py1-rest", Program("clients/py_client.py", "py1", ("HTTP+JSON",)), SdkCaller, speaks="rest 1.0"),
+    Client("js1-rest", Program("clients/js_client.mjs", "", ("1.0", "HTTP+JSON")), SdkCaller, speaks="rest 1.0"),
+    Client("py03-rest", Program("clients/py_client.py", "py03", ("HTTP+JSON",)), Sdk03Caller, speaks="rest 0.3"),
+    Client(
+        "py1-grpc",
+        Program("clients/py_client.py", "py1", ("GRPC",)),
+        SdkCaller,
+        speaks="grpc 1.0",
+        gateway='grpc = "127.0.0.1:{port}"',
+    ),
 ]
