@@ -1,6 +1,8 @@
 """Background runs whose gateway has died."""
 
 import asyncio
+import time
+from dataclasses import replace
 
 import pytest
 
@@ -28,6 +30,14 @@ def orphan(spawn, serve, tmp_path):
     return orphan
 
 
+async def expire(gateway, run_id):
+    """Let the stored run's deadline pass."""
+    record = await gateway.runtime.store.run(run_id)
+    assert record.deadline > time.time()
+    record.deadline = time.time() - 1
+    assert await gateway.runtime.store.update(record)
+
+
 async def when(gateway, run_id, state):
     async def check():
         run = await gateway.call("run.get", runId=run_id)
@@ -39,8 +49,9 @@ async def when(gateway, run_id, state):
 async def test_the_deadline_still_cancels_the_task_though_nobody_asks(orphan, agent, monkeypatch):
     monkeypatch.setattr(sweep, "SWEEP_INTERVAL", 0.1)
     worker = (await agent()).queue(fake.ack(), fake.hang())
-    run_id, task_id, successor = await orphan(worker, timeout=2)
+    run_id, task_id, successor = await orphan(worker, timeout=600)
     gateway = await successor()
+    await expire(gateway, run_id)
     await worker.until(lambda: worker.cancels == [task_id])
     assert RpcError((await when(gateway, run_id, "failed"))["error"]).reason == "DEADLINE_EXCEEDED"
 
@@ -111,17 +122,24 @@ async def test_a_run_that_was_given_up_can_neither_outlive_its_deadline_nor_swal
 
 
 async def test_a_dead_runs_deadline_does_not_cancel_the_answer_to_its_question(orphan, agent, monkeypatch):
-    monkeypatch.setattr(sweep, "SWEEP_INTERVAL", 2)
-    ask = asyncio.Event()
+    monkeypatch.setattr(sweep, "SWEEP_INTERVAL", 600)
+    ask, finish = asyncio.Event(), asyncio.Event()
     worker = (await agent(streaming=False)).queue(fake.ack(), fake.wait(ask), fake.ask())
-    _, task_id, successor = await orphan(worker, timeout=2)
-    before = len(worker.calls)
+    run_id, task_id, successor = await orphan(worker, timeout=600)
     gateway = await successor()
-    await worker.until(lambda: len(worker.calls) > before)
-    await asyncio.sleep(0.1)
     ask.set()
-    worker.queue(fake.work(), fake.sleep(2.5))
-    assert ((await gateway.execute(taskId=task_id))["state"], worker.cancels) == ("completed", [])
+    await worker.until(lambda: worker.state_of(task_id) == "input-required")
+    worker.queue(fake.ack(), fake.wait(finish))
+    answer = await gateway.call("skill.start", taskId=task_id)
+    await eventually(lambda: gateway.runtime.active.by_task)
+    # As if nothing had looked at the dead run since before its question.
+    record = await gateway.runtime.store.run(run_id)
+    await gateway.runtime.store.save(replace(record, state="working", ended=None, answered_by=None))
+    await expire(gateway, run_id)
+    assert (await gateway.call("run.get", runId=run_id))["state"] == "working"
+    finish.set()
+    await when(gateway, answer["runId"], "completed")
+    assert worker.cancels == []
 
 
 async def test_a_look_during_the_deadlines_cancel_does_not_hide_the_reason(orphan, agent, monkeypatch):
@@ -132,8 +150,9 @@ async def test_a_look_during_the_deadlines_cancel_does_not_hide_the_reason(orpha
     monkeypatch.setattr(sweep, "SWEEP_INTERVAL", 0.1)
     answer = asyncio.Event()
     worker = (await agent()).queue(fake.ack(), fake.hang()).queue(cancel_but_answer_late, on="CancelTask")
-    run_id, task_id, successor = await orphan(worker, timeout=3)
+    run_id, task_id, successor = await orphan(worker, timeout=600)
     gateway = await successor()
+    await expire(gateway, run_id)
     await worker.until(lambda: worker.state_of(task_id) == "canceled", 20)
     during = await gateway.call("run.get", runId=run_id)
     answer.set()

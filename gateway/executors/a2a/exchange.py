@@ -217,7 +217,8 @@ class Exchange:
 
     async def _fetch_whole(self) -> None:
         request = self._request
-        if request.message.envelope and not (request.call.waits or request.call.origin.idempotency_key):
+        relayed = request.message.envelope and not (request.call.waits or request.details.withheld)
+        if relayed and not request.call.origin.idempotency_key:
             return  # this caller has had the events, and asks the agent for anything more
         # This turn's own answer is in hand, and is not given up for the sake of earlier turns.
         with suppress(*(() if self._cut else (Failure, TimeoutError))):
