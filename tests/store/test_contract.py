@@ -376,6 +376,17 @@ async def test_a_subscriber_that_falls_behind_is_told(store):
             await anext(slow)
 
 
+async def test_subscribers_that_do_not_read_share_one_limit_and_others_miss_nothing(store, monkeypatch):
+    monkeypatch.setattr("gateway.store.channels.MAX_BYTES", 50_000)
+    async with store.subscribe("a") as idle, store.subscribe("a") as also_idle, store.subscribe("a") as reader:
+        for number in range(20):
+            await store.publish("a", {"n": number, "text": "x" * 10_000})
+            assert (await anext(reader))["n"] == number
+        for subscription in (idle, also_idle):
+            with pytest.raises(Failure, match="missed"):
+                await anext(subscription)
+
+
 async def test_a_rate_counts_each_caller_and_each_call(store):
     assert await store.spend("ann", "3/hour", 2) is None
     assert 3500 < await store.spend("ann", "3/hour", 2) <= 3600

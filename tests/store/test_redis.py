@@ -296,6 +296,12 @@ async def test_a_newer_format_stops_the_start_and_a_running_replica(server, stor
     assert await server.call("GET", "a2a:format") == b"3"
 
 
+async def test_a_clock_that_was_set_back_does_not_lock_out_a_caller(server, store):
+    assert await store.spend("ann", "1/second", 1) is None
+    await server.call("LPUSH", 'a2a:rate:"ann"1/1', int((time.time() + 600) * 1e6))
+    assert await store.spend("ann", "1/second", 1) is None
+
+
 async def test_settings_that_would_lose_data_are_warned_of(server, store, open_store, caplog):
     await open_store(server.url)
     assert caplog.text == ""

@@ -3,12 +3,14 @@ import os
 import sqlite3
 import stat
 import sys
+import time
 from contextlib import closing
 
 import pytest
 
 from gateway.store import StoreUnavailable
 from gateway.store.sqlite.schema import APPLICATION_ID, MIGRATIONS, migrate
+from gateway.store.sqlite.thread import SqliteThread
 from tests.harness import eventually
 from tests.store.samples import record
 
@@ -151,3 +153,34 @@ async def test_a_killed_process_leaves_its_writes_and_is_known_dead(open_store, 
     assert not await store.alive(instance)
     await store.close()
     assert await (await open_store(path)).get("from") == {"instance": instance}
+
+
+async def test_a_clock_that_was_set_back_neither_locks_out_a_caller_nor_loses_a_write(open_store, path, monkeypatch):
+    store, run, now, now_ns = await open_store(path), record("1"), time.time, time.time_ns
+    await store.save(run)
+    assert await store.spend("ann", "1/second", 1) is None
+    monkeypatch.setattr(time, "time", lambda: now() - 600)
+    monkeypatch.setattr(time, "time_ns", lambda: now_ns() - 600 * 10**9)
+    assert (await store.spend("ann", "1/second", 1) or 0) <= 1
+    run.state, restarted = "completed", await open_store(path)
+    assert await restarted.update(run)
+    assert (await store.run("1")).state == "completed"
+
+
+async def test_abandoned_searches_hold_up_neither_the_next_nor_closing(path):
+    endless = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT count(*) FROM n"
+    thread, running = SqliteThread(str(path)), []
+    await thread.run(lambda db: db.set_progress_handler(lambda: running.append(1), 100_000))
+
+    async def start_searches():
+        running.clear()
+        searches = [asyncio.create_task(thread.search(lambda db: db.execute(endless))) for _ in range(100)]
+        await eventually(lambda: running)
+        return searches
+
+    for search in reversed(await start_searches()):
+        search.cancel()
+    assert await thread.rows("SELECT 1") == [(1,)]
+    searches = await start_searches()
+    await thread.close()
+    assert {type(outcome) for outcome in await asyncio.gather(*searches, return_exceptions=True)} == {StoreUnavailable}
