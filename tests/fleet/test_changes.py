@@ -78,7 +78,7 @@ async def test_a_canary_gets_its_share_of_new_conversations_and_keeps_them(serve
     assert (await gateway.call("skill.resolve", skill="echo"))["shares"] == {"stable": 1}
     for result in results:
         assert (await gateway.execute(contextId=result["contextId"]))["agent"] == result["agent"]
-    await stable.stop()
+    stable.always(fake.http(429))
     assert (await gateway.execute())["agent"] == "canary"
 
 
