@@ -65,6 +65,11 @@ def build(log):
         return f"{answer.seats} to {city}"
 
     @server.tool()
+    async def aside(ctx: Context) -> str:
+        """Asks outside of its call's reply, as servers on the TypeScript SDK do by default."""
+        return str((await ctx.session.elicit_form("How many seats?", Seats.model_json_schema())).content["seats"])
+
+    @server.tool()
     async def slow(ctx: Context) -> str:
         try:
             await ctx.report_progress(1, 2, "halfway")

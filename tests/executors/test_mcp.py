@@ -103,11 +103,14 @@ async def test_a_process_ends_with_its_entry(front):
     await eventually(lambda: not os.path.exists(f"/proc/{pid}"), 30)
 
 
-async def test_a_question_on_stdio_that_could_be_another_calls_is_shown_to_nobody(front):
-    gateway = await front("stdio session")
+@pytest.mark.parametrize("kind", ["stdio session", "http session"])
+async def test_a_question_outside_a_reply_is_shown_only_if_it_can_be_for_one_call_alone(front, kind):
+    gateway = await front(kind)
+    asked = await gateway.execute("aside", "")
+    assert (await gateway.call("skill.execute", taskId=asked["taskId"], content="2"))["text"] == "2"
     async with gateway.open("skill.stream", skill="slow") as events:
         await anext(events), await anext(events)
-        result = await gateway.execute("book", "Oslo")
+        result = await gateway.execute("aside", "")
     assert result["state"] == "failed"
     assert "cannot tell" in result["error"]["message"]
 

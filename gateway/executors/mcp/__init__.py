@@ -46,4 +46,4 @@ class Settings(RemoteSettings, AgentSettings):
             channel = StdioChannel(name, self.command, self.cwd, environment_of(self.env), host.background)
             return McpExecutor(name, channel, self, host)
         remote = Remote(name, self, self.timeout, host)
-        return {url: McpExecutor(name, HttpChannel(URL(url), remote), self, host) for url in self.url}
+        return {url: McpExecutor(name, HttpChannel(URL(url), remote, host.background), self, host) for url in self.url}

@@ -21,7 +21,7 @@ class Reply(Protocol):
     session_id: str | None
 
     async def next(self) -> Json:
-        """Raises Failure if the server breaks off."""
+        """Raises Failure if the server breaks off. The first call may also raise whatever `Channel.open` may."""
 
     def close(self) -> None: ...
 
@@ -41,6 +41,9 @@ class Channel(Protocol):
 
     async def start(self) -> None:
         """Get ready for a handshake. Raises Failure."""
+
+    async def listen(self, headers: Mapping[str, str]) -> None:
+        """From now on, take the requests that the server sends in this session outside of any reply."""
 
     async def close(self, headers: Mapping[str, str]) -> None:
         """End the session that these headers name, or the process."""

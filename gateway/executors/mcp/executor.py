@@ -104,11 +104,10 @@ class McpExecutor:
     async def _call(self, request: SkillRequest, params: Json) -> SkillResult:
         for number in range(_MAX_ROUNDS):
             try:
-                exchange = await self._begin(request, params)
+                exchange, message = await self._begin(request, params)
             except Failure as failure:
                 failure.ran = failure.ran or number > 0
                 raise
-            message = await exchange.advance()
             result = object_at(message, "result")
             if result.get("resultType") != "input_required":
                 return self._outcome(request, exchange, message)
@@ -122,11 +121,12 @@ class McpExecutor:
             await asyncio.sleep(min(0.05 * 2**number, 3))  # the server only wants to be called again
         raise failures.invalid(self._name, "asked for input in a way that cannot be answered.")
 
-    async def _begin(self, request: SkillRequest, params: Json, renew: bool = True) -> Exchange:
+    async def _begin(self, request: SkillRequest, params: Json, renew: bool = True) -> tuple[Exchange, Json]:
         session = await self._server.session(self._handshake_timeout)
         tool = self.offer.skills.get(params["name"], {}) if self.offer else {}
         try:
-            return await session.begin("tools/call", params, request, tool.get("inputSchema"))
+            exchange = await session.begin("tools/call", params, request, tool.get("inputSchema"))
+            return exchange, await exchange.advance()
         except Stale as stale:
             self._server.drop(session)
             if not renew:

@@ -1,38 +1,51 @@
 """Streamable HTTP: each message is a POST, and a request's reply is JSON or an event stream."""
 
+import asyncio
 from collections import deque
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from multidict import CIMultiDict
 from yarl import URL
 
 from gateway.a2a.sse import SseReader
+from gateway.core.background import Background
 from gateway.core.codec import Json, dumps, loads
 from gateway.core.failure import Failure
 from gateway.core.memory import Intake
 from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES
 from gateway.core.request import SkillRequest
 from gateway.executors.mcp.channel import Reply, Stale
+from gateway.executors.mcp.open_calls import OpenCalls, QueuedReply
 from gateway.mcp.headers import ACCEPT, SESSION_ID
 from gateway.mcp.messages import HEADER_MISMATCH, UNSUPPORTED_VERSION, object_at
 from gateway.transport import failures
 from gateway.transport.connection import Response
 from gateway.transport.remote import Remote
 
+REOPEN_INTERVAL = 1.0
+
 
 class HttpChannel:
     is_process = False
     stderr = ""
 
-    def __init__(self, url: URL, remote: Remote) -> None:
+    def __init__(self, url: URL, remote: Remote, background: Background) -> None:
         self._url = url
         self._remote = remote
+        self._background = background
+        self._calls = OpenCalls()
+        self._listening: asyncio.Task[None] | None = None
 
     async def start(self) -> None:
-        pass
+        self._stop_listening()
 
     async def open(self, message: Json, headers: Mapping[str, str], call: SkillRequest | None) -> Reply:
+        if call and self._listening and not self._listening.done():
+            return self._open_shared(message, headers, call)
+        return await self._open(message, headers, call)
+
+    async def _open(self, message: Json, headers: Mapping[str, str], call: SkillRequest | None) -> Reply:
         response = await self._post(message, headers, call)
         if response.status == 200:
             return _HttpReply(self._remote, response, call.intake if call else None)
@@ -52,6 +65,61 @@ class HttpChannel:
             raise Stale(failure)
         return _HttpReply(self._remote, response, None, answer)
 
+    def _open_shared(self, message: Json, headers: Mapping[str, str], call: SkillRequest) -> Reply:
+        """The call's own reply, merged with what comes for it on the session's stream, which may come first."""
+        calls = self._calls
+
+        async def pump() -> None:
+            try:
+                with closing(await self._open(message, headers, call)) as reply:
+                    while "method" in (received := await reply.next()):
+                        merged.messages.put_nowait(received)
+                        await merged.messages.join()
+                calls.finish(merged)
+                merged.messages.put_nowait(received)
+            except Stale as stale:
+                calls.finish(merged)
+                merged.messages.put_nowait(stale)
+            except Failure as failure:
+                if not failure.ran:
+                    calls.finish(merged)
+                merged.messages.put_nowait(failure)
+
+        def close() -> None:
+            calls.abandon(merged)
+            pumping.cancel()
+
+        calls.add(merged := QueuedReply(close))
+        pumping = self._background.spawn(pump())
+        return merged
+
+    async def listen(self, headers: Mapping[str, str]) -> None:
+        if SESSION_ID in headers:
+            opened = asyncio.Event()
+            self._calls = OpenCalls()
+            self._listening = self._background.spawn(self._listen(headers, opened))
+            with suppress(TimeoutError):  # some servers send no headers before their first event
+                await asyncio.wait_for(opened.wait(), REOPEN_INTERVAL)
+
+    async def _listen(self, headers: Mapping[str, str], opened: asyncio.Event) -> None:
+        while True:
+            with suppress(Failure):
+                response = await self._remote.send(self._url, CIMultiDict({**headers, **ACCEPT}))
+                opened.set()
+                with closing(_HttpReply(self._remote, response, None)) as stream:
+                    if response.status != 200 or response.content_type != "text/event-stream":
+                        return
+                    while True:
+                        message = await stream.next()
+                        if "method" in message and "id" in message and (answer := self._calls.route(message)):
+                            await self.send(answer, headers, None)
+            await asyncio.sleep(REOPEN_INTERVAL)
+
+    def _stop_listening(self) -> None:
+        if self._listening:
+            self._listening.cancel()
+            self._listening = None
+
     async def send(self, message: Json, headers: Mapping[str, str], call: SkillRequest | None) -> None:
         response = await self._post(message, headers, call)
         body = await self._remote.read(response)
@@ -59,6 +127,7 @@ class HttpChannel:
             raise failures.from_status(self._remote.agent, response, body)
 
     async def close(self, headers: Mapping[str, str]) -> None:
+        self._stop_listening()
         if SESSION_ID in headers:
             with suppress(Failure):
                 (await self._remote.send(self._url, CIMultiDict(headers), method="DELETE")).release()

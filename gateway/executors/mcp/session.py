@@ -100,6 +100,7 @@ class Session:
         if exchange.reply.session_id:
             self.headers[SESSION_ID] = exchange.reply.session_id
         await self.channel.send(messages.notification("notifications/initialized", {}), self.headers, None)
+        await self.channel.listen(self.headers)
         return True
 
 
@@ -132,8 +133,11 @@ class Exchange:
                     return message
                 if method is not None:
                     await self._handle(message)
-        except BaseException:
-            self.abandon()
+        except BaseException as error:
+            if isinstance(error, Stale) or (isinstance(error, Failure) and not error.ran):
+                self.reply.close()  # there is nothing to cancel
+            else:
+                self.abandon()
             raise
 
     async def answer(self, question: Json, result: Json) -> None:

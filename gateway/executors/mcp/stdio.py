@@ -2,9 +2,9 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from gateway.core.background import Background
@@ -15,13 +15,11 @@ from gateway.core.request import SkillRequest
 from gateway.executors._process import STDERR_CHARACTERS, Child, Exit, Processes
 from gateway.executors._reaper import GRACE_SECONDS
 from gateway.executors.mcp.channel import Reply, Stale
-from gateway.mcp.messages import error_response, object_at, response
+from gateway.executors.mcp.open_calls import BACKLOG, OpenCalls, QueuedReply
+from gateway.mcp.messages import object_at
 from gateway.transport.failures import interrupted, unreachable
 
 log = logging.getLogger("gateway")
-_BACKLOG = 64
-_CANCEL_SETTLES = 30.0
-"""Seconds after which a server is taken to have stopped work on a request that was abandoned."""
 
 
 class StdioChannel:
@@ -37,8 +35,8 @@ class StdioChannel:
         self._background = background
         self._child: Child | None = None
         self._serving: asyncio.Task[None] | None = None
-        self._replies: dict[object, _StdioReply] = {}
-        self._abandoned = -_CANCEL_SETTLES
+        self._replies: dict[object, QueuedReply] = {}
+        self._calls = OpenCalls()
         self._ended = "has not been started"
 
     async def start(self) -> None:
@@ -58,7 +56,9 @@ class StdioChannel:
             behind = f"Agent {self._agent!r} is not reading its input."
             raise Failure(Reason.AGENT_UNAVAILABLE, behind, again=Again.ANYWHERE, reached=False)
         self._write(message)
-        reply = self._replies[message["id"]] = _StdioReply(self, message["id"], call is not None)
+        reply = self._replies[message["id"]] = QueuedReply(partial(self._forget, message["id"]))
+        if call:
+            self._calls.add(reply)
         return reply
 
     async def send(self, message: Json, headers: Mapping[str, str], call: SkillRequest | None) -> None:
@@ -76,9 +76,12 @@ class StdioChannel:
             await asyncio.wait([self._serving])
         await self._processes.aclose()
 
-    def forget(self, reply: "_StdioReply") -> None:
-        if self._replies.pop(reply.id, None) and reply.is_call:
-            self._abandoned = time.monotonic()
+    async def listen(self, headers: Mapping[str, str]) -> None:
+        pass
+
+    def _forget(self, request_id: object) -> None:
+        if reply := self._replies.pop(request_id, None):
+            self._calls.abandon(reply)
 
     def _write(self, message: Json) -> None:
         if self._child:
@@ -95,7 +98,7 @@ class StdioChannel:
                     if child.process.returncode != 0:
                         log.warning("an MCP server %s", self._ended, extra={"agent": self._agent})
                 finally:
-                    self._child = None
+                    self._child, self._calls = None, OpenCalls()
                     while self._replies:
                         self._replies.popitem()[1].messages.put_nowait(interrupted(self._agent, f"{self._ended}."))
         except OSError as error:
@@ -128,38 +131,11 @@ class StdioChannel:
         if method is None:
             key = message.get("id")
             if type(key) is int and (reply := self._replies.pop(key, None)):
+                self._calls.finish(reply)
                 reply.messages.put_nowait(message)
         elif "id" not in message:
             key = object_at(message, "params").get("progressToken")
-            if type(key) is int and (reply := self._replies.get(key)) and reply.messages.qsize() < _BACKLOG:
+            if type(key) is int and (reply := self._replies.get(key)) and reply.messages.qsize() < BACKLOG:
                 reply.messages.put_nowait(message)
-        elif method == "ping":
-            self._write(response(message["id"], {}))
-        else:
-            # Nothing says which call a server's own request is for, and a guess could show it to another caller.
-            calls = [reply for reply in self._replies.values() if reply.is_call]
-            settled = time.monotonic() - self._abandoned > _CANCEL_SETTLES
-            if len(calls) == 1 and settled and calls[0].messages.qsize() < 2 * _BACKLOG:
-                calls[0].messages.put_nowait(message)
-            else:
-                unsure = "The gateway cannot tell which of its calls this is for."
-                self._write(error_response(message["id"], Reason.INVALID_REQUEST.value, unsure))
-
-
-class _StdioReply:
-    session_id: str | None = None
-
-    def __init__(self, channel: StdioChannel, request_id: object, is_call: bool) -> None:
-        self.id = request_id
-        self.is_call = is_call
-        self.messages: asyncio.Queue[Json | Failure] = asyncio.Queue()
-        self._channel = channel
-
-    async def next(self) -> Json:
-        message = await self.messages.get()
-        if isinstance(message, Failure):
-            raise message
-        return message
-
-    def close(self) -> None:
-        self._channel.forget(self)
+        elif answer := self._calls.route(message):
+            self._write(answer)

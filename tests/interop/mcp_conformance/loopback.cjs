@@ -1,8 +1,9 @@
 // Loaded before the suite, whose mock servers would otherwise listen on every interface.
 const { Server } = require("node:net");
 
-const { listen } = Server.prototype;
-Server.prototype.listen = function (where, ...rest) {
-  const port = (typeof where === "object" ? where?.port : Number(where)) || 0;
-  return listen.call(this, { port, host: "127.0.0.1" }, [where, ...rest].find((one) => typeof one === "function"));
+// `listen(port, host)` binds only after a look-up, but the suite reads the address at once. This is what it then calls.
+Server.prototype.listen = function (port, ...rest) {
+  for (const listener of rest.filter((one) => typeof one === "function")) this.once("listening", listener);
+  this._listen2("127.0.0.1", Number(port), 4, 511);
+  return this;
 };
