@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import signal
 import sys
 from types import SimpleNamespace
 
@@ -94,6 +95,17 @@ async def test_a_process_that_dies_is_restarted_and_its_call_is_not_repeated(fro
     assert (await gateway.execute("echo", large))["text"] == large
     texts = [f"call {number}" for number in range(30)]
     assert [one["text"] for one in await asyncio.gather(*(gateway.execute("echo", text) for text in texts))] == texts
+
+
+async def test_a_process_that_hangs_is_replaced(serve, log, monkeypatch):
+    entry = {"type": "mcp", "command": [sys.executable, mcp_server.__file__, str(log.path), "stateless"]}
+    gateway = await ready(await serve(agents={"tools": entry}, gateway={"refresh": 1}))
+    pid = json.loads((await gateway.execute("process"))["text"])["pid"]
+    with monkeypatch.context() as patch:
+        patch.setattr("gateway.executors.mcp.server.LIST_TIMEOUT", 0.5)
+        os.kill(pid, signal.SIGSTOP)
+        await eventually(lambda: not os.path.exists(f"/proc/{pid}"), 60)
+    assert (await gateway.execute("echo", "back"))["text"] == "back"
 
 
 async def test_a_process_ends_with_its_entry(front):

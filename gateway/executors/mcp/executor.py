@@ -45,6 +45,7 @@ class McpExecutor:
         # Giving up on a handshake before the attempt runs out is what makes "nothing ran" certain.
         self._handshake_timeout = settings.timeout / 2
         self._store = host.store
+        self._running = 0
         self._waiting: dict[str, _Waiting] = {}
 
     @property
@@ -59,7 +60,7 @@ class McpExecutor:
             self._server.offer = Offer(**memory)
 
     async def probe(self) -> None:
-        await self._server.refresh()
+        await self._server.refresh(lambda: not (self._running or self._waiting))
 
     async def aclose(self) -> None:
         for task_id in list(self._waiting):
@@ -74,6 +75,7 @@ class McpExecutor:
         return payload
 
     async def execute(self, request: SkillRequest) -> SkillResult:
+        self._running += 1
         try:
             if request.task_id:
                 return await self._continue(request, request.task_id)
@@ -82,6 +84,8 @@ class McpExecutor:
         except Failure:
             keep_for_admins(request, self._channel.stderr)
             raise
+        finally:
+            self._running -= 1
 
     def _params(self, request: SkillRequest) -> Json:
         tools = self.offer.skills if self.offer else {}

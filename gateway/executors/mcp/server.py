@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 
@@ -59,12 +60,16 @@ class Server:
         if self._session is session:
             self._session = None
 
-    async def refresh(self) -> None:
-        """Read the tools again. This is also what restarts a process that has ended."""
+    async def refresh(self, is_idle: Callable[[], bool]) -> None:
+        """Read the tools again. This is also what restarts a process that has ended, or that hangs with no work."""
         if session := self._session:
             try:
                 return await self._list_tools(session)
             except Stale:
+                self.drop(session)
+            except Failure:
+                if not (self._channel.is_process and is_idle()):
+                    raise
                 self.drop(session)
         await self.session()
         return None
@@ -82,6 +87,7 @@ class Server:
                 await self._channel.close(headers)
 
     async def _connect(self) -> Session | Failure:
+        await self._end({})
         session = Session(self._agent, self._channel, self._background, self._ids)
         try:
             async with asyncio.timeout(START_TIMEOUT):
