@@ -2,6 +2,7 @@ import time
 import uuid
 
 from gateway.core.record import RunRecord
+from gateway.core.trace import new_id, read_trace
 from gateway.store import RunQuery, StoreUnavailable
 from tests.harness import eventually
 
@@ -9,6 +10,27 @@ from tests.harness import eventually
 def record(id=None, **fields):
     usual = {"caller": "ann", "instance": "i", "skill": "echo", "correlation_id": "flow", "trace_id": "trace"}
     return RunRecord(id or uuid.uuid4().hex, **{**usual, "started": time.time(), "holder": "a", **fields})
+
+
+def usual_record():
+    """What a plain call leaves, at an agent whose ids are UUIDs."""
+    task, context, trace = str(uuid.uuid4()), str(uuid.uuid4()), read_trace().trace_id
+    attempt = {"kind": "attempt", "at": 0.71, "agent": "worker", "replica": "worker", "attempt": 1, "ms": 4.29}
+    return record(
+        new_id(),
+        instance="0123456789abcdef",
+        state="completed",
+        ended=time.time(),
+        message_id=new_id(),
+        agent="worker",
+        holder="worker#01234567",
+        rule="skill",
+        attempts=1,
+        **dict.fromkeys(["correlation_id", "trace_id"], trace),
+        **dict.fromkeys(["task_id", "remote_task"], task),
+        **dict.fromkeys(["context_id", "remote_context", "context_key"], context),
+        timeline=[attempt | {"outcome": "completed"}],
+    )
 
 
 async def listed(store, **query):

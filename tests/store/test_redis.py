@@ -11,7 +11,7 @@ from gateway.store import RunQuery, StoreUnavailable, backlog
 from gateway.store.redis import presence
 from tests.harness import eventually
 from tests.redis_server import RedisServer
-from tests.store.samples import listed, record, recovered
+from tests.store.samples import listed, record, recovered, usual_record
 
 
 @pytest.fixture
@@ -215,6 +215,13 @@ async def test_any_number_of_calls_and_subscribers_share_two_connections(server,
         return len(await server.call("PUBSUB", "CHANNELS")) == 1
 
     await eventually(only_its_own_channel_is_left)
+
+
+async def test_a_run_takes_less_than_1200_bytes(server, store):
+    await store.save(usual_record(), claim=True)
+    before = (await server.call("INFO"))["used_memory"]
+    await asyncio.gather(*(store.save(usual_record(), claim=True) for _ in range(4000)))
+    assert ((await server.call("INFO"))["used_memory"] - before) / 4000 < 1200
 
 
 async def test_every_key_expires(server, store):

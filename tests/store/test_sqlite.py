@@ -12,7 +12,7 @@ from gateway.store import StoreUnavailable
 from gateway.store.sqlite.schema import APPLICATION_ID, MIGRATIONS, migrate
 from gateway.store.sqlite.thread import SqliteThread
 from tests.harness import eventually
-from tests.store.samples import record
+from tests.store.samples import record, usual_record
 
 HOLD = """
 import asyncio, sys
@@ -55,6 +55,14 @@ async def test_a_new_file_says_whose_it_is_and_in_which_format(open_store, path)
     await open_store(path)
     assert value(path, "PRAGMA user_version") == len(MIGRATIONS)
     assert value(path, "PRAGMA application_id") == APPLICATION_ID
+
+
+async def test_after_closing_the_file_alone_has_everything_in_600_bytes_a_run(open_store, path):
+    store = await open_store(path)
+    await asyncio.gather(*(store.save(usual_record(), claim=True) for _ in range(4000)))
+    await store.close()
+    assert list(path.parent.iterdir()) == [path]
+    assert path.stat().st_size / value(path, "SELECT count(*) FROM runs") < 600
 
 
 async def test_an_older_file_is_brought_up_with_its_data(open_store, path):

@@ -76,10 +76,10 @@ class SqliteStore(RunStore):
         self._presence.leave()
 
     def _send(self, batch: list[Write]) -> asyncio.Future[list[int]]:
-        return self._writer.run(partial(statements.insert, [statements.row_of(write) for write in batch]))
+        return self._writer.run(partial(statements.insert, batch))
 
     async def _replace(self, write: Write, revision: int) -> bool:
-        return await self._writer.run(partial(statements.replace, statements.row_of(write), revision))
+        return await self._writer.run(partial(statements.replace, write, revision))
 
     async def _read_run(self, run_id: str) -> Stored | None:
         return await self._read_one("id", sort_key(run_id))
@@ -163,8 +163,7 @@ class SqliteStore(RunStore):
         db.execute("PRAGMA wal_autocheckpoint = 32000")  # only for when `_checkpoint` falls behind
         db.execute("PRAGMA journal_size_limit = 134217728")  # a migration leaves a log as large as the file
         db.create_function("sum_of", 2, _sum_of)
-        for statement in statements.WRITES:
-            db.execute(statement)
+        db.execute(statements.CLAIM_TRIGGER)
 
     async def _checkpoint(self) -> None:
         """Copy the log into the file on another thread than the writer's, so that calls do not wait for the disk."""

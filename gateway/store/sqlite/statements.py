@@ -1,6 +1,7 @@
 """The statements that write, list and expire runs. Each function runs on a connection's thread."""
 
 import sqlite3
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -11,64 +12,69 @@ from gateway.store.sqlite.schema import sort_key
 
 Row = tuple[Any, ...]
 _SWEEP = 500
-_NO_CLAIM = (None, None, None, None)
+_NO_CLAIM = (None, None, None)
 
-# A view with a trigger makes a whole batch one statement. Each further one would have to win the interpreter lock back.
-WRITES = (
-    """CREATE TEMP VIEW IF NOT EXISTS writes (
-        id, labels, correlation, conversation, started, packed, revision, kept, capture, holder, task, context, at, late
-    ) AS VALUES (0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)""",
-    """CREATE TEMP TRIGGER IF NOT EXISTS write INSTEAD OF INSERT ON writes
-    WHEN NOT (NEW.late AND EXISTS (SELECT 1 FROM runs WHERE id = NEW.id AND revision > NEW.revision))
-    BEGIN
-        SELECT RAISE(ABORT, 'taken') FROM runs
-        WHERE task = NEW.task AND holder <> NEW.holder AND id <> NEW.id AND NOT NEW.late;
-        UPDATE runs SET task = NULL
-        WHERE task = NEW.task AND holder = NEW.holder AND id <> NEW.id AND NOT (NEW.late AND started > NEW.at);
-        UPDATE runs SET context = NULL
-        WHERE context = NEW.context AND holder = NEW.holder AND id <> NEW.id AND NOT (NEW.late AND started > NEW.at);
-        INSERT OR IGNORE INTO kinds (labels) VALUES (NEW.labels);
-        INSERT INTO runs VALUES (
-            NEW.id, (SELECT kind FROM kinds WHERE labels = NEW.labels), NEW.correlation, NEW.conversation,
-            NEW.started, NEW.revision, NEW.holder,
-            iif(NEW.late AND EXISTS (SELECT 1 FROM runs WHERE task = NEW.task), NULL, NEW.task),
-            iif(NEW.late AND EXISTS (SELECT 1 FROM runs WHERE context = NEW.context AND holder = NEW.holder),
-                NULL, NEW.context),
-            NEW.packed, NEW.kept, NEW.capture
-        ) ON CONFLICT (id) DO UPDATE SET
-            kind = excluded.kind, conversation = excluded.conversation, started = excluded.started,
-            revision = excluded.revision, packed = excluded.packed, kept = excluded.kept, capture = excluded.capture,
-            holder = coalesce(excluded.holder, holder), task = coalesce(excluded.task, task),
-            context = coalesce(excluded.context, iif(excluded.holder <> holder, NULL, context));
-    END""",
-)
-_INSERTS = [
-    f"INSERT INTO writes VALUES {','.join(['(?,?,?,?,?,?,?,?,?,?,?,?,?,?)'] * n)}" for n in range(BATCH_WRITES + 1)
-]
+# Most ids are new, and two probes say so for less than the statements would.
+CLAIM_TRIGGER = """CREATE TEMP TRIGGER IF NOT EXISTS claim BEFORE INSERT ON main.runs
+WHEN EXISTS (SELECT 1 FROM runs WHERE task = NEW.task) OR EXISTS (SELECT 1 FROM runs WHERE context = NEW.context)
+BEGIN
+    SELECT RAISE(ABORT, 'taken') FROM runs WHERE task = NEW.task AND holder <> NEW.holder AND id <> NEW.id;
+    UPDATE runs SET task = NULL WHERE task = NEW.task AND id <> NEW.id;
+    UPDATE runs SET context = NULL WHERE context = NEW.context AND holder = NEW.holder AND id <> NEW.id;
+END"""
+_UPSERT = """INSERT INTO runs (
+    id, kind, correlation, conversation, started, packed, revision, kept, capture, holder, task, context
+) {} ON CONFLICT (id) DO UPDATE SET
+    kind = excluded.kind, conversation = excluded.conversation, started = excluded.started,
+    revision = excluded.revision, packed = excluded.packed, kept = excluded.kept, capture = excluded.capture,
+    holder = coalesce(excluded.holder, holder), task = coalesce(excluded.task, task),
+    context = coalesce(excluded.context, iif(excluded.holder <> holder, NULL, context))"""
+_VALUES = "(?, (SELECT kind FROM kinds WHERE labels = ?), ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_INSERTS = [_UPSERT.format("VALUES " + ",".join([_VALUES] * count)) for count in range(BATCH_WRITES + 1)]
+# ?13 is when the claim was made. A run that started after that has the better claim.
+_INSERT_LATE = _UPSERT.format("""SELECT ?1, (SELECT kind FROM kinds WHERE labels = ?2), ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10,
+    iif(EXISTS (SELECT 1 FROM runs WHERE task = ?11 AND id <> ?1 AND (holder <> ?10 OR started > ?13)), NULL, ?11),
+    iif(EXISTS (SELECT 1 FROM runs WHERE context = ?12 AND id <> ?1 AND holder = ?10 AND started > ?13), NULL, ?12)
+    WHERE NOT EXISTS (SELECT 1 FROM runs WHERE id = ?1 AND revision > ?7)""")
+_ADD_KIND = "INSERT OR IGNORE INTO kinds (labels) VALUES (?)"
 
 
-def row_of(write: Write) -> Row:
-    conversation = None if write.context_id is None else digest(write.context_id)
-    names = (sort_key(write.id), write.kind, sort_key(write.correlation_id), conversation)
-    return (*names, write.started, *write.stored, *(write.claim or _NO_CLAIM), write.late)
+def insert(batch: list[Write], db: sqlite3.Connection) -> list[int]:
+    """The indexes of the writes whose task id is another holder's."""
+    rows = [_row(write) for write in batch]
+    if not any(write.late for write in batch):
+        # One statement for them all, since each further one would have to win the interpreter lock back.
+        with suppress(sqlite3.IntegrityError):  # a task id is taken, or a kind is new
+            db.execute(_INSERTS[len(rows)], tuple(chain.from_iterable(rows)))
+            return []
+    refused = []
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        db.executemany(_ADD_KIND, {(write.kind,) for write in batch})
+        for index, (write, row) in enumerate(zip(batch, rows, strict=True)):
+            if write.late:
+                db.execute(_INSERT_LATE, (*row, write.claim and write.claim.at))
+                continue
+            try:
+                db.execute(_INSERTS[1], row)
+            except sqlite3.IntegrityError:
+                refused.append(index)
+    return refused
 
 
-def insert(rows: list[Row], db: sqlite3.Connection) -> list[int]:
-    """The indexes of the rows whose task id is another holder's."""
-    try:
-        db.execute(_INSERTS[len(rows)], tuple(chain.from_iterable(rows)))
-    except sqlite3.IntegrityError:
-        return [0] if len(rows) == 1 else [index for index, row in enumerate(rows) if insert([row], db)]
-    return []
-
-
-def replace(row: Row, revision: int, db: sqlite3.Connection) -> bool:
+def replace(write: Write, revision: int, db: sqlite3.Connection) -> bool:
     sql = """UPDATE runs SET kind = (SELECT kind FROM kinds WHERE labels = ?2), conversation = ?4, started = ?5,
         packed = ?6, revision = ?7, kept = ?8, capture = ?9 WHERE id = ?1 AND revision = ?10"""
     with db:
         db.execute("BEGIN IMMEDIATE")
-        db.execute("INSERT OR IGNORE INTO kinds (labels) VALUES (?)", (row[1],))
-        return db.execute(sql, (*row[:9], revision)).rowcount == 1
+        db.execute(_ADD_KIND, (write.kind,))
+        return db.execute(sql, (*_row(write)[:9], revision)).rowcount == 1
+
+
+def _row(write: Write) -> Row:
+    conversation = None if write.context_id is None else digest(write.context_id)
+    names = (sort_key(write.id), write.kind, sort_key(write.correlation_id), conversation)
+    return (*names, write.started, *write.stored, *(write.claim or _NO_CLAIM)[:3])
 
 
 def listing(query: RunQuery, cutoff: int, db: sqlite3.Connection) -> tuple[list[Stored], int | None]:

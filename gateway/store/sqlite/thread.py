@@ -5,6 +5,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -56,9 +57,15 @@ class SqliteThread:
         if not self._closing:
             self._closing = True
             self._jobs.put(None)
-            self._db.interrupt()
-            await asyncio.to_thread(self._thread.join)
-            self._db.close()
+            if self._current:
+                self._db.interrupt()
+            await asyncio.to_thread(self._join)
+
+    def _join(self) -> None:
+        self._thread.join()
+        with suppress(sqlite3.Error):
+            self._db.execute("SELECT 1")  # clears an interrupt, which would stop the last checkpoint
+        self._db.close()
 
     def _work(self) -> None:
         while item := self._jobs.get():
