@@ -102,6 +102,7 @@ class Runtime:
             self.sends = Sends(self.dispatcher, services.recorder, self.tasks, self.background)
             self.resumption = Resumption(self.fleet, services, self.dispatcher, self.background)
             self.background.supervise(identity.keep_agreeing)
+            self.background.supervise(self.reporter.traffic.keep_flushing)
             self.background.supervise(self.tasks.obey_replicas)
             self.background.supervise(keep_sweeping, self.fleet, self.store, services.recovery)
             stack.push_async_callback(self.dispatcher.close, 0)

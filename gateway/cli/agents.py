@@ -6,8 +6,9 @@ import click
 
 from gateway.cli.options import json_option, key_option, url_option
 from gateway.cli.remote import connect
-from gateway.cli.terminal import duration, print_json, print_lines, print_table
+from gateway.cli.terminal import print_json, print_lines, print_table
 from gateway.core.codec import Json
+from gateway.core.duration import format_ms
 
 
 @click.command(short_help="List a gateway's agents, with their health.")
@@ -43,7 +44,7 @@ def _row(agent: Json) -> tuple[object, ...]:
         f"{agent['type']} {agent['protocol'] or ''}".strip(),
         agent["priority"],
         agent["tier"],
-        duration(sum(latencies) / len(latencies)) if latencies else None,
+        format_ms(sum(latencies) / len(latencies)) if latencies else None,
         ", ".join(agent["skills"]),
     )
 
@@ -53,7 +54,7 @@ def _notes(agent: Json) -> list[str]:
     for replica in agent["replicas"]:
         if replica["lastError"]:
             where = replica.get("address") or (replica["id"] if len(agent["replicas"]) > 1 else None)
-            when = f"{duration(max(time.time() - replica['lastErrorAt'], 0) * 1000)} ago"
+            when = f"{format_ms(max(time.time() - replica['lastErrorAt'], 0) * 1000)} ago"
             notes.append(
                 f"Last error of {agent['name']}{f' at {where}' if where else ''}, {when}: {replica['lastError']}"
             )

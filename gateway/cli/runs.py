@@ -1,7 +1,6 @@
 """`a2a-gateway runs`."""
 
 import time
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
@@ -9,8 +8,9 @@ import click
 from gateway.cli.options import json_option, key_option, url_option
 from gateway.cli.outcome import print_answer
 from gateway.cli.remote import connect
-from gateway.cli.terminal import duration, print_json, print_lines, print_table
+from gateway.cli.terminal import print_json, print_lines, print_table
 from gateway.core.codec import Json
+from gateway.core.duration import format_ms
 
 if TYPE_CHECKING:
     from gateway.client.blocking import Client
@@ -22,7 +22,6 @@ _LABELS = {
     "state": "State",
     "skill": "Skill",
     "agent": "Agent",
-    "rule": "Routed by",
     "caller": "Caller",
     "mode": "Mode",
     "profile": "Profile",
@@ -37,8 +36,9 @@ _LABELS = {
 @click.command(short_help="List a gateway's runs, or show the timeline of one.")
 @click.argument("run_id", required=False)
 @click.option("--skill", metavar="SKILL", help="Only runs of this skill.")
-@click.option("--agent", metavar="AGENT", help="Only runs that went to this agent.")
+@click.option("--agent", metavar="AGENT", help="Only runs that tried this agent.")
 @click.option("--state", metavar="STATE", help="Only runs in this state, such as working or failed.")
+@click.option("--caller", metavar="NAME", help="Only this caller's runs.")
 @click.option("--correlation-id", "correlationId", metavar="ID", help="Only runs of this flow.")
 @click.option("--limit", "-n", type=click.IntRange(1), metavar="N", default=20, help="The most runs. Default: 20.")
 @url_option
@@ -81,73 +81,32 @@ def _list(client: "Client", filters: Json, limit: int) -> Json:
 def _row(run: Json) -> tuple[object, ...]:
     started = time.localtime(run["startedAt"])
     clock = time.strftime("%H:%M:%S" if started[:3] == time.localtime()[:3] else "%m-%d %H:%M", started)
-    return run["runId"], clock, duration(_took(run)), *map(run.get, ("state", "skill", "agent", "caller"))
-
-
-def _took(run: Json) -> float:
-    return max(float(run.get("endedAt", time.time()) - run["startedAt"]) * 1000, 0)
+    return run["runId"], clock, format_ms(run["durationMs"]), *map(run.get, ("state", "skill", "agent", "caller"))
 
 
 def _print_run(run: Json) -> None:
+    explanation = run["explanation"]
     details = [(label, run[name]) for name, label in _LABELS.items() if name in run]
     details.append(("Started", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(run["startedAt"]))))
-    details.append(("Took" if "endedAt" in run else "So far", duration(_took(run))))
-    if error := run.get("error") or run.get("result", {}).get("error"):
-        details.append(("Error", error["message"]))
+    details += [(name.title(), explanation[name]) for name in ("route", "time", "outcome") if name in explanation]
     if "detail" in run:
         details.append(("Detail", run["detail"]))
     print_lines(*(f"{label:<12} {value}" for label, value in details))
-    if run["timeline"]:
+    if spans := explanation["spans"]:
         print_lines("")
-        print_table(("At", "Took", "Timeline", "What", "Outcome"), _timeline(run), whole=("At", "Took", "Timeline"))
+        rows = (_span_row(span, max(run["durationMs"], 0.001)) for span in spans)
+        print_table(("At", "Took", "Timeline", "What", "Outcome"), rows, whole=("At", "Took", "Timeline"))
     result = run.get("result")
     if result and not result["isError"] and (result["text"] or result["data"] is not None):
         print_lines("", "Result:")
         print_answer(result)
 
 
-def _timeline(run: Json) -> Iterator[tuple[object, ...]]:
-    total = max(_took(run), 0.001)
-    for entry in _spans(run["timeline"]):
-        at, took = entry["at"], entry.get("ms")
-        start = min(int(at / total * _BAR_WIDTH), _BAR_WIDTH - 1)
-        unfinished = entry.get("outcome") == "working"
-        length = _BAR_WIDTH if unfinished else max(round((took or 0) / total * _BAR_WIDTH), 1)
-        bar = ("." * start + "#" * length).ljust(_BAR_WIDTH, ".")[:_BAR_WIDTH]
-        state = "interrupted" if unfinished and "endedAt" in run else entry.get("outcome")
-        outcome = ": ".join(filter(None, (state, entry.get("message"))))
-        yield duration(at), None if took is None else duration(took), bar, entry["what"], outcome
-
-
-def _spans(timeline: list[Json]) -> list[Json]:
-    """A step is on the timeline twice, when it began and when it ended. Here it is once, with its duration."""
-    spans: list[Json] = []
-    open_steps: dict[str, Json] = {}
-    tried: set[str] = set()
-    for entry in timeline:
-        span = entry | _describe(entry, tried)
-        if entry["kind"] == "attempt":
-            tried.add(entry["replica"])
-        if entry["kind"] == "step" and entry["state"] == "working":
-            open_steps[entry["id"]] = span
-        elif entry["kind"] == "step" and (began := open_steps.pop(entry["id"], None)):
-            began |= {**span, "at": began["at"], "ms": entry["at"] - began["at"]}
-            continue
-        spans.append(span)
-    return spans
-
-
-def _describe(entry: Json, tried: set[str]) -> Json:
-    match entry["kind"]:
-        case "attempt":
-            move = "at" if not tried else "retry at" if entry["replica"] in tried else "failover to"
-            what = f"attempt {entry['attempt']}: {move} {entry['agent']}"
-            return {"what": what, "outcome": entry.get("outcome", "working")}
-        case "step":
-            where = f" at {entry['agent']}" if entry.get("agent") else ""
-            run = f", run {entry['runId']}" if entry.get("runId") else ""
-            return {"what": f"step {entry['id']}{where}{run}", "outcome": entry["state"]}
-        case "passed":
-            return {"what": f"passed over {entry['agent']}", "outcome": entry["why"]}
-        case kind:
-            return {"what": {"wait": "wait before a retry", "queue": "wait for a slot"}.get(kind, kind)}
+def _span_row(span: Json, total: float) -> tuple[object, ...]:
+    at, took = span["at"], span["ms"]
+    start = min(int(at / total * _BAR_WIDTH), _BAR_WIDTH - 1)
+    length = _BAR_WIDTH if took is None else max(round(took / total * _BAR_WIDTH), 1)
+    bar = ("." * start + "#" * length).ljust(_BAR_WIDTH, ".")[:_BAR_WIDTH]
+    what = ", ".join(filter(None, (span["label"], span.get("move"), span.get("runId") and f"run {span['runId']}")))
+    outcome = ": ".join(filter(None, (span.get("state"), span.get("message"))))
+    return format_ms(at), None if took is None else format_ms(took), bar, what, outcome

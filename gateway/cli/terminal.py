@@ -75,12 +75,6 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], whole
     _write("".join(f"{line.rstrip()}\n" for line in captured.get().splitlines()))
 
 
-def duration(milliseconds: float) -> str:
-    if milliseconds < 1000:
-        return f"{milliseconds:.{1 if milliseconds < 10 else 0}f} ms"
-    return f"{milliseconds / 1000:.1f} s" if milliseconds < 120_000 else f"{milliseconds / 60_000:.0f} min"
-
-
 def _write(text: str) -> None:
     sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
     sys.stdout.buffer.flush()

@@ -33,3 +33,12 @@ def seconds(value: object) -> float:
     if not 0 < value <= MAX_SECONDS:
         raise ValueError("expected a duration of more than zero and at most 30 years")
     return float(value)
+
+
+def format_ms(milliseconds: float) -> str:
+    if milliseconds < 999.5:
+        return f"{milliseconds:.{1 if milliseconds < 9.95 else 0}f} ms"
+    if milliseconds < 60_000:
+        return f"{milliseconds / 1000:.{2 if milliseconds < 10_000 else 1}f} s"
+    minutes, rest = divmod(int(milliseconds / 1000), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

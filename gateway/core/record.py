@@ -1,5 +1,6 @@
 """What is remembered of a run."""
 
+import time
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -105,6 +106,7 @@ class RunRecord:
             "attempts": self.attempts,
             "startedAt": self.started,
             "endedAt": self.ended,
+            "durationMs": round(max((self.ended or time.time()) - self.started, 0) * 1000, 2),
             "error": {**self.error, "message": _HIDDEN} if self.error and self.hidden else self.error,
             "timeline": self.timeline,
         }

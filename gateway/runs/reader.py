@@ -13,6 +13,7 @@ from gateway.core.record import RunRecord
 from gateway.core.result import Answer
 from gateway.policy.ordering import explain_run
 from gateway.policy.retry import poll_delays
+from gateway.runs.explanation import explain
 from gateway.runs.records import kept_result, stamped
 from gateway.runs.recovery import is_final
 from gateway.runs.remote import Asker
@@ -104,6 +105,7 @@ class Runs:
 def shown_run(record: RunRecord) -> Json:
     """The run as its caller sees it."""
     shown = record.to_json()
+    shown["explanation"] = explain(record, shown["durationMs"])
     if rationale := explain_run(record):
         shown["rationale"] = rationale
     if not record.hidden and (result := kept_result(record)):

@@ -19,6 +19,7 @@ from gateway.telemetry.exporters import wanted_exporters
 from gateway.telemetry.facts import MAX_TEXT, describe_call, describe_run, seconds_of
 from gateway.telemetry.logs import log_through_logging, stderr_handler
 from gateway.telemetry.metrics import Metrics
+from gateway.telemetry.traffic import Traffic
 
 if TYPE_CHECKING:
     from gateway.telemetry.tracing import Tracing
@@ -36,6 +37,7 @@ class Reporter:
         self._log = handler.write if handler else log_through_logging
         logs = {name: one.lines for name, one in (("stderr", handler), ("audit", self._audit)) if one}
         self.metrics = Metrics(directory, services.active, health, logs)
+        self.traffic = Traffic(services.store)
         self._ended: list[Run] = []
         services.observers.on_end.append(self._run_ended)
         services.observers.on_repeat.append(self._repeated)
@@ -51,6 +53,7 @@ class Reporter:
 
     async def close(self) -> None:
         self._report_ended()
+        await self.traffic.close()
         await asyncio.gather(*(asyncio.to_thread(part.close) for part in (self._audit, self._tracing) if part))
 
     def _run_ended(self, run: Run) -> None:
@@ -66,6 +69,8 @@ class Reporter:
             cause = run.outcome.detail if isinstance(run.outcome, Failure) else None
             self._write("step" if run.parent else "call", describe_run(run, seconds), cause)
             self.metrics.run_ended(run, seconds)
+            if run.parent is None:
+                self.traffic.count(run.record, seconds)
 
     def _repeated(self, call: Call, first: RunRecord) -> None:
         self._write("repeat", describe_call(call, first))

@@ -170,4 +170,4 @@ async def test_the_printed_command_shows_the_timeline_of_a_call_with_no_answer(c
     failed = await cli("call", "echo", "--url", gateway.url)
     command = shlex.split(failed.err.split("`")[-2])
     assert command[-2:] == ["--url", gateway.url]
-    assert "attempt 1: at one" in (await cli(*command[1:])).out
+    assert "Attempt 1: one" in (await cli(*command[1:])).out

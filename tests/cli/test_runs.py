@@ -40,10 +40,10 @@ async def test_the_timeline_shows_attempts_waits_and_failovers(cli, agent, serve
     run_id = (await gateway.execute(record=True))["runId"]
     done = await cli("runs", run_id, "--url", gateway.url)
     assert re.findall(r"[.#]{12}  (.*?)(?:  |$)", done.out, re.MULTILINE) == [
-        "attempt 1: at first",
-        "attempt 2: failover to second",
-        "wait before a retry",
-        "attempt 3: retry at second",
+        "Attempt 1: first",
+        "Attempt 2: second, failover",
+        "Wait before a retry",
+        "Attempt 3: second, retry",
     ]
     assert "HTTP 404" in done.out
     assert done.out.endswith("Result:\nhello")
@@ -55,7 +55,7 @@ async def test_the_timeline_shows_an_agent_that_was_passed_over(cli, agent, serv
     gone = {"url": f"http://127.0.0.1:{free_port()}", "skills": "echo"}
     gateway = await serve(agents={"gone": gone, "one": {"url": (await agent()).url}})
     run_id = [await gateway.execute() for _ in range(FAILURES_UNTIL_DOWN + 1)][-1]["runId"]
-    assert re.search(r"passed over gone +down", (await cli("runs", run_id, "--url", gateway.url)).out)
+    assert re.search(r"Passed over gone +down", (await cli("runs", run_id, "--url", gateway.url)).out)
 
 
 async def test_the_timeline_shows_each_step_once(cli, agent, serve):
@@ -64,7 +64,7 @@ async def test_the_timeline_shows_each_step_once(cli, agent, serve):
     called = await cli("call", "flow", "hi", "--url", gateway.url, "--json")
     assert "step b (echo): completed" in called.err
     done = await cli("runs", called.json["runId"], "--url", gateway.url)
-    assert re.findall(r"s +[.#]{12}  step (\w) at one, run \S+ +(\w+)", done.out) == [
+    assert re.findall(r"s +[.#]{12}  Step (\w) at one, run \S+ +(\w+)", done.out) == [
         ("a", "completed"),
         ("b", "completed"),
     ]
@@ -83,7 +83,8 @@ async def test_going_back_to_an_agent_is_a_retry(cli, agent, serve):
         defaults={"retry": {"initial": "10ms"}}, agents={"first": {"url": first.url}, "second": {"url": second.url}}
     )
     done = await cli("runs", (await gateway.execute())["runId"], "--url", gateway.url)
-    assert re.findall(r"attempt \d: (\w+)", done.out) == ["at", "failover", "retry"]
+    assert re.findall(r"Attempt \d: \w+(?:, (\w+))?", done.out) == ["", "failover", "retry"]
+    assert re.search("Route .* failed over to second.* went back to first", done.out)
 
 
 async def test_what_a_kill_cut_short_is_not_shown_as_working(cli, agent, spawn):
@@ -94,5 +95,5 @@ async def test_what_a_kill_cut_short_is_not_shown_as_working(cli, agent, spawn):
     await gateway.stop()
     await gateway.start()
     done = await cli("runs", run_id, "--url", gateway.url)
-    assert re.search(r"attempt 1: at flow +interrupted", done.out)
+    assert re.search(r"Attempt 1: flow +interrupted", done.out)
     assert "working" not in done.out

@@ -147,7 +147,13 @@ class RunListParams(Params):
     skill: Name | None = None
     """Only runs of this skill."""
     agent: Name | None = None
-    """Only runs that went to this agent."""
+    """Only runs that tried this agent, even if they failed over from it."""
+    caller: Name | None = None
+    """Only this caller's runs. It takes an admin to see another's."""
+    since: Annotated[float, Field(ge=0, le=9e9)] | None = None
+    """Only runs that started at this time or later, in seconds since 1970."""
+    until: Annotated[float, Field(ge=0, le=9e9)] | None = None
+    """Only runs that started before this time."""
     state: (
         Literal["working", "completed", "input-required", "auth-required", "failed", "rejected", "canceled", "skipped"]
         | None
@@ -156,7 +162,7 @@ class RunListParams(Params):
     correlation_id: Name | None = None
     """Only runs of this flow."""
     page_size: Annotated[int, Field(ge=1, le=500)] = 50
-    """The most stored runs on a page."""
+    """The most runs on a page."""
     page_token: Name | None = None
     """The `nextPageToken` of the page before."""
 

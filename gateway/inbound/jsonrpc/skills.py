@@ -47,7 +47,7 @@ async def start(call: Invocation, params: StartParams) -> Json:
 
 
 async def get_run(call: Invocation, params: RunParams) -> Json:
-    """Shows a run: its state, its timeline and, once it has ended, its result if that was kept."""
+    """Shows a run: its state, its timeline, an explanation and, once it has ended, its result if that was kept."""
     return await call.runtime.runs.get(call.origin(), params.run_id)
 
 
@@ -65,13 +65,17 @@ async def resume_run(call: Invocation, params: ResumeParams) -> Json:
 
 async def list_runs(call: Invocation, params: RunListParams) -> Json:
     """Lists the caller's runs, newest first. An admin gets every caller's."""
+    if not call.caller.admin and params.caller not in (None, call.caller.name):
+        return {"runs": [], "nextPageToken": None}
     query = RunQuery(
-        caller=None if call.caller.admin else call.caller.name,
+        caller=params.caller if call.caller.admin else call.caller.name,
         user=None if call.caller.admin else call.caller.user or "",
         skill=params.skill,
         agent=params.agent,
         state=params.state,
         correlation_id=params.correlation_id,
+        since=params.since,
+        until=params.until,
         limit=params.page_size,
         cursor=params.page_token,
     )

@@ -1,0 +1,42 @@
+"""The methods that tell a caller who it is, and how the gateway is doing."""
+
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.inbound.jsonrpc.params import NoParams, Params
+from gateway.inbound.request import Invocation, Method
+from gateway.telemetry.traffic import Window
+
+
+class TrafficParams(Params):
+    window: Window = "hour"
+    """The last hour by the minute, or the last day by the half hour."""
+
+
+async def get_caller(call: Invocation, params: NoParams) -> Json:
+    """Tells the caller its name, its limits and what it may do."""
+    caller, settings = call.caller, call.runtime.settings
+    entries = [settings.callers[name] for name in caller.entries if name in settings.callers]
+    return {
+        "name": caller.name or None,
+        "user": caller.user,
+        "groups": caller.groups,
+        "expiresAt": caller.token_expires or None,
+        "admin": caller.admin or caller.anonymous,
+        "skills": caller.skills,
+        "agents": caller.agents,
+        "rate": caller.rate,
+        "register": [pattern for entry in entries for pattern in entry.registers],
+    }
+
+
+async def report_traffic(call: Invocation, params: TrafficParams) -> Json:
+    """Counts every caller's calls and errors over time, with their latency, on all replicas. For admins."""
+    if not (call.caller.admin or call.caller.anonymous):
+        raise Failure(Reason.FORBIDDEN, "Traffic needs the key of a caller that has admin = true.")
+    return await call.runtime.reporter.traffic.report(params.window)
+
+
+METHODS = {
+    "caller.get": Method(get_caller, NoParams, read_only=True),
+    "traffic.report": Method(report_traffic, TrafficParams, read_only=True),
+}

@@ -1,0 +1,123 @@
+"""A run in words, for the console and the command line: where it went, where its time went, and how it ended.
+
+It goes by the record alone, and says so where that leaves something unknown.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import groupby, pairwise
+
+from gateway.core.codec import Json
+from gateway.core.duration import format_ms
+from gateway.core.failure import Reason
+from gateway.core.record import RunRecord
+from gateway.policy.ordering import explain_run
+from gateway.runs.spans import spans_of
+
+_WAITS = {"wait": "waiting to retry", "queue": "queued at {agent}", "approval": "waiting for approval"}
+_QUESTIONS = {"input-required": "asked a question", "auth-required": "asked for authorization"}
+
+
+def explain(record: RunRecord, total: float) -> Json:
+    """`total` is the run's `durationMs`."""
+    spans = spans_of(record, total)
+    attempts = [span for span in spans if span["kind"] == "attempt"]
+    explanation = {"route": _route(record, attempts), "time": _time(record, spans, total), "spans": spans}
+    if outcome := _outcome(record):
+        explanation["outcome"] = outcome
+    return explanation
+
+
+def _route(record: RunRecord, attempts: list[Json]) -> str:
+    if resumes := sum(attempt.get("move") == "resume" for attempt in attempts):
+        # The record has the rule of the last resume, and no longer that of the call.
+        times = "once" if resumes == 1 else f"{resumes} times"
+        return f"The call went to the workflow {attempts[-1]['agent']}, which stopped and was resumed {times}."
+    rationale = explain_run(record)
+    if attempts:
+        return " ".join(filter(None, [rationale, *_moves(attempts)]))
+    if record.mode == "replay" and record.agent:
+        return f"The call was answered from a recording of {record.agent}."
+    if _lost(record):
+        return "The gateway stopped before it had recorded where the call went. It may have reached an agent."
+    if rationale:
+        return rationale if record.mode == "real" else f"{rationale} In the mode {record.mode}, it was not called."
+    if record.state == "awaiting-approval":
+        return "The call goes to no agent until it is approved."
+    return "The call was sent to no agent." if record.ended else "No agent is on record for this call yet."
+
+
+def _moves(attempts: list[Json]) -> list[str]:
+    visits = [(agent, len(list(tries))) for agent, tries in groupby(attempts, lambda attempt: attempt["agent"])]
+    sentences, seen = [], set()
+    for (left, tries), (agent, _) in pairwise(visits):
+        seen.add(left)
+        move = "went back" if agent in seen else "failed over"
+        sentences.append(f"After {_failed(tries)} at {left}, the call {move} to {agent}.")
+    agent, tries = visits[-1]
+    if tries > 1:
+        sentences.append(f"After {_failed(tries - 1)} at {agent}, it was sent there again.")
+    return sentences
+
+
+def _failed(attempts: int) -> str:
+    return "a failed attempt" if attempts == 1 else f"{attempts} failed attempts"
+
+
+def _time(record: RunRecord, spans: list[Json], total: float) -> str:
+    if _lost(record) or any(span["ms"] is None for span in spans):
+        end = "Its end was recorded" if record.ended else "It has now been"
+        return f"How long it ran is unknown, since its gateway stopped. {end} {format_ms(total)} after its start."
+    shares = _shares(spans)
+    if shares:
+        shares["outside any attempt"] = total - sum(shares.values())
+    notable = sorted((where for where in shares if shares[where] > total / 100), key=lambda where: -shares[where])
+    said = f"It {'took' if record.ended else 'has taken'} {format_ms(total)}"
+    if len(notable) > 1:
+        said += f": {_listed([f'{format_ms(shares[where])} {where}' for where in notable])}"
+    elif notable:
+        said += f", spent {notable[0]}"
+    steps = [span for span in spans if span["kind"] == "step"]
+    if len(steps) < 2:
+        return f"{said}."
+    slowest = max(steps, key=lambda step: step["ms"])
+    return f"{said}. {slowest['label']} was the slowest, with {format_ms(slowest['ms'])}."
+
+
+def _shares(spans: list[Json]) -> dict[str, float]:
+    shares: defaultdict[str, float] = defaultdict(float)
+    stopped = 0.0
+    for span in spans:
+        if span["kind"] in _WAITS:
+            shares[_WAITS[span["kind"]].format_map(span)] += span["ms"]
+        elif span["kind"] == "attempt":
+            failed = "message" in span and span["state"] != Reason.CANCELED.name
+            where = "in its steps" if "flow" in span else "in failed attempts" if failed else f"at {span['agent']}"
+            shares[where] += span["ms"]
+            if span.get("move") == "resume":
+                shares["stopped, until it was resumed"] += span["at"] - stopped
+            stopped = span["at"] + span["ms"]
+    return shares
+
+
+def _outcome(record: RunRecord) -> str | None:
+    if error := record.to_json().get("error"):
+        return str(error["message"])
+    who = record.agent or "The agent"
+    if record.answered_by:
+        return f"{who} asked a question, and a later run answered it."
+    if record.state in _QUESTIONS:
+        return f"{who} {_QUESTIONS[record.state]}."
+    if record.state in ("failed", "rejected", "canceled"):
+        ended = f"{who} ended the task as {record.state}" if record.attempts else f"The call was {record.state}"
+        return f"{ended}: {record.reason}" if record.reason and not record.hidden else f"{ended}."
+    return None
+
+
+def _lost(record: RunRecord) -> bool:
+    """Whether the gateway stopped with no attempt on record. Any that it made since its last write are lost."""
+    return not record.attempts and record.error is not None and record.error["code"] == Reason.OUTCOME_UNKNOWN
+
+
+def _listed(items: Sequence[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}"

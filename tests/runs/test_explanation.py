@@ -1,0 +1,79 @@
+import re
+
+import pytest
+
+from tests import fake_agent as fake
+from tests.harness import eventually
+
+FLOW = {"type": "workflow", "steps": [{"id": "a", "skill": "echo"}, {"id": "b", "skill": "echo"}]}
+
+
+async def explained(gateway, run):
+    return (await gateway.call("run.get", runId=run["runId"]))["explanation"]
+
+
+@pytest.mark.parametrize("state", ["failed", "rejected"])
+async def test_the_agents_reason_is_given_though_no_result_was_kept(gateway, worker, state):
+    worker.queue(fake.status(state, "Out of stock"))
+    explanation = await explained(gateway, await gateway.execute())
+    assert explanation["outcome"] == f"worker ended the task as {state}: Out of stock"
+
+
+async def test_a_return_to_the_first_choice_is_no_failover(serve, agent):
+    first, second = (await agent()).queue(fake.http(503)), (await agent()).always(fake.http(401))
+    gateway = await serve(agents={"first": {"url": first.url}, "second": {"url": second.url}})
+    explanation = await explained(gateway, await gateway.execute())
+    assert explanation["route"].endswith(
+        "After a failed attempt at first, the call failed over to second. "
+        "After a failed attempt at second, the call went back to first."
+    )
+    assert [span.get("move") for span in explanation["spans"] if span["kind"] == "attempt"] == [
+        None,
+        "failover",
+        "retry",
+    ]
+
+
+async def test_a_queued_call_names_its_agent_and_counts_its_wait(serve, worker):
+    gateway = await serve(agents={"worker": {"url": worker.always(fake.hang()).url, "max_concurrency": 1}})
+    await gateway.call("skill.start", skill="echo")
+    await worker.until(lambda: worker.sends)
+    queued = await gateway.call("skill.start", skill="echo")
+
+    async def told():
+        return "queued at worker" in (await explained(gateway, queued))["time"]
+
+    await eventually(told)
+    explanation = await explained(gateway, queued)
+    assert explanation["route"].startswith("worker was the first choice")
+    assert [(span["label"], span["state"]) for span in explanation["spans"]] == [("Queued at worker", "waiting")]
+
+
+async def test_a_killed_call_is_not_said_to_have_reached_no_agent(spawn, worker):
+    gateway = await spawn(agents={"worker": {"url": worker.always(fake.hang()).url}})
+    run = await gateway.call("skill.start", skill="echo")
+    await worker.until(lambda: worker.sends)
+    await gateway.stop()
+    await gateway.start()
+    explanation = await explained(gateway, run)
+    assert "may have reached an agent" in explanation["route"]
+    assert explanation["time"].startswith("How long it ran is unknown")
+
+
+async def test_a_workflows_time_is_in_its_steps_and_a_resume_is_no_retry(serve, worker):
+    worker.queue().queue(fake.sleep(0.1), fake.http(401))
+    gateway = await serve(agents={"worker": {"url": worker.url}, "flow": FLOW})
+    run = (await gateway.error("skill.execute", skill="flow")).metadata
+    time = (await explained(gateway, run))["time"]
+    assert "in its steps" in time and "failed attempts" not in time and re.search("Step b.* the slowest", time)
+
+    await gateway.call("run.resume", runId=run["runId"])
+    explanation = await explained(gateway, run)
+    assert explanation["route"] == "The call went to the workflow flow, which stopped and was resumed once."
+    assert [span["move"] for span in explanation["spans"] if "move" in span] == ["resume"]
+
+
+async def test_a_call_with_no_route_was_sent_to_no_agent(gateway):
+    error = await gateway.error("skill.execute", skill="unknown")
+    explanation = await explained(gateway, error.metadata)
+    assert (explanation["route"], explanation["outcome"]) == ("The call was sent to no agent.", error.message)

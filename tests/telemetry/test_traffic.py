@@ -1,0 +1,51 @@
+import time
+
+import pytest
+
+from gateway.core.record import RunRecord
+from tests import fake_agent as fake
+from tests.harness import eventually
+from tests.redis_server import redis_server  # noqa: F401
+
+
+def ended(ago):
+    return RunRecord("run", "", "", "echo", "", "", 0, ended=time.time() - ago, state="completed")
+
+
+async def test_calls_and_errors_are_counted_but_not_steps(serve, worker):
+    flow = {"type": "workflow", "steps": [{"skill": "echo"}, {"skill": "echo"}]}
+    gateway = await serve(agents={"worker": {"url": worker.url}, "flow": flow})
+    await gateway.execute("flow")
+    worker.queue(fake.fail())
+    await gateway.execute()
+    for window, points in (("hour", 60), ("day", 48)):
+        report = await gateway.call("traffic.report", window=window)
+        assert (report["total"]["calls"], report["total"]["errors"], len(report["points"])) == (2, 1, points)
+        assert sum(point["calls"] for point in report["points"][-2:]) == 2
+
+
+async def test_each_window_has_its_own_calls_and_their_percentiles(gateway):
+    traffic = gateway.runtime.reporter.traffic
+    for milliseconds in range(1, 1001):
+        traffic.count(ended(ago=3000), milliseconds / 1000)
+    traffic.count(ended(ago=80_000), 1e7)
+    traffic.count(ended(ago=90_000), 1)
+    hour, day = [(await gateway.call("traffic.report", window=window))["total"] for window in ("hour", "day")]
+    assert (hour["calls"], day["calls"]) == (1000, 1001)
+    assert (hour["p50Ms"], hour["p95Ms"]) == pytest.approx((500, 950), rel=0.1)
+
+
+async def test_replicas_add_up_and_counts_outlast_an_outage(redis_server, serve, worker):  # noqa: F811
+    one, other = [await serve(gateway={"store": redis_server.url}, agents={"a": {"url": worker.url}}) for _ in "ab"]
+    await one.execute()
+    await other.execute()
+    await redis_server.kill()
+    assert (await one.error("traffic.report")).reason == "STORE_UNAVAILABLE"
+    await redis_server.start()
+
+    async def counted():
+        await one.runtime.reporter.traffic.close()
+        async with other.post("traffic.report") as response:
+            return (await response.json()).get("result", {}).get("total", {}).get("calls") == 2
+
+    await eventually(counted, 30)
