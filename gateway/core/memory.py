@@ -12,9 +12,10 @@ from gateway.core.failure import Failure, Reason
 UNCOUNTED = 4096
 """Content up to this size weighs less than the call that it belongs to, whatever is in it."""
 SMALL = 64 * 1024
-"""Content up to this size never waits for memory."""
+"""A request or a reply up to this size never waits for memory."""
 REQUEST_SHARE = 5 / 8
 ANSWER_SHARE = 3 / 4
+SMALL_ANSWER_SHARE = 7 / 8
 LEASE_SHARE = 1 / 2
 """The most that one call waits for. One that is larger than the budget can then run, with it nearly to itself."""
 UPLOAD_SHARE = 1 / 4
@@ -191,8 +192,8 @@ class Intake:
 
         def take() -> bool:
             more = lease.capped(size - self._charged)
-            high = size > _COPIES * SMALL and memory.held + more > memory.limit * ANSWER_SHARE
-            if high and lease.users and not memory.take_turn(lease):
+            share = ANSWER_SHARE if size > _COPIES * SMALL else SMALL_ANSWER_SHARE
+            if memory.held + more > memory.limit * share and lease.users and not memory.take_turn(lease):
                 return False
             self._charged += more
             lease.charge(more)

@@ -18,7 +18,9 @@ from gateway.inbound.request import Invocation
 MAX_BATCH = 1000
 _BUFFER_BYTES = 4 * 1024 * 1024
 """Answers up to this much are sent together, in the members' order. Past it they are sent as they come."""
-_GROUP = 25
+_ARRIVING_BYTES = 8 * 1024 * 1024
+_PACE_STEP, _PACE_STEPS = 0.01, 25
+_GROUP = 10
 """So many members start in one turn of the event loop."""
 
 
@@ -46,6 +48,7 @@ class _Batch:
         self._share = call.lease.size // len(members)
         self._tasks: list[asyncio.Task[None]] = []
         self._ready: list[_Answer] = []
+        self._leases: list[Lease] = []
         self._ready_bytes = 0
         self._unanswered = len(members)
         self._refusals: list[Failure] = []
@@ -76,10 +79,18 @@ class _Batch:
     async def _start_all(self) -> None:
         for place, member in enumerate(self._members):
             if place and not place % _GROUP:
-                await asyncio.sleep(0)
-                with suppress(Failure):
-                    await self._call.lease.reserve(0)  # the answers so far may have filled the budget
+                await self._pace()
             self._spawn(self._run(place, member))
+
+    async def _pace(self) -> None:
+        """Hold the next group back while large answers pour in, but not for long: these may be slow streams."""
+        await asyncio.sleep(0)
+        for _ in range(_PACE_STEPS):
+            if sum(lease.size - self._share for lease in self._leases if lease.users) < _ARRIVING_BYTES:
+                break
+            await asyncio.sleep(_PACE_STEP)
+        with suppress(Failure):
+            await self._call.lease.reserve(0)
 
     async def _run(self, place: int, member: Any) -> None:
         call = copy(self._call)
@@ -87,6 +98,7 @@ class _Batch:
         # A member's run may outlive the batch, and with it that much of the request.
         self._call.lease.charge(-self._share)
         lease.charge(self._share)
+        self._leases.append(lease)
         try:
             if body := await self._body_for(call, place, member):
                 lease.keep()
