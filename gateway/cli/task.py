@@ -11,7 +11,8 @@ from typing import Any, TypeVar, get_args
 import click
 
 from gateway.cli.exits import CommandError, Exit
-from gateway.core.codec import MAX_BYTES, Json, loads
+from gateway.core.codec import Json, loads
+from gateway.core.meter import MAX_BYTES
 from gateway.core.record import Mode
 
 Command = TypeVar("Command", bound=Callable[..., Any])

@@ -9,8 +9,9 @@ from typing import Any
 
 from gateway.a2a.sse import SseReader
 from gateway.client.address import Address
-from gateway.core.codec import MAX_BYTES, Json, dumps, loads_own
+from gateway.core.codec import Json, dumps, loads_own
 from gateway.core.failure import Again, Failure, Reason
+from gateway.core.meter import MAX_BYTES
 from gateway.core.result import SkillResult
 
 CONNECT_TIMEOUT = 10.0

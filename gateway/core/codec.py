@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 
 import ujson
 
-from gateway.core.meter import MAX_BYTES as MAX_BYTES
 from gateway.core.meter import MAX_VALUES, Meter
 
 Json: TypeAlias = dict[str, Any]

@@ -7,7 +7,8 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from gateway.a2a.events import WAITING, read_event
-from gateway.core.codec import MAX_BYTES, Json, dumps, loads
+from gateway.core.codec import Json, dumps, loads
+from gateway.core.meter import MAX_BYTES
 from gateway.core.request import SkillRequest
 from gateway.core.result import ERROR_STATES, SkillResult
 

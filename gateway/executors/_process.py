@@ -13,7 +13,7 @@ from subprocess import DEVNULL, PIPE, Popen
 from typing import NamedTuple
 
 from gateway.core.background import Background
-from gateway.core.codec import MAX_BYTES
+from gateway.core.meter import MAX_BYTES
 from gateway.executors import _reaper
 from gateway.executors._reaper import GRACE_SECONDS, process_groups, signal_groups
 

@@ -11,8 +11,9 @@ from gateway.a2a.events import WAITING, ids_of
 from gateway.a2a.hints import send_params
 from gateway.a2a.parts import size_of, text_of
 from gateway.core.background import Background
-from gateway.core.codec import MAX_BYTES, Json
+from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.meter import MAX_BYTES
 from gateway.core.request import SkillRequest
 from gateway.core.result import Answer
 from gateway.executors.a2a.client import STREAM, Client, Replies

@@ -1,6 +1,6 @@
 """Each scenario takes a rig and yields figures. The first line of its docstring is its heading."""
 
-from tests.bench.scenarios import calls, chat, features, mcp, payloads, scale
+from tests.bench.scenarios import calls, chat, features, limits, mcp, payloads, rest, scale
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -10,9 +10,12 @@ SCENARIOS = {
         calls.latency,
         chat.chat,
         mcp.mcp,
+        rest.rest,
         payloads.chunks,
         payloads.streams,
         payloads.files,
+        limits.limits,
+        limits.memory,
         scale.fleet,
         scale.store,
         scale.start,
