@@ -3,9 +3,10 @@
 import logging
 import os
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from gateway.config.callers import caller_for
 from gateway.config.load import ConfigError, load_settings
@@ -17,6 +18,7 @@ from gateway.core.memory import Memory
 from gateway.core.record import RunRecord
 from gateway.dispatch.dispatcher import Dispatcher
 from gateway.dispatch.job import Layer
+from gateway.dispatch.layers.capture import capture
 from gateway.dispatch.layers.schemas import check_input
 from gateway.dispatch.resume import Resumption
 from gateway.dispatch.sends import Sends
@@ -36,6 +38,9 @@ from gateway.telemetry.reporter import Reporter
 from gateway.transport.identity import Signer
 from gateway.transport.remote import open_session
 
+if TYPE_CHECKING:
+    from gateway.approvals.decisions import Decisions
+
 log = logging.getLogger("gateway")
 _NEED_RESTART = ("name", "listen", "store", "retention", "audit", "tls", "grpc")
 
@@ -52,6 +57,9 @@ class Runtime:
         self.memory = Memory(settings.gateway.max_memory)
         self.health = Health()
         self.limits = Limits(settings.gateway.max_calls)
+        self.decisions: Decisions | None = None
+        """Set from the first file that has approvals."""
+        self._hold: Layer | None = None
         self._exit = AsyncExitStack()
 
     @classmethod
@@ -92,7 +100,6 @@ class Runtime:
 
             retention = self.settings.gateway.retention
             self.dispatcher = Dispatcher(identity, self.fleet, services, self.health, self.limits, retention)
-            self._configure()
             self.tasks = Tasks(services)
             self.runs = Runs(services, self.tasks)
             self.pushes = Pushes(services, self.tasks, lambda: self.settings.push.allow)
@@ -101,6 +108,7 @@ class Runtime:
             stack.push_async_callback(self.background.close)
             self.sends = Sends(self.dispatcher, services.recorder, self.tasks, self.background)
             self.resumption = Resumption(self.fleet, services, self.dispatcher, self.background)
+            self._configure()
             self.background.supervise(identity.keep_agreeing)
             self.background.supervise(self.reporter.traffic.keep_flushing)
             self.background.supervise(self.tasks.obey_replicas)
@@ -142,7 +150,28 @@ class Runtime:
             guards = Guards(self.settings.guards, self._host, self.fleet, self._caller_of)
             self.services.remote.screen = guards.screen
             layers.append(guards.apply)  # before all that store or show the request
+        if (kept := self.settings.gateway.capture) != "none":
+            layers.append(partial(capture, always=kept == "all"))  # above approvals, to keep a rejected call too
+        if self.settings.approvals:
+            self._hold = self._hold or self._open_approvals()
+            layers.append(self._hold)  # below all that change the request, and above all that spend on it
         self.dispatcher.configure(layers)
+
+    def _open_approvals(self) -> Layer:
+        """Calls wait across reloads, so these parts are made once, and read the settings as they are at the time."""
+        from gateway.approvals.adoption import Adoption
+        from gateway.approvals.decisions import Decisions
+        from gateway.dispatch.layers.approvals import Approvals
+
+        def current(name: str, user: str | None, groups: tuple[str, ...]) -> Caller:
+            return caller_for(self.settings, name, user, groups)
+
+        services, dispatcher, rules = self.services, self.dispatcher, lambda: self.settings.approvals
+        adoption = Adoption(services, current, dispatcher.refusal, dispatcher.take_over)
+        self.background.supervise(adoption.keep_adopting)
+        self.decisions = Decisions(services, adoption, rules, self._caller_of, self.reporter.acted)
+        notify, retention = self.pushes.notify, self.settings.gateway.retention
+        return Approvals(services, dispatcher.routing, self.background, rules, current, notify, retention).apply
 
     def _store_location(self, stack: AsyncExitStack) -> str:
         if self.settings.gateway.store:

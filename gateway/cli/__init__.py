@@ -7,7 +7,22 @@ from typing import Any
 
 import click
 
-from gateway.cli import add, agents, call, check, mcp, register, run, runs, schema, search, serve, setup
+from gateway.cli import (
+    add,
+    agents,
+    approvals,
+    call,
+    check,
+    mcp,
+    register,
+    retry,
+    run,
+    runs,
+    schema,
+    search,
+    serve,
+    setup,
+)
 from gateway.cli.exits import CommandError, Exit
 from gateway.cli.options import WANTS_JSON
 from gateway.cli.terminal import print_json, print_stderr
@@ -69,6 +84,10 @@ for _command in (
     search.search,
     mcp.mcp,
     runs.runs,
+    retry.retry,
+    approvals.approvals,
+    approvals.approve,
+    approvals.deny,
     schema.schema,
 ):
     main.add_command(_command)

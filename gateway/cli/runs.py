@@ -1,5 +1,6 @@
 """`a2a-gateway runs`."""
 
+import json
 import time
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,8 @@ _LABELS = {
     "correlationId": "Correlation",
     "traceId": "Trace",
     "parentId": "Parent",
+    "answeredBy": "Answered by",
+    "retryOf": "Retry of",
     "taskId": "Task",
     "contextId": "Context",
 }
@@ -96,6 +99,8 @@ def _print_run(run: Json) -> None:
         print_lines("")
         rows = (_span_row(span, max(run["durationMs"], 0.001)) for span in spans)
         print_table(("At", "Took", "Timeline", "What", "Outcome"), rows, whole=("At", "Took", "Timeline"))
+    if "capture" in run:
+        print_lines("", "Capture:", *json.dumps(run["capture"], indent=2, ensure_ascii=False).split("\n"))
     result = run.get("result")
     if result and not result["isError"] and (result["text"] or result["data"] is not None):
         print_lines("", "Result:")

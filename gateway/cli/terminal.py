@@ -13,7 +13,9 @@ _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud
 _COLOURS = {
     **dict.fromkeys(("up", "completed"), "green"),
     **dict.fromkeys(("down", "failed", "rejected"), "red"),
-    **dict.fromkeys(("degraded", "working", "input-required", "auth-required", "canceled"), "yellow"),
+    **dict.fromkeys(
+        ("degraded", "working", "awaiting-approval", "input-required", "auth-required", "canceled"), "yellow"
+    ),
 }
 _MIN_COLUMN_WIDTH = 16
 

@@ -19,13 +19,17 @@ def broken_references(document: Json, valid: Mapping[str, AgentSettings]) -> Ite
     gateway, agents, callers = (_table(document.get(name)) for name in ("gateway", "agents", "callers"))
     named = [("gateway.default", gateway.get("default"))]
     permissions = {f"callers.{name}": entry for name, entry in callers.items()} | {"jwt": document.get("jwt")}
-    rules = {f"guards.{name}": entry for name, entry in _table(document.get("guards")).items()}
+    kinds = ("guards", "approvals")
+    rules = {f"{kind}.{name}": entry for kind in kinds for name, entry in _table(document.get(kind)).items()}
     for key, entry in (permissions | rules).items():
         named += [(f"{key}.agents", name) for name in _listed(entry, "agents")]
     for key, entry in rules.items():
-        for name in _listed(entry, "callers"):
-            if isinstance(name, str) and name not in callers and "*" not in name and not name.startswith("jwt:"):
-                yield f"{key}.callers", f"no caller is named {name!r}{suggestion(name, callers)}"
+        for field in ("callers", "approvers"):
+            for name in _listed(entry, field):
+                if isinstance(name, str) and name not in callers and "*" not in name and not name.startswith("jwt:"):
+                    yield f"{key}.{field}", f"no caller is named {name!r}{suggestion(name, callers)}"
+    if document.get("approvals") and not (callers or "jwt" in document):
+        yield "approvals", "needs callers, to tell an approver from the caller who asks"
     for key, name in named:
         if name and isinstance(name, str) and name not in agents and (key == "gateway.default" or "*" not in name):
             yield key, f"no agent is named {name!r}{suggestion(name, agents)}"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -21,6 +21,7 @@ from pydantic import (
 )
 from yarl import URL
 
+from gateway.approvals.settings import ApprovalSettings
 from gateway.core.settings import Duration, LocalPath, Model, Name, Names, OneOrMany, beside_config
 from gateway.executors import AgentSettings, SharedSettings, settings_for, type_names
 from gateway.guards.settings import GuardSettings
@@ -169,6 +170,8 @@ class GatewaySettings(Model):
     """The web origins whose pages may call the gateway, or "*" for all. Adding the first needs a restart."""
     audit: LocalPath | None = None
     """A file to append one JSON line to for each call and refusal."""
+    capture: Literal["none", "failures", "all"] = "none"
+    """Whose requests and answers to keep, for `run.get` and `run.retry`."""
     tls: ServerTlsSettings | None = None
     """Serves HTTPS."""
     signing_keys: Annotated[list[SigningKeyFile], OneOrMany] = Field(default_factory=list)
@@ -266,6 +269,7 @@ class Settings(Model):
     profiles: dict[Name, ProfileSettings] = Field(default_factory=dict)
     push: PushSettings = Field(default_factory=PushSettings)
     guards: dict[Label, GuardSettings] = Field(default_factory=dict)
+    approvals: dict[Label, ApprovalSettings] = Field(default_factory=dict)
     registration: RegistrationSettings = Field(default_factory=RegistrationSettings)
 
     @property

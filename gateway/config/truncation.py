@@ -12,6 +12,8 @@ def signs_of_truncation(old: Settings, new: Settings) -> Iterator[str]:
         yield "has no agents any more. Restart the gateway if that is meant."
     if old.guards and not new.guards:
         yield "has no guards any more. Restart the gateway if that is meant."
+    if old.approvals and not new.approvals:
+        yield "has no approvals any more. Restart the gateway if that is meant."
     before, after = _permissions(old), _permissions(new)
     for table in before.keys() & after.keys():
         for key in ("skills", "agents"):

@@ -75,6 +75,9 @@ class Call(NamedTuple):
     replay_of: str | None = None
     resumes: RunRecord | None = None
     """The interrupted run that this call takes up. Such a call has an empty message."""
+    held: RunRecord | None = None
+    """The run that this call takes over, which waits for approval. Its message has passed the guards already."""
+    retry_of: str | None = None
     repeat: bool = False
     """Lets a resumed flow send a step again although it may have run."""
     answers_question: bool = False

@@ -108,6 +108,9 @@ class RunRecord:
             "endedAt": self.ended,
             "durationMs": round(max((self.ended or time.time()) - self.started, 0) * 1000, 2),
             "error": {**self.error, "message": _HIDDEN} if self.error and self.hidden else self.error,
+            "reason": None if self.hidden else self.reason or (self.error and self.error["message"]),
+            "answeredBy": self.answered_by,
+            "retryOf": self.retry_of,
             "timeline": self.timeline,
         }
         return {key: value for key, value in run.items() if value is not None}

@@ -167,7 +167,7 @@ def _timeout(job: Job, remote: Remote) -> float | None:
         top = top.parent
     timeout: float | None = agent.timeout
     # A flow is as quiet as its steps, which have limits of their own.
-    unbounded_flow = remote.endpoint.delegates and not job.call.waits
+    unbounded_flow = remote.endpoint.delegates and (not job.call.waits or top.call.origin.acknowledge is not None)
     if agent.timeout_is_default and (top.call.origin.deadline is not None or unbounded_flow):
         timeout = None
     if agent.idle_timeout is not None and not (job.call.waits or remote.endpoint.holds_tasks):

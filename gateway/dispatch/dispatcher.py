@@ -30,6 +30,7 @@ from gateway.dispatch.steps import EarlierSteps
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 from gateway.runs.events import Relay, Subscription
+from gateway.runs.held import outlives_process
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.runs.stream import Stream
@@ -37,6 +38,8 @@ from gateway.store import StoreUnavailable
 from gateway.store.identity import Identity
 
 STOP_TIMEOUT = 5.0
+DRAIN_INTERVAL = 0.25
+"""How soon a drain sees that a run has begun to wait for approval, and need not be waited for."""
 
 
 class Dispatcher:
@@ -99,6 +102,13 @@ class Dispatcher:
         """Run a call in the background. The run is on record when this returns, so its id can be given out."""
         return await self._start(self._new_run(call), None, announce=True)
 
+    async def take_over(self, call: Call) -> None:
+        """Drive a run that waits for approval, or whose step does, in place of a process that has stopped."""
+        run = await self._launch(self._new_run(call), None, announce=False)
+        if call.held and run.record.task_id:
+            run.ids.move("hold")
+            self._active.claim_task(run)
+
     def stream(self, call: Call, announce: bool = False) -> Stream:
         """Run a call, for a caller that reads its events. With `announce` the run is on record from entering on."""
         return Stream(self._new_run(call), partial(self._start, announce=announce))
@@ -131,11 +141,17 @@ class Dispatcher:
         self.draining, runs = True, self._active.by_id
         with suppress(TimeoutError):
             async with asyncio.timeout(grace):
-                while runs:
-                    await next(iter(runs.values())).wait()
+                while busy := next((run for run in runs.values() if not outlives_process(run)), None):
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(busy.wait(), DRAIN_INTERVAL)
         left = list(runs.values())
         for run in left:
-            if run.detached and run.ids.phase.recorded:
+            if outlives_process(run):
+                run.scope.keeps_task = True
+                if run.parent is None:
+                    message = "The gateway is shutting down. The call still waits for approval: ask again shortly."
+                    run.stop(Failure(Reason.OUTCOME_UNKNOWN, message, ran=True, metadata={"running": "yes"}), True)
+            elif run.detached and run.ids.phase.recorded:
                 message = "The gateway is shutting down. The task goes on at the agent: fetch it again shortly."
                 run.stop(Failure(Reason.OUTCOME_UNKNOWN, message, ran=True, metadata={"running": "yes"}), True)
             elif run.parent is None:
@@ -151,6 +167,8 @@ class Dispatcher:
         if earlier := call.resumes:
             record = replace(earlier, instance=instance, state="working", ended=None, error=None, kept=None)
             record.timeline, record.reason, record.detail = list(earlier.timeline), None, None
+        elif call.held:
+            record = replace(call.held, instance=instance)
         else:
             record = RunRecord(
                 call.run_id or new_id(),
@@ -165,6 +183,7 @@ class Dispatcher:
                 call.profile,
                 keeps=call.record or bool(origin.idempotency_key and parent is None),
                 user=origin.caller.user,
+                retry_of=call.retry_of,
             )
         # A step belongs to a call that was admitted already, and has that call's deadline.
         if parent is None:

@@ -44,6 +44,8 @@ class Resumption:
             raise Failure(Reason.UNSUPPORTED_OPERATION, "Only a workflow's run can be resumed. Make a new call.")
         if record.state == "input-required":
             raise Failure(Reason.UNSUPPORTED_OPERATION, "This run waits for input. Answer it, with its taskId.")
+        if record.answered_by:
+            raise Failure(Reason.UNSUPPORTED_OPERATION, f"This run was answered. Resume run {record.answered_by}.")
         if not record.ended:
             raise Failure(Reason.UNSUPPORTED_OPERATION, "This run is under way. run.get shows how it is doing.")
         return _resuming(origin, record)._replace(repeat=repeat)

@@ -13,9 +13,11 @@ from gateway.core.record import RunRecord
 from gateway.core.result import Answer, SkillResult
 from gateway.dispatch.routing import Routing
 from gateway.policy.retry import poll_delays
+from gateway.runs.held import AWAITING, is_held, request_key
 from gateway.runs.records import conclude, kept_result, outcome_of, stamped, steps_of
 from gateway.runs.remote import Asker
 from gateway.runs.services import RunServices
+from gateway.runs.stored_call import unpack_request
 
 
 class EarlierSteps:
@@ -34,6 +36,13 @@ class EarlierSteps:
             # A flow is on record before any of its steps begins, so one with no record has done nothing.
             choices = (await self._routing.plan(step)).choices
             harmless = all(agent.idempotent or endpoint.resumes for agent, endpoint in choices)
+        elif is_held(record):
+            request = await self._store.get(request_key(record.id))
+            return (
+                unpack_request(request, step.origin)._replace(waits=step.waits, run_id=record.id, held=record)
+                if request
+                else None
+            )
         else:
             failure, result = outcome_of(record), kept_result(record)
             if isinstance(failure, Failure) and not failure.ran:
@@ -75,7 +84,7 @@ class EarlierSteps:
     async def _stopped(self, record: RunRecord) -> RunRecord:
         """No resume lock here: the journal's put-if-absent rejects a concurrent resume."""
         record = await self._recovery.refresh(record)
-        if not record.ended:
+        if not record.ended and record.state != AWAITING:
             raise Failure(Reason.UNSUPPORTED_OPERATION, "Its run is under way. Resume when that has ended.", ran=True)
         return record
 

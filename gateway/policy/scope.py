@@ -18,16 +18,16 @@ class Scope(Model):
 
     def covers(self, caller: Caller, skills: Sequence[str | None], agents: Iterable[Agent], targeted: bool) -> bool:
         """`skills` are the call's, and those of any task or conversation that it continues or refers to."""
-        if not _any_match(caller.entries, self.callers):
+        if not any_match(caller.entries, self.callers):
             return False
         for agent in agents:
-            if _any_match((agent.name,), self.agents):
+            if any_match((agent.name,), self.agents):
                 # An agent may do anything with a skill that it does not have, and a gateway with a target.
                 vague = any(skill not in agent.skills for skill in skills) or (targeted and agent.via is not None)
-                if _any_match([*filter(None, skills), *(agent.skills if vague else ())], self.skills):
+                if any_match([*filter(None, skills), *(agent.skills if vague else ())], self.skills):
                     return True
         return False
 
 
-def _any_match(names: Sequence[str], patterns: Sequence[str] | None) -> bool:
+def any_match(names: Sequence[str], patterns: Sequence[str] | None) -> bool:
     return patterns is None or any(name == one or fnmatchcase(name, one) for name in names for one in patterns)

@@ -18,6 +18,7 @@ from gateway.runs.records import kept_result, stamped
 from gateway.runs.recovery import is_final
 from gateway.runs.remote import Asker
 from gateway.runs.services import RunServices
+from gateway.runs.stored_call import show_request
 from gateway.runs.tasks import Tasks
 from gateway.store import Page, RunQuery
 
@@ -54,15 +55,17 @@ class Runs:
 
     async def cancel(self, origin: Origin, run_id: str) -> Json:
         """Shows what really happened: a run that had ended stays so, and one whose agent refuses is still working."""
-        caller, asker = origin.caller, Asker(origin)
-        record = await self._current(await self._ownership.run(caller, run_id), asker)
-        if record.state in WAITING or (record.remote_task and await self._recovery.undriven(record)):
+        record = await self._ownership.run(origin.caller, run_id, to_show=origin.caller.admin)
+        asker = _asker(origin, record) or self._remote.owner(record)
+        caller, record = asker.origin.caller, await self._current(record, asker)
+        asked = record.state in WAITING or record.answered_by
+        if asked or (record.remote_task and await self._recovery.undriven(record)):
             # Its task may be in other hands by now: answered, or its id issued again.
             with suppress(AgentError):
                 holder = await self._ownership.task(caller, record.task_id or "")
                 if (record.away or record.state not in TERMINAL) and holder.context_id == record.context_id:
                     await self._tasks.cancel(asker, record.task_id or "")
-            record = await self._ownership.run(caller, run_id)
+            record = await self._ownership.run(caller, run_id, to_show=True)
         elif not record.ended:
             record = await self._confirmed(await self._tasks.stop(record, asker), asker)
         return self._shown(record, origin)
@@ -97,6 +100,9 @@ class Runs:
             # The agent has asked for consent and kept its stream open, so the run is still followed.
             shown["state"] = "auth-required"
             shown["result"] = stamped(result_of(Answer(run.snapshot())), record).to_json()
+        if (capture := record.capture) and (record.ended or capture["always"]):
+            outcome = {"error": record.error} if record.error else {"answer": capture.get("answer")}
+            shown["capture"] = {"request": show_request(capture["request"]), **outcome}
         if record.detail and (origin.caller.admin or origin.caller.anonymous):
             shown["detail"] = record.detail
         return shown

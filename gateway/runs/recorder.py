@@ -11,6 +11,7 @@ from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
 from gateway.runs.active import ActiveRuns, Observers
+from gateway.runs.held import AWAITING
 from gateway.runs.records import UNCONFIRMED, UNCONFIRMED_TTL, Outcome, conclude, held_task, public, with_own_ids
 from gateway.runs.run import Run
 from gateway.runs.state import UNNAMED
@@ -91,8 +92,9 @@ class Recorder:
                     run.ids.name(None, None)
                 elif not phase.named:
                     record.context_id = None  # an error, before any conversation began
+            held = record.state == AWAITING
             self._conclude(run, outcome)
-            if run.scope.keeps_task and isinstance(outcome, Failure) and "running" in outcome.metadata:
+            if run.scope.keeps_task and isinstance(outcome, Failure) and (held or "running" in outcome.metadata):
                 return  # the stored record stays open, for the next process to collect
             task_id, deadline = record.task_id, run.call.origin.deadline
             if isinstance(outcome, Failure) and outcome.reason is Reason.CANCELED and record.remote_task:

@@ -33,15 +33,23 @@ def conclude(record: RunRecord, outcome: Outcome) -> None:
         if record.task_id:
             ids["taskId"] = record.task_id
         record.error, record.kept = outcome.to_json(), None
+        _conclude_capture(record, None)
         return
     reply = outcome.reply
     record.state, record.error = state_in(reply), None
     record.reason = reason_in(reply)[:MAX_REASON] if record.state in ERROR_STATES else None
+    _conclude_capture(record, reply)
     if record.state in WAITING and outcome.own is None:
         # A question that a guard may have changed would not be known again in the agent's stream.
         record.question = None if record.guards else question_of(reply["task"]["status"])
     if record.keeps:
         record.kept = {"reply": reply} if outcome.own is None else {"reply": reply, "own": outcome.own}
+
+
+def _conclude_capture(record: RunRecord, reply: Json | None) -> None:
+    if capture := record.capture:
+        # Empty, since an update takes None for "as it was".
+        record.capture = {**capture, "answer": reply} if capture["always"] or record.state in ERROR_STATES else {}
 
 
 def outcome_of(record: RunRecord) -> Outcome | None:
@@ -93,6 +101,8 @@ def held_task(record: RunRecord, outcome: Outcome | None) -> Json:
         return task
     task_id, context_id = record.task_id or record.id, record.context_id or record.id
     parts = [{"text": outcome.message}] if isinstance(outcome, Failure) else []
-    state = {"skipped": "completed", "awaiting-approval": "working"}.get(record.state, record.state)
+    state = {"skipped": "completed", "awaiting-approval": "working", "answered": "working"}.get(
+        record.state, record.state
+    )
     ids = {"taskId": task_id, "contextId": context_id}
     return {"id": task_id, "contextId": context_id, "status": status(state, parts, ids, record.ended or record.started)}

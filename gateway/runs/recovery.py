@@ -16,6 +16,7 @@ from gateway.core.record import RunRecord
 from gateway.core.result import Answer
 from gateway.policy.retry import poll_delays
 from gateway.runs.active import ActiveRuns
+from gateway.runs.held import AWAITING, abandoned
 from gateway.runs.records import UNCONFIRMED, UNCONFIRMED_TTL, conclude
 from gateway.runs.remote import Asker, RemoteTasks
 from gateway.store import Store, StoreUnavailable
@@ -25,6 +26,8 @@ AWAY_TIMEOUT = 30.0
 
 class Recovery:
     def __init__(self, store: Store, active: ActiveRuns, remote: RemoteTasks) -> None:
+        self.adopts_held = False
+        """Whether this process takes over runs that wait for approval. Otherwise they end."""
         self._store = store
         self._active = active
         self._remote = remote
@@ -70,6 +73,10 @@ class Recovery:
 
     async def _catch_up(self, record: RunRecord, asker: Asker | None) -> bool:
         """Change the record to what can be learned now, and say whether there was anything."""
+        if record.state == AWAITING:
+            if not self.adopts_held:
+                conclude(record, abandoned(record, "The gateway stopped, and has no approvals any more."))
+            return not self.adopts_held
         holder = await self._store.task(record.task_id or "") if record.remote_task else None
         if holder and (holder.caller, holder.user, holder.context_id) == (
             record.caller,

@@ -12,7 +12,18 @@ from gateway.core.failure import Failure
 class CancelScope:
     """The work inside its `with` block is cancelled, and the block raises the Failure that says why."""
 
-    __slots__ = ("_armed", "_baseline", "_deadline", "_expiry", "_task", "_timer", "failure", "idle", "keeps_task")
+    __slots__ = (
+        "_armed",
+        "_baseline",
+        "_deadline",
+        "_expiry",
+        "_task",
+        "_timer",
+        "failure",
+        "idle",
+        "keeps_task",
+        "suspended",
+    )
 
     def __init__(self) -> None:
         self.failure: Failure | None = None
@@ -20,6 +31,8 @@ class CancelScope:
         """Whether the remote task is to go on although the work here was stopped."""
         self.idle: float | None = None
         """The longest silence. With none, `touch` lifts the deadline."""
+        self.suspended = False
+        """While set, nothing expires. A `touch` must follow."""
         self._deadline = math.inf
         self._armed = math.inf
         self._baseline = 0
@@ -81,5 +94,5 @@ class CancelScope:
         self._armed = math.inf
         if self._deadline > time.monotonic():
             self._move(self._deadline)
-        elif self._expiry:
+        elif self._expiry and not self.suspended:
             self.cancel(self._expiry())

@@ -11,6 +11,7 @@ from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.policy.retry import poll_delays
+from gateway.runs.held import AWAITING, abandoned, request_key, verdict_key
 from gateway.runs.records import conclude, held_task, outcome_of, steps_of
 from gateway.runs.remote import Asker
 from gateway.runs.run import Run
@@ -84,7 +85,8 @@ class Tasks:
                 delays = poll_delays()
                 while not await self._recovery.undriven(record := await self._store.run(record.id) or record):
                     await asyncio.sleep(next(delays))
-            return await self._recovery.refresh(record, asker)
+            record = await self._recovery.refresh(record, asker)
+            return await self._stop_held(record) if record.state == AWAITING else record
         except TimeoutError:
             message = "Another gateway process has this run, and has not stopped it. Try again, or cancel it there."
             raise Failure(Reason.TASK_NOT_CANCELABLE, message) from None
@@ -124,6 +126,15 @@ class Tasks:
                 if seen and "task" in events[0]:
                     events, seen = [*changes(seen, events[0]["task"]), *events[1:]], None
                 yield events
+
+    async def _stop_held(self, record: RunRecord) -> RunRecord:
+        """No process has it. The verdict stops one that is just taking it over."""
+        await self._store.put(verdict_key(record.id), {"outcome": "canceled"}, only_new=True)
+        conclude(record, abandoned(record, "The run was canceled."))
+        if not await self._store.update(record):
+            raise Failure(Reason.TASK_NOT_CANCELABLE, "This task has just changed. Fetch it, and try again.")
+        await self._store.delete(request_key(record.id))
+        return record
 
     async def _stop_waiting(self, record: RunRecord, asker: Asker) -> RunRecord:
         conclude(record, Failure(Reason.CANCELED, "The run was canceled while it waited for input.", ran=True))

@@ -5,6 +5,7 @@ from gateway.core.codec import Json
 from gateway.core.failure import Failure
 from gateway.core.record import RunRecord
 from gateway.core.registry import Agent
+from gateway.runs.held import approval_of
 from gateway.runs.run import Run
 
 MAX_TEXT = 256
@@ -49,6 +50,10 @@ def describe_run(run: Run, seconds: float) -> Json:
         fields["passed"] = {entry["agent"]: entry["why"] for entry in record.timeline if entry["kind"] == "passed"}
     if record.guards and (acts := [entry for entry in record.timeline if entry["kind"] == "guard"]):
         fields["guards"] = [{key: entry[key] for key in ("guard", "on", "action")} for entry in acts]
+    if len(record.timeline) != record.attempts and (approval := approval_of(record)):
+        fields["approval"] = {key: approval[key] for key in ("rules", "outcome", "by") if key in approval}
+    if record.retry_of:
+        fields["retry_of"] = record.retry_of
     if record.attempts > 1:
         fields["tried"] = [{"agent": one["agent"], "outcome": one.get("outcome")} for one in attempts_of(run)]
     if isinstance(run.outcome, Failure):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from gateway.config.load import ConfigError
 from gateway.config.settings import GatewaySettings
 from gateway.core.call import Call
+from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.directory import Directory
 from gateway.core.failure import Failure, Reason
@@ -50,6 +51,11 @@ class Reporter:
         self.metrics.refused(reason)
         fields = {key: value[:MAX_TEXT] for key, value in facts.items() if value and isinstance(value, str)}
         self._write("refused", fields | {"reason": reason.name})
+
+    def acted(self, event: str, caller: Caller, record: RunRecord) -> None:
+        """Report what a caller has done to another's run."""
+        fields = {"run_id": record.id, "caller": caller.name, "user": caller.user, "owner": record.caller}
+        self._write(event, {"correlation_id": record.correlation_id} | {k: v for k, v in fields.items() if v})
 
     async def close(self) -> None:
         self._report_ended()

@@ -75,7 +75,8 @@ class Guards:
     async def _guarded(self, job: Job, proceed: Next, guards: list[Guard]) -> Answer:
         run, record = job.run, job.run.record
         record.guards = [guard.name for guard in guards]
-        if job.call.resumes is None and (inbound := [guard for guard in guards if "request" in guard.settings.on]):
+        inbound = [guard for guard in guards if "request" in guard.settings.on]
+        if inbound and not (job.call.resumes or job.call.held):
             sent = _params(job.call.message)
             try:
                 params = await _check(inbound, "request", sent, record, run)

@@ -78,10 +78,10 @@ class Idempotency:
             unused = not (run.ran or (isinstance(error, Failure) and error.ran))
             raise
         finally:
-            note = self._held.pop(key)
+            note = self._held.pop(key, None)  # a run that was taken over has its key only in the store
             if unused:
                 await self._release(key, run.record.id)
-            elif time.time() - run.record.started > RENEW_AFTER:
+            elif note and time.time() - run.record.started > RENEW_AFTER:
                 self._background.spawn(self._renew(key, note))
 
     async def _claim(self, key: str, note: Json) -> Json | None:

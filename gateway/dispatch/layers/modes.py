@@ -51,6 +51,14 @@ def rehearse(job: Job, proceed: Next) -> Awaitable[Answer]:
     return proceed(job._replace(plan=plan._replace(choices=choices)))
 
 
+def may_send(job: Job) -> bool:
+    """Whether any agent may really be called, here or by a flow's steps or a chained gateway."""
+    mode = job.call.mode
+    if mode in ("preview", "deterministic"):
+        return any(_may_call(mode, *choice) for choice in job.plan.choices)
+    return mode == "real"
+
+
 async def _stand_in(job: Job, result: SkillResult) -> Answer:
     job.run.record.agent = job.plan.choices[0][0].name
     return answer_from(result)

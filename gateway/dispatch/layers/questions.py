@@ -31,7 +31,7 @@ class Questions:
         runs = {record.id for record in records}
         last = next((one for one in records if one.skill == call.skill and one.parent_id not in runs), None)
         # After an answer that did not get through, the last run has failed and its task still waits.
-        if last is None or not (last.state in WAITING or last.error):
+        if last is None or not (last.state in WAITING or last.answered_by or last.error):
             return None
         await self._directory.settled()
         if self._directory.registry.agent(last.agent or "", call.origin.caller) is None:

@@ -12,7 +12,7 @@ from gateway.dispatch.job import Job, Next
 def check_input(job: Job, proceed: Next) -> Awaitable[Answer]:
     """Cut the plan down to the agents whose schemas the payload fits. An answer to a question is not held to them."""
     plan = job.plan
-    if plan.task or not any(agent.schemas for agent, _ in plan.choices):
+    if plan.task or job.call.held or not any(agent.schemas for agent, _ in plan.choices):
         return proceed(job)
     problems: dict[Agent, str | None] = {}
     for agent, endpoint in plan.choices:

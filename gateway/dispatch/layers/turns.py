@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from gateway.a2a.changes import question_of, state_of
 from gateway.a2a.events import WAITING
@@ -59,7 +60,14 @@ class Turns:
                 failure.ran = False
                 raise
         job.run.ids.continue_task(record)
-        return await proceed(job)
+        answered = await self._mark_answered(record, job.run)
+        try:
+            return await proceed(job)
+        finally:
+            if answered and not job.run.ids.phase.named:
+                # The agent has not shown that it took the answer, so the question stands.
+                with suppress(StoreUnavailable):
+                    await self._store.update(replace(record, revision=answered.revision))
 
     async def _to_gateway(self, job: Job, proceed: Next, record: RunRecord) -> Answer:
         """Two calls at once would each do the rest of the task's work."""
@@ -69,6 +77,8 @@ class Turns:
         job.run.ids.continue_task(record)
         try:
             await self._recorder.hold(job.run)
+            if answers:
+                await self._mark_answered(record, job.run)
             return await proceed(job)
         except Failure as failure:
             if answers and not failure.ran:
@@ -77,6 +87,15 @@ class Turns:
                     await self._store.save(record, claim=True)
                     await self._unlock(record)
             raise
+
+    async def _mark_answered(self, asked: RunRecord, answer: Run) -> RunRecord | None:
+        """Gives the record as it was written, if it was."""
+        if asked.ended and asked.state in WAITING:
+            answered = replace(asked, state="answered", answered_by=answer.record.id)
+            with suppress(StoreUnavailable):
+                if await self._store.update(answered):
+                    return answered
+        return None
 
     async def _lock(self, record: RunRecord, taken: str) -> None:
         if not await self._store.put(_key(record), {}, only_new=True):

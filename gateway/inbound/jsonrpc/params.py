@@ -143,6 +143,13 @@ class ResumeParams(RunParams):
     """Sends a step again even if it may have run and its agent is not idempotent."""
 
 
+class RetryParams(RunParams):
+    targets: Annotated[list[Name], Field(max_length=100), OneOrMany] | None = None
+    """Agents to prefer, in place of those that the run named."""
+    repeat: bool = False
+    """Sends it even if its work, or that of an earlier retry, may have run."""
+
+
 class RunListParams(Params):
     skill: Name | None = None
     """Only runs of this skill."""
@@ -155,7 +162,18 @@ class RunListParams(Params):
     until: Annotated[float, Field(ge=0, le=9e9)] | None = None
     """Only runs that started before this time."""
     state: (
-        Literal["working", "completed", "input-required", "auth-required", "failed", "rejected", "canceled", "skipped"]
+        Literal[
+            "working",
+            "awaiting-approval",
+            "completed",
+            "input-required",
+            "auth-required",
+            "answered",
+            "failed",
+            "rejected",
+            "canceled",
+            "skipped",
+        ]
         | None
     ) = None
     """Only runs in this state."""

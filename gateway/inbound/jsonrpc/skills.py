@@ -6,7 +6,16 @@ from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.result import SkillResult
 from gateway.dispatch.layers.recording import topic_channel
-from gateway.inbound.jsonrpc.params import ResumeParams, RunListParams, RunParams, SkillParams, StartParams, TopicParams
+from gateway.dispatch.retry import retry
+from gateway.inbound.jsonrpc.params import (
+    ResumeParams,
+    RetryParams,
+    RunListParams,
+    RunParams,
+    SkillParams,
+    StartParams,
+    TopicParams,
+)
 from gateway.inbound.request import Invocation, Method, Stream
 from gateway.store import RunQuery
 
@@ -52,7 +61,11 @@ async def get_run(call: Invocation, params: RunParams) -> Json:
 
 
 async def cancel_run(call: Invocation, params: RunParams) -> Json:
-    """Cancels a run, and its task at the agent."""
+    """Cancels a run, and its task at the agent. An admin may cancel anyone's."""
+    if call.caller.admin:
+        record = await call.runtime.services.ownership.run(call.caller, params.run_id, to_show=True)
+        if not call.caller.owns(record):
+            call.runtime.reporter.acted("cancel", call.caller, record)
     return await call.runtime.runs.cancel(call.origin(), params.run_id)
 
 
@@ -61,6 +74,14 @@ async def resume_run(call: Invocation, params: ResumeParams) -> Json:
     work = await call.runtime.resumption.prepare(call.origin(), params.run_id, params.repeat)
     result = work if isinstance(work, SkillResult) else (await call.runtime.dispatcher.execute(work)).result()
     return result.to_json()
+
+
+async def retry_run(call: Invocation, params: RetryParams) -> Json:
+    """Sends a captured request again as a new run, and answers with its result."""
+    services, dispatcher = call.runtime.services, call.runtime.dispatcher
+    run = await retry(services, dispatcher, call.origin(), params.run_id, params.targets or (), params.repeat)
+    call.observed = run.observed
+    return run.result().to_json()
 
 
 async def list_runs(call: Invocation, params: RunListParams) -> Json:
@@ -108,6 +129,7 @@ METHODS = {
     "run.get": Method(get_run, RunParams, read_only=True),
     "run.cancel": Method(cancel_run, RunParams),
     "run.resume": Method(resume_run, ResumeParams),
+    "run.retry": Method(retry_run, RetryParams),
     "run.list": Method(list_runs, RunListParams, read_only=True),
     "topic.subscribe": Method(subscribe, TopicParams, streams=True),
 }

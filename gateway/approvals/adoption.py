@@ -1,0 +1,97 @@
+"""Takes over the waiting runs of a process that has stopped."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from gateway.core.call import Call
+from gateway.core.caller import Caller
+from gateway.core.codec import Json
+from gateway.core.failure import Failure
+from gateway.core.message import Message
+from gateway.core.record import RunRecord
+from gateway.runs.held import AWAITING, abandoned, is_held, note_key, request_key
+from gateway.runs.records import conclude
+from gateway.runs.services import RunServices
+from gateway.runs.stored_call import unpack_origin, unpack_request
+from gateway.store import RunQuery, Store
+
+SWEEP_INTERVAL = 5.0
+
+
+async def waiting_runs(store: Store, cursor: str | None = None) -> AsyncIterator[RunRecord]:
+    """Newest first."""
+    query = RunQuery(state=AWAITING, limit=200, cursor=cursor)
+    while True:
+        page = await store.runs(query)
+        for record in page.runs:
+            yield record
+        if not page.cursor:
+            return
+        query = replace(query, cursor=page.cursor)
+
+
+class Adoption:
+    def __init__(
+        self,
+        services: RunServices,
+        caller_for: Callable[[str, str | None, tuple[str, ...]], Caller],
+        refusal: Callable[[], Failure | None],
+        take_over: Callable[[Call], Awaitable[object]],
+    ) -> None:
+        self._store = services.store
+        self._recovery = services.recovery
+        self._caller_for = caller_for
+        self._refusal = refusal
+        self._take_over = take_over
+        self._lock = asyncio.Lock()
+        services.recovery.adopts_held = True
+
+    async def keep_adopting(self) -> None:
+        while True:
+            with suppress(Failure):
+                driven: dict[str, bool] = {}
+                async for record in waiting_runs(self._store):
+                    if record.instance != self._store.instance and record.instance not in driven:
+                        driven[record.instance] = await self._store.alive(record.instance)
+                    if not driven.get(record.instance):
+                        await self.adopt(record)
+            await asyncio.sleep(SWEEP_INTERVAL)
+
+    async def adopt(self, record: RunRecord) -> None:
+        """If nobody drives this waiting run, drive it here, or end it if nobody is left to want it."""
+        if await self._recovery.undriven(record):
+            async with self._lock:
+                await self._adopt(record.id)
+
+    async def _adopt(self, run_id: str) -> RunRecord | None:
+        record = await self._store.run(run_id)
+        if record is None or record.state != AWAITING or not await self._recovery.undriven(record):
+            return record
+        note = await self._store.get(note_key(run_id))
+        if note and note["flow"]:
+            # Its flow comes back to it: see `EarlierSteps.recall`.
+            flow = await self._adopt(note["flow"])
+            if flow and not (await self._recovery.refresh(flow)).ended:
+                return record
+        elif note and note["outlives"] and (call := await self._call_of(record, note)):
+            record.instance = self._store.instance
+            if self._refusal() is None and await self._store.update(record):
+                await self._take_over(call)
+            return record
+        conclude(record, abandoned(record, "The gateway stopped, and with it this call."))
+        if await self._store.update(record):
+            await self._store.delete(request_key(run_id))
+        return await self._store.run(run_id)
+
+    async def _call_of(self, record: RunRecord, note: Json) -> Call | None:
+        caller = self._caller_for(record.caller, record.user, tuple(note["origin"]["groups"]))
+        origin = unpack_origin(note["origin"], caller, record)
+        if not is_held(record):
+            call = Call(origin, Message(), record.skill, profile=record.profile, mode=record.mode, resumes=record)
+        elif request := await self._store.get(request_key(record.id)):
+            call = unpack_request(request, origin)._replace(held=record)
+        else:
+            return None
+        return call._replace(waits=False, detached=True, reply_topic=note["topic"])

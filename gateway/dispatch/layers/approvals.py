@@ -1,0 +1,221 @@
+"""Holds a call until its approvers have decided. `runs.held` says what is stored meanwhile."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from gateway.a2a.results import answer_from, status
+from gateway.approvals.settings import ApprovalSettings
+from gateway.core.background import Background
+from gateway.core.caller import Caller
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.core.result import Answer, SkillResult
+from gateway.dispatch.job import Job, Next
+from gateway.dispatch.layers.modes import may_send
+from gateway.dispatch.routing import Routing
+from gateway.policy.retry import poll_delays
+from gateway.runs.held import (
+    AWAITING,
+    VERDICTS,
+    approval_of,
+    lineage,
+    note_key,
+    outlives_process,
+    request_key,
+    verdict_key,
+)
+from gateway.runs.run import Run
+from gateway.runs.services import RunServices
+from gateway.runs.stored_call import pack_origin, pack_request
+from gateway.store import StoreUnavailable
+
+POLL_INTERVAL = 15.0
+"""Verdicts are announced. This is for an announcement that was never made."""
+
+
+class Approvals:
+    def __init__(
+        self,
+        services: RunServices,
+        routing: Routing,
+        background: Background,
+        rules: Callable[[], Mapping[str, ApprovalSettings]],
+        current: Callable[[str, str | None, tuple[str, ...]], Caller],
+        notify: Callable[[str, Json], Awaitable[None]],
+        retention: float,
+    ) -> None:
+        """`current` gives a caller the permissions that it has now."""
+        self._store = services.store
+        self._recorder = services.recorder
+        self._routing = routing
+        self._background = background
+        self._rules = rules
+        self._current = current
+        self._notify = notify
+        self._retention = retention
+        self._wakers: dict[str, asyncio.Event] = {}
+        self._by_caller: Counter[tuple[str, str]] = Counter()
+        self._by_flow: Counter[Run] = Counter()
+        background.supervise(self._listen)
+
+    def apply(self, job: Job, proceed: Next) -> Awaitable[Answer]:
+        if job.call.held:
+            return self._hold(job, proceed, {})
+        # A resumed flow has no new input. Its steps come through here by themselves.
+        if job.call.resumes or not may_send(job):
+            return proceed(job)
+        rules = {name: rule for name, rule in self._rules().items() if job.within(rule)}
+        return self._hold(job, proceed, rules) if rules else proceed(job)
+
+    async def _hold(self, job: Job, proceed: Next, rules: Mapping[str, ApprovalSettings]) -> Answer:
+        run, record = job.run, job.run.record
+        entry = approval_of(record) or self._admit(run, rules, [agent.name for agent, _ in job.plan.choices])
+        try:
+            with self._waiting(run, entry["rules"]):
+                await self._store_all(job)
+                await self._announce(job, rules, entry)
+                entry |= await self._verdict(job, entry["expiresAt"])
+        finally:
+            entry["ms"] = round(run.elapsed() - entry["at"], 2)
+            if not run.scope.keeps_task:
+                entry["outcome"] = entry["outcome"].replace("waiting", "canceled")
+                self._background.spawn(self._discard(record.id))
+        if entry["outcome"] == "canceled":
+            raise Failure(Reason.CANCELED, "The run was canceled. Nothing ran.")
+        if entry["outcome"] != "approved":
+            return answer_from(_rejection(entry))
+        await self._release(run)
+        return await proceed(await self._routed_again(job, entry["agents"]))
+
+    def _admit(self, run: Run, rules: Mapping[str, ApprovalSettings], agents: list[str]) -> Json:
+        for name, rule in rules.items():
+            if self._by_caller[name, run.record.caller] >= rule.max_waiting:
+                full = f"This caller has {rule.max_waiting} calls that wait for the approval {name!r}. Try again later."
+                raise Failure(Reason.OVERLOADED, full, retry_after=60)
+        expires = time.time() + min(self._retention, *(rule.expires for rule in rules.values()))
+        entry = {"kind": "approval", "at": run.elapsed(), "outcome": "waiting", "expiresAt": expires}
+        entry |= {"rules": list(rules), "agents": list(dict.fromkeys(agents))}
+        run.record.timeline.append(entry)
+        return entry
+
+    @contextmanager
+    def _waiting(self, run: Run, rules: list[str]) -> Iterator[None]:
+        """The run's flows wait with it, and that does not count as their silence."""
+        runs, places = lineage(run), Counter((name, run.record.caller) for name in rules)
+        self._wakers[run.record.id] = asyncio.Event()
+        self._by_caller += places
+        for one in runs:
+            self._by_flow[one] += 1
+            one.record.state = AWAITING
+            if one.events.idle_timer:
+                one.events.idle_timer.suspended = True
+        try:
+            yield
+        finally:
+            del self._wakers[run.record.id]
+            self._by_caller -= places
+            for one in runs:
+                self._by_flow[one] -= 1
+                if self._by_flow[one]:
+                    continue
+                del self._by_flow[one]
+                if one.record.state == AWAITING and not one.scope.keeps_task:
+                    one.record.state = "working"
+                    if one is not run:
+                        self._recorder.save_soon(one, 0)
+                if one.events.idle_timer:
+                    one.events.idle_timer.suspended = False
+                    one.events.touch()
+
+    async def _store_all(self, job: Job) -> None:
+        """Each note before its record, and a step before its flow, so that whatever is listed can be taken over."""
+        await self._store.put(request_key(job.run.record.id), pack_request(job.call))
+        for run in lineage(job.run):
+            call = run.call
+            note: Json = {"origin": pack_origin(call.origin), "topic": call.reply_topic}
+            note |= {"outlives": outlives_process(run), "flow": run.parent and run.parent.record.id}
+            await self._store.put(note_key(run.record.id), note)
+            await self._recorder.save(run)
+
+    async def _announce(self, job: Job, rules: Mapping[str, ApprovalSettings], entry: Json) -> None:
+        run, record = job.run, job.run.record
+        notice = {"runId": record.id, "caller": record.caller, "user": record.user, "skill": record.skill}
+        notice = {"type": "approval", **notice, "rules": entry["rules"], "expiresAt": entry["expiresAt"]}
+        for url in {rule.webhook for rule in rules.values() if rule.webhook}:
+            await self._notify(url, notice)
+        if job.call.origin.acknowledge:
+            job.call.origin.acknowledge()
+        # An answer to a question gets no task of its own: the one that asked stays as it is until the answer is sent.
+        if run.events.subscriptions and job.plan.task is None:
+            await self._recorder.hold(run)
+        if run.ids.phase.shown or run.parent:
+            ids = {"taskId": record.task_id, "contextId": record.context_id}
+            waiting = status("working", [{"text": "Waiting for approval."}], ids)
+            await run.events.send([{"statusUpdate": {**ids, "status": waiting}}])
+
+    async def _verdict(self, job: Job, expires: float) -> Json:
+        run_id = job.run.record.id
+        key, waker, expired = verdict_key(run_id), self._wakers[run_id], {"outcome": "expired"}
+        while True:
+            waker.clear()
+            left, pause = expires - time.time(), POLL_INTERVAL
+            try:
+                if left <= 0:
+                    await self._store.put(key, expired, only_new=True)
+                if verdict := await self._store.get(key):
+                    return verdict
+                if await self._store.run(run_id) is None:  # the store has lost its data
+                    await self._store_all(job)
+            except StoreUnavailable:
+                if left <= 0:
+                    return expired
+                pause = 1.0
+            with suppress(TimeoutError):
+                await asyncio.wait_for(waker.wait(), min(left, pause))
+
+    async def _release(self, run: Run) -> None:
+        """Once the store has it as working, nobody takes it over. The claim stops one who was wrongly thought dead."""
+        for delay in poll_delays():
+            with suppress(StoreUnavailable):
+                await self._recorder.save(run)
+                if await self._store.put(f"released/{run.record.id}", {}, only_new=True):
+                    return
+                raise Failure(Reason.OUTCOME_UNKNOWN, "Another gateway process has sent this call.", ran=True)
+            await asyncio.sleep(delay)
+
+    async def _routed_again(self, job: Job, approved: list[str]) -> Job:
+        """Replicas and permissions may have changed in the meantime. Only the agents that approvers saw may have it."""
+        call, was = job.call, job.call.origin.caller
+        origin = call.origin._replace(caller=self._current(was.name, was.user, was.groups))
+        plan = await self._routing.plan(call._replace(origin=origin))
+        if not (choices := [choice for choice in plan.choices if choice[0].name in approved]):
+            raise Failure(Reason.NO_ROUTE, "None of the agents that this call was approved for can take it now.")
+        job.run.choices = choices
+        route = plan.route._replace(candidates=[agent for agent in plan.route.candidates if agent.name in approved])
+        return job._replace(plan=plan._replace(route=route, choices=choices))
+
+    async def _discard(self, run_id: str) -> None:
+        with suppress(StoreUnavailable):
+            await self._store.delete(request_key(run_id))
+
+    async def _listen(self) -> None:
+        while True:
+            with suppress(Failure):
+                async with self._store.subscribe(VERDICTS) as messages:
+                    for missed in self._wakers.values():
+                        missed.set()
+                    async for message in messages:
+                        if waker := self._wakers.get(message["run"]):
+                            waker.set()
+            await asyncio.sleep(0.5)
+
+
+def _rejection(entry: Json) -> SkillResult:
+    why = "Nobody approved this call in time. Nothing ran."
+    if entry["outcome"] == "denied":
+        why = f"This call was denied by {entry['by']}. Nothing ran."
+        why += f" Reason: {entry['message']}" if "message" in entry else ""
+    return SkillResult(state="rejected", error={"message": why})

@@ -1,0 +1,47 @@
+"""The methods for approvers."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.core.settings import Name
+from gateway.inbound.jsonrpc.params import Params
+from gateway.inbound.request import Invocation, Method
+
+
+class ListParams(Params):
+    page_size: Annotated[int, Field(ge=1, le=500)] = 50
+    """The most calls on a page. Large requests make it shorter."""
+    page_token: Name | None = None
+    """The `nextPageToken` of the page before."""
+
+
+class DecideParams(Params):
+    run_id: Name
+    """The id from `approval.list`."""
+    approve: bool
+    """True sends the call, and false rejects it."""
+    reason: Annotated[str, Field(max_length=2000)] | None = None
+    """Why. The call's caller can read it."""
+
+
+async def list_approvals(call: Invocation, params: ListParams) -> Json:
+    """Lists the calls that wait for this approver, newest first, each as it will be sent."""
+    if decisions := call.runtime.decisions:
+        return await decisions.page(call.caller, params.page_size, params.page_token)
+    return {"approvals": [], "nextPageToken": None}
+
+
+async def decide(call: Invocation, params: DecideParams) -> Json:
+    """Approves or denies a waiting call, and answers with its run. The same decision again changes nothing."""
+    if decisions := call.runtime.decisions:
+        return await decisions.decide(call.caller, params.run_id, params.approve, params.reason)
+    raise Failure(Reason.FORBIDDEN, "This gateway has no approvals.")
+
+
+METHODS = {
+    "approval.list": Method(list_approvals, ListParams, read_only=True),
+    "approval.decide": Method(decide, DecideParams),
+}

@@ -1,0 +1,56 @@
+"""What is stored of a run that waits for approval.
+
+Its record is `awaiting-approval`, with an `approval` entry on its timeline. So are the flows that it is a step of,
+without the entry. Each has a note, from which another process can take it over. The first verdict to be stored stands.
+"""
+
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.core.record import RunRecord
+from gateway.runs.run import Run
+
+AWAITING = "awaiting-approval"
+VERDICTS = "verdicts"
+"""The channel that names each run that has been decided."""
+
+
+def note_key(run_id: str) -> str:
+    return f"held/{run_id}"
+
+
+def request_key(run_id: str) -> str:
+    """The content, which is kept only for as long as the run waits."""
+    return f"request/{run_id}"
+
+
+def verdict_key(run_id: str) -> str:
+    return f"verdict/{run_id}"
+
+
+def approval_of(record: RunRecord) -> Json | None:
+    return next((entry for entry in record.timeline if entry["kind"] == "approval"), None)
+
+
+def is_held(record: RunRecord) -> bool:
+    """Whether the run itself waits, and not one of its steps."""
+    return record.state == AWAITING and not record.attempts
+
+
+def lineage(run: Run) -> list[Run]:
+    """The run, and then each flow that it is a step of."""
+    return [run, *lineage(run.parent)] if run.parent else [run]
+
+
+def outlives_process(run: Run) -> bool:
+    """Whether it waits on when its process stops. Otherwise it ends with its caller's connection."""
+    top = lineage(run)[-1]
+    return run.record.state == AWAITING and (top.detached or top.call.origin.acknowledge is not None)
+
+
+def abandoned(record: RunRecord, why: str) -> Failure:
+    """For a run that still waited, with no process to drive it."""
+    if record.attempts:
+        return Failure(Reason.CANCELED, f"{why} A step was waiting for approval; earlier ones have run.", ran=True)
+    if entry := approval_of(record):
+        entry["outcome"] = "canceled"
+    return Failure(Reason.CANCELED, f"{why} It was waiting for approval, and nothing ran.")

@@ -1,0 +1,302 @@
+import asyncio
+import json
+import signal
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+
+from gateway import ConfigError
+from gateway.config.load import load_settings
+from tests import fake_agent as fake
+from tests.harness import eventually, message
+
+CALLERS = {name: {"key": name} for name in ("shop", "finance", "legal")}
+CALLERS |= {"web": {"key": "web", "delegates": True}, "root": {"key": "root", "admin": True}}
+RULE = {"skills": "refund", "approvers": "finance"}
+STEPS = [{"id": "before", "skill": "echo"}, {"id": "pay", "skill": "refund"}, {"id": "after", "skill": "echo"}]
+FLOWS = {
+    "flow": {"type": "workflow", "steps": STEPS},
+    "outer": {"type": "workflow", "steps": [{"skill": "flow"}]},
+    "brisk": {"type": "workflow", "steps": [{"skill": "refund"}], "timeout": 1},
+}
+
+
+@pytest.fixture
+async def billing(agent):
+    return await agent(skills=["refund"])
+
+
+@pytest.fixture
+def tables(billing, worker):
+    def tables(rule=None, **more):
+        agents = {"billing": {"url": billing.url}, "worker": {"url": worker.url}, **FLOWS}
+        return {"agents": agents, "callers": CALLERS, "approvals": {"refunds": RULE | (rule or {})}, **more}
+
+    return tables
+
+
+@pytest.fixture
+def office(serve, tables):
+    async def office(rule=None, **more):
+        return people(await serve(**tables(rule, **more)))
+
+    return office
+
+
+def people(gateway):
+    return SimpleNamespace(gateway=gateway, **{name: gateway.with_key(name) for name in CALLERS})
+
+
+async def waiting(approver):
+    async def listed():
+        return (await approver.call("approval.list"))["approvals"]
+
+    return (await eventually(listed))[0]
+
+
+def decide(approver, run, approve=True, **params):
+    return approver.call("approval.decide", runId=run["runId"], approve=approve, **params)
+
+
+async def reaches(caller, run, state):
+    async def there():
+        shown = await caller.call("run.get", runId=run["runId"])
+        assert shown["state"] == state or "endedAt" not in shown, shown
+        return shown["state"] == state and shown
+
+    return await eventually(there, 30)
+
+
+def start(caller, skill="refund", **params):
+    return caller.call("skill.start", skill=skill, content="order 17", **params)
+
+
+async def posted(caller, path, body):
+    headers = caller.headers | {"Accept": "application/json, text/event-stream", "A2A-Version": "1.0"}
+    async with caller.session.post(caller.url + path, json=body, headers=headers) as response:
+        return await response.text()
+
+
+MCP = {
+    "jsonrpc": "2.0",
+    "id": 1,
+    "method": "tools/call",
+    "params": {"name": "refund", "arguments": {"text": "order 17"}},
+}
+CHAT = {"model": "refund", "messages": [{"role": "user", "content": "order 17"}]}
+DOORS = {
+    "execute": lambda shop: shop.execute("refund", "order 17"),
+    "target": lambda shop: shop.execute("other", "order 17", targets="billing"),
+    "stream": lambda shop: shop.stream("skill.stream", skill="refund", content="order 17"),
+    "step": lambda shop: shop.execute("outer", "order 17"),
+    "send": lambda shop: shop.call("SendMessage", path="/agents/billing/", message=message("order 17")),
+    "a2a-stream": lambda shop: shop.stream("SendStreamingMessage", path="/skills/refund/", message=message("order 17")),
+    "rest": lambda shop: posted(shop, "/skills/refund/message:send", {"message": message("order 17")}),
+    "mcp": lambda shop: posted(shop, "/mcp", MCP),
+    "chat": lambda shop: posted(shop, "/v1/chat/completions", CHAT),
+}
+
+
+@pytest.mark.parametrize("approve", [True, False])
+@pytest.mark.parametrize("door", DOORS)
+async def test_at_every_door_a_call_waits_for_the_decision(office, billing, door, approve):
+    at = await office()
+    call = asyncio.create_task(DOORS[door](at.shop))
+    held = await waiting(at.finance)
+    assert (held["caller"], held["agents"], held["text"], billing.sends) == ("shop", ["billing"], "order 17", [])
+    await asyncio.gather(*[decide(at.finance, held, approve, reason="as agreed") for _ in range(3)])
+    assert ("order 17" if approve else "denied by finance. Nothing ran. Reason: as agreed") in str(await call)
+    assert len(billing.sends) == approve
+    await reaches(at.shop, held, "completed" if approve else "rejected")
+    error = await at.finance.error("approval.decide", runId=held["runId"], approve=not approve)
+    assert error.reason == "UNSUPPORTED_OPERATION" and (await at.finance.call("approval.list"))["approvals"] == []
+
+
+async def test_an_approver_sees_what_will_be_sent_and_the_audit_log_names_the_approver(office, billing, tmp_path):
+    at = await office(guards={"pii": {"redact": r"\d+"}}, gateway={"audit": str(tmp_path / "audit")})
+    run = await start(at.shop, payload={"card": "4242"}, metadata={"note": "7"})
+    held = await waiting(at.finance)
+    await decide(at.finance, run)
+    await reaches(at.shop, run, "completed")
+    assert held["parts"] == billing.sends[0].message["parts"] and held["text"] == "order [redacted]"
+    assert held["metadata"] == {"note": "[redacted]"}
+    assert "result" not in await decide(at.finance, run)
+    await at.gateway.runtime.close()
+    decision, call = map(json.loads, (tmp_path / "audit").read_text().splitlines())
+    assert (decision["event"], decision["caller"], decision["owner"]) == ("approved", "finance", "shop")
+    assert call["approval"] == {"rules": ["refunds"], "outcome": "approved", "by": "finance"}
+
+
+@pytest.mark.parametrize(
+    ("caller", "user", "approver", "as_user"),
+    [
+        ("finance", None, "finance", None),
+        ("web", "ann", "web", "bob"),
+        ("web", "finance", "finance", None),
+        ("shop", None, "web", "shop"),
+        ("shop", None, "root", None),
+    ],
+)
+async def test_only_another_party_among_the_approvers_decides(office, billing, caller, user, approver, as_user):
+    at = await office({"approvers": ["finance", "web"]})
+    run = await start(getattr(at, caller), headers=user and {"X-On-Behalf-Of": user})
+    await eventually(lambda: at.gateway.runtime.store.get(f"held/{run['runId']}"))
+    approver, headers = getattr(at, approver), as_user and {"X-On-Behalf-Of": as_user}
+    assert (await approver.call("approval.list", headers=headers))["approvals"] == []
+    error = await approver.error("approval.decide", runId=run["runId"], approve=True, headers=headers)
+    assert (error.reason, billing.sends) == ("FORBIDDEN", [])
+
+
+@pytest.mark.parametrize("end", ["cancel", "deadline", "expiry", "hang-up"])
+async def test_a_call_that_has_ended_can_no_longer_be_approved(office, billing, end):
+    at = await office({"expires": 1} if end == "expiry" else {})
+    call = asyncio.create_task(at.shop.execute("refund", timeout=1 if end == "deadline" else None))
+    held = await waiting(at.finance)
+    if end == "cancel":
+        await at.shop.call("run.cancel", runId=held["runId"])
+    elif end == "hang-up":
+        call.cancel()
+    await asyncio.gather(call, return_exceptions=True)
+    run = await reaches(at.shop, held, {"deadline": "failed", "expiry": "rejected"}.get(end, "canceled"))
+    assert "Nothing ran" in run["reason"]
+    assert (await at.finance.error("approval.decide", runId=held["runId"], approve=True)).code == -32004
+    assert billing.sends == []
+
+
+async def test_under_two_rules_a_call_needs_a_yes_for_each(office, billing):
+    at = await office(approvals={"refunds": RULE, "contracts": {"agents": "billing", "approvers": "legal"}})
+    run = await start(at.shop)
+    assert (await decide(at.finance, await waiting(at.finance)))["state"] == "awaiting-approval"
+    assert (await at.finance.call("approval.list"))["approvals"] == billing.sends == []
+    await decide(at.legal, await waiting(at.legal))
+    assert (await reaches(at.shop, run, "completed"))["timeline"][0]["by"] == "finance, legal"
+
+
+async def test_an_answer_to_a_question_needs_approval_too(office, billing):
+    at = await office()
+    billing.queue(fake.ask("How much?"))
+    run = await start(at.shop)
+    await decide(at.finance, await waiting(at.finance))
+    task = (await reaches(at.shop, run, "input-required"))["taskId"]
+    for approve, state in ((False, "rejected"), (True, "completed")):
+        answer = await at.shop.call("skill.start", taskId=task, content="all of it")
+        held = await waiting(at.finance)
+        assert held["taskId"] == task and len(billing.sends) == 1
+        await decide(at.finance, held, approve)
+        await reaches(at.shop, answer, state)
+
+
+@pytest.mark.parametrize("mode", ["dry_run", "simulate", "preview"])
+async def test_a_rehearsal_that_sends_nothing_needs_no_approval(office, mode):
+    assert (await (await office()).shop.execute("refund", mode=mode))["state"] == "skipped"
+
+
+async def test_a_rehearsal_that_would_send_waits(office, billing):
+    at = await office(agents={"billing": {"url": billing.url, "read_only": True}})
+    await start(at.shop, mode="preview")
+    assert (await waiting(at.finance))["mode"] == "preview"
+
+
+async def test_the_wait_is_not_a_flows_silence(office):
+    at = await office()
+    run = await start(at.shop, "brisk")
+    held = await waiting(at.finance)
+    await asyncio.sleep(1.3)
+    await reaches(at.shop, run, "awaiting-approval")
+    await decide(at.finance, held)
+    await reaches(at.shop, run, "completed")
+
+
+@pytest.mark.parametrize("skill", ["refund", "flow"])
+async def test_a_held_notification_is_acknowledged(office, billing, skill):
+    at = await office()
+    await posted(at.shop, "/", {"jsonrpc": "2.0", "method": "skill.execute", "params": {"skill": skill}})
+    await decide(at.finance, await waiting(at.finance))
+    await billing.until(lambda: billing.sends)
+
+
+async def test_waiting_calls_are_bounded_and_paged(office):
+    at = await office({"max_waiting": 3})
+    runs = [await reaches(at.shop, await start(at.shop), "awaiting-approval") for _ in range(3)]
+    error = await at.shop.error("skill.execute", skill="refund")
+    assert (error.reason, error.ran) == ("OVERLOADED", "no")
+    await eventually(lambda: at.gateway.runtime.store.get(f"held/{runs[-1]['runId']}"))
+    first = await at.finance.call("approval.list", pageSize=2)
+    rest = await at.finance.call("approval.list", pageToken=first["nextPageToken"])
+    assert [one["runId"] for one in first["approvals"] + rest["approvals"]] == [run["runId"] for run in runs[::-1]]
+    assert (await at.finance.error("approval.list", pageToken="nonsense")).code == -32602
+
+
+async def test_a_caller_who_has_lost_the_skill_meanwhile_does_not_get_it(office, billing):
+    at = await office()
+    run = await start(at.shop)
+    await waiting(at.finance)
+    await at.gateway.reload('key = "shop"', 'key = "shop"\nskills = ["echo"]')
+    await decide(at.finance, run)
+    await reaches(at.shop, run, "failed")
+    assert billing.sends == []
+
+
+async def test_a_webhook_tells_of_a_waiting_call_without_its_content(office, aiohttp_server):
+    async def hook(request):
+        notices.append(await request.json())
+        return web.Response()
+
+    notices, app = [], web.Application()
+    app.router.add_post("/", hook)
+    at = await office({"webhook": str((await aiohttp_server(app)).make_url("/"))})
+    run = await start(at.shop)
+    (notice,) = await eventually(lambda: notices)
+    assert (notice["runId"], notice["rules"]) == (run["runId"], ["refunds"]) and "order" not in str(notice)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+async def test_held_calls_outlive_their_process_and_run_once(spawn, tables, billing, worker, number):
+    guards = {"pii": {"skills": "refund", "redact": "secret"}}
+    billing.always(fake.artifact("paid, secret"))
+    at = people(await spawn(**tables(guards=guards)))
+    runs = [await start(at.shop, skill, idempotencyKey=skill) for skill in ("refund", "flow", "outer")]
+    dropped = await start(at.shop)
+    send = {"path": "/skills/refund/", "message": message(), "configuration": {"returnImmediately": True}}
+    task = (await at.shop.call("SendMessage", **send))["task"]
+    blocking = asyncio.create_task(at.shop.execute("refund")) if number == signal.SIGKILL else None
+
+    async def all_stored():
+        listed = (await at.finance.call("approval.list"))["approvals"]
+        return len(listed) == 5 + bool(blocking) and listed
+
+    held = await eventually(all_stored)
+    await asyncio.wait_for(at.gateway.stop(number), 20)
+    await at.gateway.start()
+    if blocking:
+        await asyncio.gather(blocking, return_exceptions=True)
+        await reaches(at.shop, held.pop(0), "canceled")
+    assert (await at.shop.call("GetTask", id=task["id"]))["status"]["state"] == "TASK_STATE_WORKING"
+    assert (await at.shop.call("run.cancel", runId=dropped["runId"]))["state"] == "canceled"
+    assert billing.sends == []
+
+    await asyncio.gather(*[decide(at.finance, one) for one in held * 2 if one["runId"] != dropped["runId"]])
+    for run in runs:
+        assert (await reaches(at.shop, run, "completed"))["result"]["text"] == "paid, [redacted]"
+    await reaches(at.shop, {"runId": task["id"]}, "completed")
+    assert "paid, [redacted]" in str(await at.shop.call("GetTask", id=task["id"]))
+    assert (await at.shop.execute("refund", "order 17", idempotencyKey="refund"))["runId"] == runs[0]["runId"]
+    assert (len(billing.sends), len(worker.sends)) == (4, 4)
+
+
+async def test_any_replica_takes_the_decision_and_one_takes_over(serve, tables, billing, tmp_path):
+    one, two, three = [people(await serve(**tables(gateway={"store": str(tmp_path / "db")}))) for _ in range(3)]
+    for stops in (False, True):
+        run = await start(one.shop)
+        await waiting(two.finance)
+        if stops:
+            await one.gateway.runtime.close()
+        await asyncio.gather(*[decide(at.finance, run) for at in (two, three) * 3])
+        await reaches(two.shop, run, "completed")
+    assert len(billing.sends) == 2
+
+
+def test_an_approver_must_be_a_caller(write_config):
+    with pytest.raises(ConfigError, match=r"approvers.*did you mean 'finance'"):
+        load_settings(write_config(callers=CALLERS, approvals={"refunds": {"approvers": "finanse"}}))
