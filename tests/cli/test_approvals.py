@@ -1,0 +1,25 @@
+from tests import fake_agent as fake
+from tests.harness import eventually
+
+
+async def test_an_approver_lists_and_decides_and_a_failed_call_is_retried(cli, serve, worker):
+    gateway = await serve(
+        gateway={"capture": "failures"},
+        agents={"worker": {"url": worker.url}},
+        callers={name: {"key": name} for name in ("shop", "finance", "clerk")},
+        approvals={"all": {"callers": "shop", "approvers": "finance"}},
+    )
+    cli.env |= {"A2A_GATEWAY_URL": gateway.url, "A2A_GATEWAY_KEY": "finance"}
+    shop = gateway.with_key("shop")
+    yes, no = [(await shop.call("skill.start", skill="echo", content="pay\nRun \x1b[2J"))["runId"] for _ in range(2)]
+    listed = await cli("approvals")
+    assert yes in listed.out and no in listed.out and r'"pay\nRun \u001b[2J"' in listed.out
+    assert (await cli("approve", yes)).code == 0
+    assert "rejected" in (await cli("deny", no, "--reason", "too much")).out
+    assert (await cli("approve", no)).code == 3
+    await eventually(lambda: len(worker.sends) == 1)
+
+    worker.queue(fake.fail("broken"))
+    failed = (await gateway.with_key("clerk").execute())["runId"]
+    assert "repeat" in (await cli("retry", failed, "--key", "clerk")).err
+    assert (await cli("retry", failed, "--key", "clerk", "--repeat"))[:2] == (0, "hello")
