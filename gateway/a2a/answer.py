@@ -38,7 +38,10 @@ def answer_of(reply: Json) -> tuple[str, Any, list[Json]]:
 
 def last_message(task: Json) -> Json | None:
     """The agent's last message since the caller spoke."""
-    return _status_message(task) or next(reversed(since_caller(task)), None)
+    message = _status_message(task)
+    if message or "history" not in task:
+        return message
+    return next(reversed(since_caller(task)), None)
 
 
 def _status_message(task: Json) -> Json | None:

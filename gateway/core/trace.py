@@ -32,14 +32,14 @@ def read_trace(traceparent: str | None = None, state: str | None = None, baggage
         return Trace(match[1], match[2], match[3], state, baggage, True)
     # The trace id is the default correlation id, so a time prefix keeps that index append-only. W3C asks only that
     # the last seven bytes be random. It is not marked as sampled: only a sampler decides that, where export is on.
-    trace_id = time.time_ns() // 1_000_000 << 84 | _random.getrandbits(84)
-    return Trace(f"{trace_id:032x}", f"{_random.getrandbits(64) or 1:016x}", "00", None, baggage)
+    digits = (time.time_ns() // 1_000_000 << 148 | _random.getrandbits(148) | 1).to_bytes(24).hex()
+    return Trace(digits[:32], digits[32:], "00", None, baggage)
 
 
 def new_id() -> str:
     """A unique id in the form of a UUID, which sorts by time of creation."""
-    now, random = f"{time.time_ns() // 1_000_000:012x}", f"{_random.getrandbits(72):018x}"
-    return f"{now[:8]}-{now[8:]}-7{random[:3]}-8{random[3:6]}-{random[6:]}"
+    digits = (time.time_ns() // 1_000_000 << 72 | _random.getrandbits(72)).to_bytes(15).hex()
+    return f"{digits[:8]}-{digits[8:12]}-7{digits[12:15]}-8{digits[15:18]}-{digits[18:]}"
 
 
 def is_name(text: str) -> bool:

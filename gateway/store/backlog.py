@@ -36,11 +36,13 @@ class Claim(NamedTuple):
 
 
 class Write:
-    __slots__ = ("claim", "context_id", "correlation_id", "id", "kind", "late", "started", "stored", "waiter")
+    __slots__ = ("claim", "context_id", "correlation_id", "id", "kind", "late", "size", "started", "stored", "waiter")
 
     def __init__(self, run: RunRecord, revision: int, claim: bool = False) -> None:
         self.id, self.correlation_id, self.context_id = run.id, run.correlation_id, run.context_id
         self.kind, self.started, self.stored = kind_of(run), microseconds(run.started), pack(run, revision)
+        packed, _, kept, capture = self.stored
+        self.size = _WRITE_OVERHEAD + len(packed) + len(kept or b"") + len(capture or b"")
         self.claim: Claim | None = None
         if claim:
             task = None if run.task_id is None else digest(run.task_id)
@@ -49,11 +51,6 @@ class Write:
         self.waiter: asyncio.Future[None] | None = None
         self.late = False
         """Nobody waits for it any more. It is never refused, but gives way to whatever has happened since."""
-
-    @property
-    def size(self) -> int:
-        packed, _, kept, capture = self.stored
-        return _WRITE_OVERHEAD + len(packed) + len(kept or b"") + len(capture or b"")
 
 
 Send = Callable[[list[Write]], asyncio.Future[list[int]]]
@@ -65,8 +62,10 @@ class Backlog:
         self.failing: str | None = None
         """Why writes are not landing, if they are not."""
         self.landings = 0
-        self.by_run: dict[str, list[Write]] = {}
-        self.by_claim: dict[bytes, list[Write]] = {}
+        self._by_run: dict[str, list[Write]] = {}
+        self._by_claim: dict[bytes, list[Write]] = {}
+        self._unindexed: dict[Write, None] = {}
+        """Most writes land before anything is looked up, so they join those two only when something is."""
         self._send, self._timeout = send, timeout
         self._loop = asyncio.get_running_loop()
         self._queue: deque[Write] = deque()
@@ -97,13 +96,23 @@ class Backlog:
                 await asyncio.sleep(_GATHER_SECONDS)
 
     @property
+    def by_run(self) -> dict[str, list[Write]]:
+        self._index()
+        return self._by_run
+
+    @property
+    def by_claim(self) -> dict[bytes, list[Write]]:
+        self._index()
+        return self._by_claim
+
+    @property
     def last(self) -> list[Write]:
         return [self._queue[-1]] if self._queue else self._sent[-1:]
 
     def retry(self) -> None:
         """The store is back, so saves wait for it again."""
         if self.failing and not self._sent:
-            self.failing, self._silent = None, 0
+            self.failing, self._silent = None, 0.0
             self._flush()
 
     async def close(self) -> None:
@@ -123,7 +132,7 @@ class Backlog:
         if earlier and (last := earlier[-1]) not in self._sent and _replaces(write, last):
             # In the place of the earlier write, which keeps its claim in order.
             self._bytes += write.size - last.size
-            last.stored, last.kind, last.started = write.stored, write.kind, write.started
+            last.stored, last.size, last.kind, last.started = write.stored, write.size, write.kind, write.started
             last.correlation_id, last.context_id = write.correlation_id, write.context_id
         elif earlier or self._full_since is None or write.started <= self._full_since:
             self._enqueue(write)
@@ -131,12 +140,17 @@ class Backlog:
     def _enqueue(self, write: Write) -> None:
         self._queue.append(write)
         self._bytes += write.size
-        self.by_run.setdefault(write.id, []).append(write)
-        for key in _claimed(write):
-            self.by_claim.setdefault(key, []).append(write)
+        self._unindexed[write] = None
         if not self._watching:
             self._watching = True
             self._loop.call_later(_TICK, self._watch)
+
+    def _index(self) -> None:
+        for write in self._unindexed:
+            self._by_run.setdefault(write.id, []).append(write)
+            for key in _claimed(write):
+                self._by_claim.setdefault(key, []).append(write)
+        self._unindexed.clear()
 
     def _flush(self) -> None:
         self._scheduled = False
@@ -160,7 +174,7 @@ class Backlog:
             self._put_back(error)
             return
         batch, self._sent = self._sent, []
-        self.failing, self._silent = None, 0
+        self.failing, self._silent = None, 0.0
         self.landings += 1
         for index in reversed(refused):
             if (waiter := batch[index].waiter) and not waiter.done():
@@ -183,13 +197,16 @@ class Backlog:
         self._bytes -= write.size
         if not self._bytes:
             self._full_since = None
-        self.by_run[write.id].remove(write)
-        if not self.by_run[write.id]:
-            del self.by_run[write.id]
+        if write in self._unindexed:
+            del self._unindexed[write]
+            return
+        self._by_run[write.id].remove(write)
+        if not self._by_run[write.id]:
+            del self._by_run[write.id]
         for key in _claimed(write):
-            self.by_claim[key].remove(write)
-            if not self.by_claim[key]:
-                del self.by_claim[key]
+            self._by_claim[key].remove(write)
+            if not self._by_claim[key]:
+                del self._by_claim[key]
 
     def _put_back(self, error: StoreUnavailable) -> None:
         self._queue.extendleft(reversed(self._sent))

@@ -19,6 +19,7 @@ from gateway.core.record import RunRecord
 
 DIGEST_BYTES = 12
 
+_BLANK = blake2b(digest_size=DIGEST_BYTES)
 _HEAD = Struct("<dddB")
 _TIMES = ("started", "ended", "deadline")
 _USUAL = ("caller", "instance", "skill", "state", "agent", "rule", "attempts", "holder")
@@ -51,17 +52,12 @@ class Stored(NamedTuple):
 
 
 def pack(run: RunRecord, revision: int) -> Stored:
-    binary: list[bytes] = []
-    written: dict[str | None, int | str | None] = {None: None}
-    row = [*_usual(run)]
-    for name in _ids(run):
-        if name not in written:
-            if _is_hex(name):
-                written[name] = 2 * len(binary) + (len(name) == 36)
-                binary.append(bytes.fromhex(name.replace("-", "")))
-            else:
-                written[name] = name
-        row.append(written[name])
+    names, digits = _ids(run), ""
+    numbers: dict[str, int] = {}
+    for name in filter(_is_hex, dict.fromkeys(filter(None, names))):
+        numbers[name] = 2 * len(numbers) + (len(name) == 36)
+        digits += name
+    row = [*_usual(run), *map(numbers.get, names, names)]
     row.append(
         [
             _attempt(entry) if entry.keys() == _ATTEMPT_KEYS and entry["kind"] == "attempt" else entry
@@ -73,9 +69,9 @@ def pack(run: RunRecord, revision: int) -> Stored:
     else:
         row.append({name: value for (name, default), value in zip(_OTHERS, others, strict=True) if value != default})
     ended, deadline = run.ended, run.deadline
-    head = _HEAD.pack(run.started, nan if ended is None else ended, nan if deadline is None else deadline, len(binary))
+    head = _HEAD.pack(run.started, nan if ended is None else ended, nan if deadline is None else deadline, len(numbers))
     return Stored(
-        b"".join((head, *binary, dumps(row))),
+        head + bytes.fromhex(digits.replace("-", "")) + dumps(row),
         revision,
         None if run.kept is None else dumps(run.kept),
         None if run.capture is None else dumps(run.capture),
@@ -102,7 +98,9 @@ def unpack(stored: Stored, content: bool = True) -> RunRecord:
 
 def digest(name: str) -> bytes:
     """What a store files a name under: short, and of one size whatever the name holds."""
-    return blake2b(name.encode("utf-8", "surrogatepass"), digest_size=DIGEST_BYTES).digest()
+    state = _BLANK.copy()
+    state.update(name.encode("utf-8", "surrogatepass"))
+    return state.digest()
 
 
 holder_digest = lru_cache(maxsize=1024)(digest)

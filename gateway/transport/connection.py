@@ -1,6 +1,6 @@
 """One HTTP request on a pooled connection.
 
-aiohttp's connector, writer and parser do the work. `ClientSession.request` is left out: its cookies, redirects and
+aiohttp's connector, serializer and parser do the work. `ClientSession.request` is left out: its cookies, redirects and
 middleware are all unwanted here, and it costs a seventh of a call. This is why aiohttp's minor version is pinned.
 """
 
@@ -11,8 +11,9 @@ from collections.abc import Callable, Container
 
 import aiohttp
 from aiohttp.connector import Connection
-from aiohttp.helpers import HeadersMixin
-from aiohttp.http import RawResponseMessage, StreamWriter
+from aiohttp.helpers import parse_content_type
+from aiohttp.http import RawResponseMessage
+from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -28,16 +29,15 @@ class NotConnected(Exception):
         self.error = error
 
 
-class Response(HeadersMixin):
-    waited = 0.0
-    """The seconds from the request's first byte to a status that is no success."""
-    refusals: Container[int] = ()
-    """The statuses that this agent sends only before it starts work."""
-
+class Response:
     def __init__(self, message: RawResponseMessage, content: aiohttp.StreamReader, connection: Connection) -> None:
         self.status = message.code
-        self.headers = self._headers = message.headers
+        self.headers = message.headers
         self.content = content
+        self.waited = 0.0
+        """The seconds from the request's first byte to a status that is no success."""
+        self.refusals: Container[int] = ()
+        """The statuses that this agent sends only before it starts work."""
         self._connection: Connection | None = connection
         self._closed = None
         if not content.is_eof():
@@ -50,6 +50,19 @@ class Response(HeadersMixin):
                 self._cut_short()
         # At once, because the pool counts a connection's idle time from when it gets it back.
         content.on_eof(self.release)
+
+    @property
+    def content_type(self) -> str:
+        return parse_content_type(self.headers.get("Content-Type", "application/octet-stream"))[0]
+
+    @property
+    def charset(self) -> str | None:
+        return parse_content_type(self.headers.get("Content-Type", ""))[1].get("charset")
+
+    @property
+    def content_length(self) -> int | None:
+        length = self.headers.get("Content-Length")
+        return None if length is None else int(length)
 
     def release(self) -> None:
         """The pool keeps the connection only if the request was all sent and the response has all arrived."""
@@ -73,6 +86,13 @@ def _noticed(closed: asyncio.Future[None]) -> None:
         closed.exception()
 
 
+def _write(transport: asyncio.Transport | None, head: bytes, body: bytes | None) -> None:
+    for piece in (head, body) if body and len(body) > _SEND_APART else (head + (body or b""),):
+        if transport is None or transport.is_closing():
+            raise aiohttp.ClientConnectionResetError("Cannot write to closing transport")
+        transport.write(piece)
+
+
 class Destination:
     """What all requests to one origin have in common."""
 
@@ -84,8 +104,7 @@ class Destination:
         connector: aiohttp.BaseConnector,
         connect_timeout: float,
     ) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._template = aiohttp.ClientRequest("GET", origin, ssl=tls, proxy=proxy, loop=self._loop)
+        self._template = aiohttp.ClientRequest("GET", origin, ssl=tls, proxy=proxy, loop=asyncio.get_running_loop())
         # HTTPS goes through a tunnel. Plain HTTP is handed to the proxy, which needs the whole address.
         self._prefix = str(origin.origin()) if proxy and origin.scheme == "http" else ""
         self._connector = connector
@@ -112,14 +131,9 @@ class Destination:
             protocol.set_response_params(read_until_eof=True, max_field_size=65536)
             if sending:
                 sending()
-            writer = StreamWriter(protocol, self._loop)
             sent = time.monotonic()
-            await writer.write_headers(f"{method} {self._prefix}{target} HTTP/1.1", fields)
-            if not body or len(body) > _SEND_APART:
-                writer.send_headers()
-            if body:
-                # Waiting for the body to go out would miss an agent that refuses it early.
-                await writer.write(body, drain=False)
+            # Nothing waits for the body to go out, which would miss an agent that refuses it early.
+            _write(protocol.transport, _serialize_headers(f"{method} {self._prefix}{target} HTTP/1.1", fields), body)
             message, content = await protocol.read()
             while message.code < 200:
                 message, content = await protocol.read()
