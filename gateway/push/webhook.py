@@ -1,6 +1,7 @@
 """One webhook, and one request to it."""
 
 import re
+import traceback
 from hashlib import sha256
 from io import BytesIO
 
@@ -66,7 +67,15 @@ async def post(webhook: Json, body: bytes, guard: Guard) -> str | None:
         ):
             return None if response.status < 300 else f"HTTP {response.status}"
     except (aiohttp.ClientError, OSError, ValueError) as error:
+        _release(error)
         return type(getattr(error, "os_error", error)).__name__
+
+
+def _release(error: BaseException | None) -> None:
+    """A failed request leaves a cycle of exceptions and frames, which would keep its body until the next collection."""
+    while error is not None:
+        traceback.clear_frames(error.__traceback__)
+        error = error.with_traceback(None).__cause__ or error.__context__
 
 
 def _invalid(problem: str) -> Failure:

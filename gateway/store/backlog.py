@@ -19,6 +19,7 @@ from gateway.store.query import kind_of
 log = logging.getLogger("gateway")
 MAX_BYTES = 32 * 1024 * 1024
 BATCH_WRITES = 64
+CLOSE_TIMEOUT = 3.0
 _BATCH_BYTES = 4 * 1024 * 1024
 _WRITE_OVERHEAD = 1000
 _BUSY = 10
@@ -61,7 +62,7 @@ class Backlog:
     def __init__(self, send: Send, timeout: float) -> None:
         self.failing: str | None = None
         """Why writes are not landing, if they are not."""
-        self.landings = 0
+        self._landings = 0
         self._by_run: dict[str, list[Write]] = {}
         self._by_claim: dict[bytes, list[Write]] = {}
         self._unindexed: dict[Write, None] = {}
@@ -72,7 +73,7 @@ class Backlog:
         self._sent: list[Write] = []
         self._bytes = 0
         self._full_since: int | None = None
-        self._scheduled = self._watching = self._closed = False
+        self._scheduled = self._watching = self._closed = self._ended = False
         self._silent = 0.0
 
     def add(self, write: Write) -> asyncio.Future[None]:
@@ -116,12 +117,18 @@ class Backlog:
             self._flush()
 
     async def close(self) -> None:
-        self._closed = True
-        self.retry()
-        await self.landed(self.last)
+        """Go on trying for as long as writes land, and for a few seconds if none does."""
+        self._closed, landings, deadline = True, -1, 0.0
+        while self.by_run:
+            if landings != self._landings:
+                landings, deadline = self._landings, time.monotonic() + CLOSE_TIMEOUT
+            elif time.monotonic() > deadline:
+                break
+            await asyncio.sleep(_GATHER_SECONDS)
         if lost := len(self.by_run):
             log.error("runs were not recorded before stopping", extra={"runs": lost, "cause": self.failing})
         self._queue.clear()
+        self._ended = True
 
     def _hold(self, write: Write) -> None:
         """Once memory is short, only runs that began before then are taken: those are bounded, and may be promised."""
@@ -175,7 +182,7 @@ class Backlog:
             return
         batch, self._sent = self._sent, []
         self.failing, self._silent = None, 0.0
-        self.landings += 1
+        self._landings += 1
         for index in reversed(refused):
             if (waiter := batch[index].waiter) and not waiter.done():
                 waiter.set_exception(TaskIdTaken())
@@ -224,7 +231,7 @@ class Backlog:
 
     def _watch(self) -> None:
         """Silence is counted in ticks and not by the clock, so that a busy event loop is not blamed on the store."""
-        self._watching = bool(self._sent or self._queue)
+        self._watching = bool(self._bytes) and not self._ended
         if self._watching:
             self._loop.call_later(_TICK, self._watch)
             self._silent += _TICK

@@ -10,7 +10,7 @@ from gateway.core.failure import Failure, Reason
 
 MAX_MESSAGES = 1000
 """What may wait for one subscriber."""
-MAX_BYTES = 64 * 1024 * 1024
+MAX_BYTES = 32 * 1024 * 1024
 """What may wait for all of them together. Past it, the one that is furthest behind loses its messages."""
 
 

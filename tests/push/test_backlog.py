@@ -9,7 +9,7 @@ from contextlib import closing
 import pytest
 
 from tests import fake_agent as fake
-from tests.harness import eventually
+from tests.harness import eventually, free_port
 from tests.push.hooks import ALLOW, send
 
 
@@ -41,24 +41,15 @@ async def test_a_dead_server_gets_a_few_retries_however_much_is_owed_and_then_ge
     assert ({body["task"]["id"] for body in hook.taken}, set(hook.states())) == (tasks, {"COMPLETED"})
 
 
-async def test_owed_results_are_not_held_in_memory(serve, config, worker, hook, stack):
+async def test_owed_results_are_not_held_in_memory_even_as_garbage(serve, config, worker, stack):
     worker.always(fake.artifact("x" * 2**20), fake.status("completed"))
-    gateway, hook.status = await serve(**config), 503
-    await owe(gateway, hook.url, 40)
-    await gateway.runtime.close()
+    gateway, nobody = await serve(**config), f"http://127.0.0.1:{free_port()}"
+    gc.disable()
+    stack.callback(gc.enable)
     tracemalloc.start()
     stack.callback(tracemalloc.stop)
-    await serve(**config)
-
-    def settled():
-        hook.seen.clear()
-        gc.collect()
-        return tracemalloc.get_traced_memory()[0] < 20 * 2**20
-
-    await asyncio.sleep(1)
-    await eventually(settled)
-    hook.status = 200
-    await eventually(lambda: len(hook.taken) == 40)
+    await owe(gateway, nobody, 20)
+    await eventually(lambda: tracemalloc.get_traced_memory()[0] < 12 * 2**20)
 
 
 async def test_webhooks_that_fail_do_not_hold_up_another_on_their_server(serve, config, hook):

@@ -3,12 +3,15 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from gateway.core.failure import Failure
+from gateway.dispatch.layers.idempotency import RENEW_AFTER
 from gateway.store import RunQuery, StoreUnavailable, backlog
 from gateway.store.redis import presence
+from tests import fake_agent as fake
 from tests.harness import eventually
 from tests.redis_server import RedisServer
 from tests.store.samples import listed, record, recovered, usual_record
@@ -350,3 +353,22 @@ async def test_after_an_outage_a_replica_gets_time_to_come_back(brisk, server, s
     await recovered(store)
     assert await store.alive(slow.instance)
     await eventually(lambda: dead(store, slow.instance))
+
+
+async def test_after_an_empty_restart_a_running_call_keeps_its_key_and_its_answer(server, serve, worker):
+    gateway, release = await serve(agents={"a": {"url": worker.url}}, gateway={"store": server.url}), asyncio.Event()
+    worker.queue(fake.ack(), fake.wait(release))
+    start = partial(gateway.call, "skill.start", skill="echo", content="once", idempotencyKey="k")
+    first = await start()
+    await eventually(lambda: listed(gateway.runtime.store, tasks=True))
+    await server.kill()
+    await server.start(empty=True)
+    await recovered(gateway.runtime.store)
+    assert await start() == first
+    await asyncio.sleep(RENEW_AFTER)
+    release.set()
+    await eventually(lambda: gateway.runtime.store.scan("key"))
+    await eventually(lambda: not gateway.runtime.active.by_id)
+    assert await start() == first
+    assert (await gateway.call("run.get", runId=first["runId"]))["result"]["text"] == "once"
+    assert len(worker.executions) == 1

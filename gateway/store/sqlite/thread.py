@@ -83,6 +83,8 @@ class SqliteThread:
                 self._last_locked = float("-inf")
                 return outcome
             except Exception as error:
+                with suppress(sqlite3.Error):
+                    self._db.rollback()  # in case an interrupt stopped the job's own
                 code = getattr(error, "sqlite_errorcode", 0) & 0xFF
                 if code == sqlite3.SQLITE_BUSY and self._locked_for() < timeout:
                     time.sleep(pause := min(2 * pause, 0.02))
