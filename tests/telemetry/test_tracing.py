@@ -20,7 +20,7 @@ from gateway.config.load import ConfigError
 from gateway.core.call import Call, local_origin
 from gateway.core.message import Message
 from gateway.runtime import Runtime
-from gateway.telemetry import tracing
+from gateway.telemetry import spans as exporting
 from tests import fake_agent as fake
 from tests.harness import free_port
 
@@ -187,6 +187,13 @@ async def test_a_headless_gateway_exports_and_follows_the_sampler(collector, age
     assert collector.tree() == ["gateway: call", " gateway: invoke_agent worker"]
 
 
+async def test_the_sdks_limit_on_an_attributes_length_holds(collector, agent, write_config, monkeypatch):
+    monkeypatch.setenv("OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT", "4")
+    async with Runtime.from_file(write_config(agents={"worker": {"url": (await agent()).url}})) as runtime:
+        await runtime.dispatcher.execute(Call(local_origin(), Message(), "echo"))
+    assert [span.attributes["a2a_gateway.agent"] for span in collector.spans] == ["work", "work"]
+
+
 @pytest.mark.parametrize(
     "variable", ["OTEL_SDK_DISABLED=true", "OTEL_TRACES_EXPORTER=none", "OTEL_EXPORTER_OTLP_PROTOCOL=http/json"]
 )
@@ -237,7 +244,7 @@ asyncio.run(main())
 async def test_a_collector_that_is_down_holds_up_neither_calls_nor_the_close(agent, serve, monkeypatch, caplog):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"http://127.0.0.1:{free_port()}/v1/traces")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "2")
-    monkeypatch.setattr(tracing, "CLOSE_SECONDS", 0.05)
+    monkeypatch.setattr(exporting, "CLOSE_SECONDS", 0.05)
     gateway = await serve(agents={"worker": {"url": (await agent()).url}})
     assert (await gateway.execute())["text"] == "hello"
     await gateway.runtime.close()

@@ -1,0 +1,123 @@
+"""Samples spans and hands them to the SDK's exporters.
+
+The SDK's own tracer is left out. It checks and copies each attribute under a lock, which costs half as much as a call.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from random import getrandbits
+
+from opentelemetry.attributes import BoundedAttributes
+from opentelemetry.context import Context
+from opentelemetry.sdk.resources import SERVICE_NAME, Resource
+from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
+from opentelemetry.trace import (
+    NonRecordingSpan,
+    SpanContext,
+    SpanKind,
+    Status,
+    StatusCode,
+    TraceFlags,
+    TraceState,
+    set_span_in_context,
+)
+
+from gateway.core.codec import Json
+from gateway.core.trace import Trace
+
+log = logging.getLogger("gateway")
+CLOSE_SECONDS = 5.0
+_RANDOM_TRACE_ID = 2
+_UNSET, _ERROR = Status(), Status(StatusCode.ERROR)
+
+
+class Span:
+    __slots__ = ("attributes", "context", "kind", "name", "parent", "started")
+
+    def __init__(
+        self, name: str, kind: SpanKind, attributes: Json, context: SpanContext, parent: SpanContext | None
+    ) -> None:
+        self.name, self.kind, self.attributes, self.context, self.parent = name, kind, attributes, context, parent
+        self.started = time.time_ns()
+
+    def child(self, name: str, kind: SpanKind, attributes: Json) -> "Span":
+        """Sampled if this one is."""
+        own = self.context
+        return Span(name, kind, attributes, _context(own.trace_id, own.trace_flags, own.trace_state), own)
+
+    @property
+    def sampled(self) -> bool:
+        return self.context.trace_flags.sampled
+
+    def as_parent(self, trace: Trace) -> Trace:
+        span_id, flags = self.context.span_id.to_bytes(8).hex(), self.context.trace_flags.to_bytes().hex()
+        return Trace(trace.trace_id, span_id, flags, trace.state, trace.baggage, True)
+
+
+class _OneResource(Resource):
+    """An exporter groups spans by their resource, and the SDK's hash writes it out as JSON each time."""
+
+    __hash__ = object.__hash__
+
+
+class Spans:
+    def __init__(self, exporters: Iterable[SpanExporter], name: str) -> None:
+        resource = Resource.create()
+        if str(resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
+            resource = resource.merge(Resource({SERVICE_NAME: name}))
+        self._resource = _OneResource(resource.attributes, resource.schema_url)
+        self._scope = InstrumentationScope("a2a-gateway")
+        self._limits = SpanLimits()
+        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        self._processors = [BatchSpanProcessor(exporter) for exporter in exporters]
+        for processor in self._processors:
+            self._provider.add_span_processor(processor)
+
+    def start(self, name: str, kind: SpanKind, attributes: Json, trace: Trace, remote: bool) -> Span:
+        """A span under the trace's own, or else a root with the trace's id."""
+        trace_id, parent, context, flags = int(trace.trace_id, 16), None, Context(), _RANDOM_TRACE_ID
+        if trace.inherited:
+            flags, state = int(trace.flags, 16), TraceState.from_header([trace.state]) if trace.state else None
+            parent = SpanContext(trace_id, int(trace.span_id, 16), remote, TraceFlags(flags), state)
+            context = set_span_in_context(NonRecordingSpan(parent), context)
+        verdict = self._provider.sampler.should_sample(context, trace_id, name, kind, attributes)
+        if verdict.attributes:
+            attributes |= verdict.attributes
+        sampled = TraceFlags(flags & _RANDOM_TRACE_ID | verdict.decision.is_sampled())
+        return Span(name, kind, attributes, _context(trace_id, sampled, verdict.trace_state), parent)
+
+    def end(self, span: Span, failed: bool, events: Sequence[Event] = ()) -> None:
+        limits = self._limits
+        most, longest = limits.max_span_attributes, limits.max_span_attribute_length
+        fits = longest is None and (most is None or len(span.attributes) <= most)
+        ended = ReadableSpan(
+            span.name,
+            span.context,
+            span.parent,
+            self._resource,
+            span.attributes if fits else BoundedAttributes(most, span.attributes, max_value_len=longest),
+            events[: limits.max_events],
+            kind=span.kind,
+            status=_ERROR if failed else _UNSET,
+            start_time=span.started,
+            end_time=time.time_ns(),
+            instrumentation_scope=self._scope,
+        )
+        for processor in self._processors:
+            processor.on_end(ended)
+
+    def close(self) -> None:
+        """The SDK would wait half a minute for a collector that is down, and has no setting for that."""
+        flushing = threading.Thread(target=self._provider.shutdown, daemon=True)
+        flushing.start()
+        flushing.join(CLOSE_SECONDS)
+        if flushing.is_alive():
+            log.warning("the last spans were not exported in time")
+
+
+def _context(trace_id: int, flags: TraceFlags, state: TraceState | None) -> SpanContext:
+    return SpanContext(trace_id, getrandbits(64) or 1, False, flags, state)
