@@ -1,7 +1,7 @@
 """What is remembered of a run."""
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Literal, TypeAlias
 
 from gateway.core.codec import Json
@@ -10,7 +10,7 @@ Mode: TypeAlias = Literal["real", "dry_run", "simulate", "preview", "determinist
 _HIDDEN = "A step of a guarded flow failed. That flow's run has the reason."
 
 
-@dataclass
+@dataclass(slots=True)
 class RunRecord:
     """The field names are part of the store's format: add fields with defaults, and rename none."""
 
@@ -79,8 +79,11 @@ class RunRecord:
 
     def to_note(self) -> Json:
         """The record as a part of a note, without the fields that are at their defaults."""
-        defaults = vars(RunRecord)
-        return {name: value for name, value in vars(self).items() if value != defaults.get(name, ...)}
+        return {each.name: value for each in fields(self) if (value := getattr(self, each.name)) != each.default}
+
+    def become(self, other: "RunRecord") -> None:
+        for each in fields(self):
+            setattr(self, each.name, getattr(other, each.name))
 
     @classmethod
     def from_note(cls, note: Json) -> "RunRecord":

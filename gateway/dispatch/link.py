@@ -5,7 +5,7 @@ import time
 from typing import Protocol
 
 from gateway.a2a.changes import SETTLED, changes, sent_messages
-from gateway.a2a.events import ids_of
+from gateway.a2a.events import TERMINAL, ids_of
 from gateway.a2a.fold import TaskFold
 from gateway.a2a.results import STEP, progress_of, status
 from gateway.core.call import Call
@@ -56,6 +56,8 @@ class Link:
             record.message_id = self._message_id
         if unnamed:
             self._name(event)
+            if "task" in event and fold.state in TERMINAL and not (run.ids.phase.shown or events.withheld):
+                return  # the run ends now, so one write records it, and its release shows it
         if not run.ids.phase.recorded:
             if events.subscriptions or (fold.state not in SETTLED and (run.parent or record.keeps)):
                 await self._recorder.claim(run)

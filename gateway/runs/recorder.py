@@ -119,7 +119,7 @@ class Recorder:
             self._refused.discard(run)
             self._active.remove(run)
             self._observers.ended(run)
-            run.release(run.outcome, unseen=isinstance(outcome, Answer) and outcome.own is not None)
+            run.release(run.outcome, _is_unseen(outcome, run))
 
     def _conclude(self, run: Run, outcome: Outcome) -> None:
         if isinstance(outcome, Answer):
@@ -148,9 +148,12 @@ class Recorder:
         record = run.record
         claim = claim or (run in self._refused and self._active.by_task.get(record.task_id or "") is run)
         try:
+            taken = False
             try:
                 await self._store.save(record, claim)
             except TaskIdTaken:
+                taken = True
+            if taken:
                 record.task_id = _alias(record)
                 await self._store.save(record, claim)
         except (StoreUnavailable, TaskIdTaken) as error:
@@ -159,6 +162,13 @@ class Recorder:
                 self._refused.add(run)
         if claim:
             self._active.claim_task(run)
+
+
+def _is_unseen(outcome: Outcome, run: Run) -> bool:
+    """No event tells of a task that the gateway made, or of one that was over when it first came."""
+    return isinstance(outcome, Answer) and (
+        outcome.own is not None or ("task" in outcome.reply and not run.ids.phase.shown)
+    )
 
 
 def _alias(record: RunRecord) -> str:

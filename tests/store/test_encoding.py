@@ -36,7 +36,7 @@ def test_fields_and_columns_from_a_newer_release_are_ignored():
     stored = pack(run, 1)
     newer = stored.packed.replace(b'"why"}]', b'"why","novelty":1},"more"]')
     assert newer != stored.packed
-    assert unpack(stored._replace(packed=newer)) == run == RunRecord.from_note(vars(run) | {"novelty": 1})
+    assert unpack(stored._replace(packed=newer)) == run == RunRecord.from_note(run.to_note() | {"novelty": 1})
 
 
 def test_a_uuid_takes_sixteen_bytes_however_often_it_is_used():

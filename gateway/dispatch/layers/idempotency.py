@@ -127,7 +127,7 @@ class Idempotency:
         """End a repeat, which has no record of its own, with the outcome of a run that is elsewhere or `ending`."""
 
         def show(record: RunRecord) -> None:
-            vars(mirror.record).update(vars(record))
+            mirror.record.become(record)
             if record.task_id and not record.ended and not mirror.ids.phase.shown:
                 mirror.ids.move("hold")
                 mirror.events.put([{"task": held_task(record, None)}])
