@@ -7,6 +7,7 @@ import pytest
 
 from gateway.cli import main
 from gateway.cli.exits import Exit
+from gateway.core import codec
 
 MANUAL = Path(__file__).parents[2] / "docs/cli.md"
 SLOW = {"aiohttp", "pydantic", "asyncio", "rich", "structlog", "gateway.server", "gateway.runtime"}
@@ -20,6 +21,11 @@ async def test_help_and_the_remote_commands_import_nothing_slow(cli, served, arg
     assert done.code == 0
     assert "click" in imported
     assert not imported & SLOW
+
+
+async def test_the_version_says_which_build_runs(cli):
+    build = "plain" if codec.__file__.endswith(".py") else "compiled"
+    assert (await cli("--version")).out.endswith(f" ({build})\n")
 
 
 def test_the_manual_has_every_command_option_and_exit_code():
