@@ -14,6 +14,7 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import Event, ReadableSpan, SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from opentelemetry.trace import (
     NonRecordingSpan,
@@ -87,7 +88,7 @@ class Spans:
         verdict = self._provider.sampler.should_sample(context, trace_id, name, kind, attributes)
         if verdict.attributes:
             attributes |= verdict.attributes
-        sampled = TraceFlags(flags & _RANDOM_TRACE_ID | verdict.decision.is_sampled())
+        sampled = TraceFlags(flags & _RANDOM_TRACE_ID | (verdict.decision is Decision.RECORD_AND_SAMPLE))
         return Span(name, kind, attributes, _context(trace_id, sampled, verdict.trace_state), parent)
 
     def end(self, span: Span, failed: bool, events: Sequence[Event] = ()) -> None:
