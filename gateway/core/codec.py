@@ -4,10 +4,8 @@ It must keep long integers and half surrogate pairs, which leaves the standard l
 since it alone refuses all that is not JSON; the second writes, in half the time.
 """
 
-import asyncio
 import json
 import math
-import time
 from typing import Any, TypeAlias
 
 import ujson
@@ -17,8 +15,6 @@ from gateway.core.meter import MAX_VALUES, Meter
 Json: TypeAlias = dict[str, Any]
 
 MAX_DEPTH = 128
-_PACE_BYTES = 1024 * 1024
-_PACE_SECONDS = 0.02
 _LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
 """Some clients split a stream of events at these."""
 
@@ -51,23 +47,6 @@ def loads(data: bytes | bytearray, meter: Meter | None = None) -> Any:
         raise ValueError(f"nested deeper than {MAX_DEPTH} levels") from None
     if len(text) > 2 * MAX_DEPTH and (meter.containers if meter else text.count("{") + text.count("[")) > MAX_DEPTH:
         _check_depth(value)
-    return value
-
-
-async def loads_paced(data: bytes | bytearray, meter: Meter | None = None) -> Any:
-    """`loads` for a document that may be large. It leaves the event loop a pause before whatever is done with it next.
-
-    A thread would not help: the parser keeps the interpreter to itself from start to end.
-    """
-    if meter is None and len(data) > MAX_VALUES:
-        meter = Meter()
-        for start in range(0, len(data), _PACE_BYTES):
-            meter.feed(data[start : start + _PACE_BYTES])
-            await asyncio.sleep(0)
-    began = time.monotonic()
-    value = loads(data, meter)
-    if meter and (took := time.monotonic() - began) > _PACE_SECONDS:
-        await asyncio.sleep(took / 4)
     return value
 
 

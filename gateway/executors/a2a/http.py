@@ -6,10 +6,11 @@ from typing import Any
 
 from gateway.a2a.errors import read_error, words_of
 from gateway.a2a.sse import SseReader, opens_stream
-from gateway.core.codec import Json, loads, loads_paced
+from gateway.core.codec import Json, loads
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.memory import SMALL, UNCOUNTED
 from gateway.core.meter import MAX_ENCODED_BYTES
+from gateway.core.pacing import loads_paced
 from gateway.core.request import AgentRequest
 from gateway.executors.a2a.client import CARD, SAMPLE_BYTES, STREAM, Client, Replies
 from gateway.transport import failures

@@ -5,10 +5,11 @@ from typing import Any
 
 from aiohttp import web
 
-from gateway.core.codec import loads, loads_paced
+from gateway.core.codec import loads
 from gateway.core.failure import Failure, Reason
 from gateway.core.memory import SMALL, UNCOUNTED, Lease
 from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES, Meter, TooLarge
+from gateway.core.pacing import loads_paced
 from gateway.inbound.errors import Refusal, too_large
 
 BODY_TIMEOUT = 60.0

@@ -1,0 +1,28 @@
+"""Parses a large JSON document without keeping the event loop from other calls for longer than it must."""
+
+import asyncio
+import time
+from typing import Any
+
+from gateway.core.codec import loads
+from gateway.core.meter import MAX_VALUES, Meter
+
+_PACE_BYTES = 1024 * 1024
+_PACE_SECONDS = 0.02
+
+
+async def loads_paced(data: bytes | bytearray, meter: Meter | None = None) -> Any:
+    """`loads` for a document that may be large. It leaves the event loop a pause before whatever is done with it next.
+
+    A thread would not help: the parser keeps the interpreter to itself from start to end.
+    """
+    if meter is None and len(data) > MAX_VALUES:
+        meter = Meter()
+        for start in range(0, len(data), _PACE_BYTES):
+            meter.feed(data[start : start + _PACE_BYTES])
+            await asyncio.sleep(0)
+    began = time.monotonic()
+    value = loads(data, meter)
+    if meter and (took := time.monotonic() - began) > _PACE_SECONDS:
+        await asyncio.sleep(took / 4)
+    return value
