@@ -25,6 +25,7 @@ from gateway.dispatch.layers.modes import Replay, rehearse
 from gateway.dispatch.layers.questions import Questions
 from gateway.dispatch.layers.recording import Recording
 from gateway.dispatch.layers.turns import Turns
+from gateway.dispatch.locks import Locks
 from gateway.dispatch.routing import Routing
 from gateway.dispatch.steps import EarlierSteps
 from gateway.policy.health import Health
@@ -59,9 +60,10 @@ class Dispatcher:
         self._background = Background()
         self.routing = Routing(directory, services.ownership, services.remote, services.ordering)
         self.steps = EarlierSteps(directory, services, self.routing, self._background)
+        locks = Locks(services.store, self._background)
         self._idempotency = Idempotency(services, self._background)
         self._questions = Questions(directory, services)
-        self._turns = Turns(services)
+        self._turns = Turns(services, locks)
         self._deadline = Deadline(retention)
         self._loops = LoopDetection(identity)
         self._attempts = Attempts(health, limits, services, self)
@@ -231,6 +233,7 @@ class Dispatcher:
         except BaseException as error:
             # The write may still land, and must not stand for a run that may have begun.
             failure = error.copy() if isinstance(error, Failure) else out_of_time(run)
+            failure.ran = failure.ran or run.ran  # a resumed flow's earlier steps have
             self._background.spawn(self._services.recorder.finish(run, failure))
             raise
         if subscription:

@@ -18,11 +18,19 @@ LITERAL: Final = -1
 """The passage of a key or a number, which patterns read and other guards do not."""
 Visit = Callable[[str, int], str]
 
-_IDS: Final = frozenset(
-    {"id", "taskId", "contextId", "messageId", "artifactId", "referenceTaskIds", "role", "state", "timestamp", "code"}
-)
-_STRUCTURE: Final = frozenset({"task", "message", "error", "status", "history", "artifacts"})
-_FIELDS: Final = _STRUCTURE | {"parts", "metadata", "configuration", "name", "description", "extensions", "data"}
+_MESSAGE_IDS: Final = ("messageId", "taskId", "contextId", "referenceTaskIds", "role")
+_SHAPES: Final[dict[str, tuple[tuple[str, ...], tuple[str, ...]]]] = {
+    "send": ((), ("message",)),
+    "reply": ((), ("task", "error")),
+    "task": (("id", "contextId"), ("status", "history", "artifacts")),
+    "status": (("state", "timestamp"), ("message",)),
+    "message": (_MESSAGE_IDS, ("parts",)),
+    "history": (_MESSAGE_IDS, ("parts",)),
+    "artifacts": (("artifactId",), ("parts",)),
+    "error": (("code",), ()),
+}
+"""For each A2A object, the fields that are not read and those that hold other objects. Any other field is data."""
+_FIELDS: Final = frozenset({"message", "metadata", "configuration", "name", "description", "extensions", "data"})
 
 
 def texts_in(content: Json) -> tuple[list[str], list[int]]:
@@ -35,14 +43,14 @@ def texts_in(content: Json) -> tuple[list[str], list[int]]:
         passages.append(passage)
         return text
 
-    _structure(content, collect, count(1))
+    _structure(content, _shape_of(content), collect, count(1))
     return texts, passages
 
 
 def with_texts(content: Json, texts: Sequence[str]) -> Json:
     """A copy with these in place of what `texts_in` gave."""
     remaining = iter(texts)
-    changed: Json = _structure(content, lambda text, passage: next(remaining), count(1))
+    changed: Json = _structure(content, _shape_of(content), lambda text, passage: next(remaining), count(1))
     return changed
 
 
@@ -70,29 +78,29 @@ def _is_users(message: Json) -> bool:
     return bool(message["role"] == "ROLE_USER")
 
 
-def _structure(value: Any, visit: Visit, numbers: Iterator[int], passage: int = ALONE) -> Any:
+def _shape_of(content: Json) -> str:
+    return "send" if "message" in content else "reply"
+
+
+def _structure(value: Any, shape: str, visit: Visit, numbers: Iterator[int], passage: int = ALONE) -> Any:
     if isinstance(value, list):
-        return [_structure(item, visit, numbers, passage) for item in value]
+        return [_structure(item, shape, visit, numbers, passage) for item in value]
     if not isinstance(value, dict):
         return _data(value, visit)
     copy: Json = {}
+    ids, children = _SHAPES[shape]
     for key, item in value.items():
-        if key in _IDS:
+        if key in ids:
             copy[key] = item
-        elif key == "parts" and isinstance(item, list):
+        elif key not in children:
+            copy[key if key in _FIELDS else visit(key, LITERAL)] = _data(item, visit)
+        elif key == "parts":
             spoken, thought = passage or next(numbers), next(numbers)
             copy[key] = [_part(part, visit, thought if is_thought(part) else spoken) for part in item]
-        elif key in _STRUCTURE and (key != "message" or isinstance(item, dict)) and _is_placed(key, value):
-            # Some agents give each chunk an artifact of its own.
-            copy[key] = _structure(item, visit, numbers, next(numbers) if key == "artifacts" else ALONE)
         else:
-            copy[key if key in _FIELDS else visit(key, LITERAL)] = _data(item, visit)
+            # Some agents give each chunk an artifact of its own.
+            copy[key] = _structure(item, key, visit, numbers, next(numbers) if key == "artifacts" else ALONE)
     return copy
-
-
-def _is_placed(key: str, parent: Json) -> bool:
-    """Below a message or an artifact, a field of such a name is one that A2A does not have, and so is data."""
-    return "parts" not in parent and (key == "message" or "message" not in parent)
 
 
 def _part(part: Json, visit: Visit, passage: int) -> Json:

@@ -34,7 +34,7 @@ class ActiveRuns:
 
     def claim_task(self, run: Run) -> None:
         record = run.record
-        if not record.task_id:
+        if not record.task_id or self.by_id.get(record.id) is not run:
             return
         earlier = self.by_task.get(record.task_id)
         if earlier and earlier is not run and not run.ids.continued and earlier.record.holder == record.holder:
@@ -50,7 +50,8 @@ class ActiveRuns:
     def remove(self, run: Run) -> None:
         if lease := run.call.origin.lease:
             lease.release()
-        self.by_id.pop(run.record.id, None)
+        if self.by_id.get(run.record.id) is run:  # a resume has the same id, and may have begun already
+            del self.by_id[run.record.id]
         self.drop_task(run)
 
 

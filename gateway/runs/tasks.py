@@ -12,7 +12,7 @@ from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.policy.retry import poll_delays
 from gateway.runs.held import AWAITING, abandoned, request_key, verdict_key
-from gateway.runs.records import conclude, held_task, outcome_of, steps_of
+from gateway.runs.records import conclude, held_task, outcome_of, steps_of, turn_key
 from gateway.runs.remote import Asker
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
@@ -20,6 +20,7 @@ from gateway.runs.stream import Stream
 
 REPLICA_TIMEOUT = 5.0
 FINAL_EVENT_TIMEOUT = 0.25
+_CANCELING: Json = {"holder": "cancel"}
 
 
 class Tasks:
@@ -35,13 +36,6 @@ class Tasks:
     async def record(self, caller: Caller, task_id: str) -> RunRecord:
         """The record of the run that has this task now, if the task is this caller's."""
         return await self._ownership.task(caller, task_id)
-
-    async def pending(self, caller: Caller, context_id: str) -> RunRecord | None:
-        """The run whose question is the last word in this conversation, if one is."""
-        records = await self._ownership.conversations(caller, context_id)
-        runs = {record.id for record in records}
-        latest = next((record for record in records if record.parent_id not in runs), None)
-        return latest if latest and latest.state in WAITING else None
 
     async def get(self, asker: Asker, task_id: str) -> Json:
         task = await self.show(await self.record(asker.origin.caller, task_id), asker)
@@ -132,13 +126,22 @@ class Tasks:
         await self._store.put(verdict_key(record.id), {"outcome": "canceled"}, only_new=True)
         conclude(record, abandoned(record, "The run was canceled."))
         if not await self._store.update(record):
-            raise Failure(Reason.TASK_NOT_CANCELABLE, "This task has just changed. Fetch it, and try again.")
+            record = await self._store.run(record.id) or record
+            return record if record.ended else await self.stop(record)
         await self._store.delete(request_key(record.id))
         return record
 
+    async def _take_turn(self, turn: str, canceled: RunRecord) -> bool:
+        """Store the cancel, unless an answer has the turn. A cancel that failed half-way can be made again."""
+        if not await self._store.put(turn, _CANCELING, only_new=True) and await self._store.get(turn) != _CANCELING:
+            return False
+        return await self._store.update(canceled)
+
     async def _stop_waiting(self, record: RunRecord, asker: Asker) -> RunRecord:
+        turn = turn_key(record)
         conclude(record, Failure(Reason.CANCELED, "The run was canceled while it waited for input.", ran=True))
-        if not await self._store.update(record):
+        # Taking the turn stops an answer that has read the record already.
+        if not await self._take_turn(turn, record):
             raise Failure(Reason.TASK_NOT_CANCELABLE, "This task has just changed. Fetch it, and try again.")
         for step in steps_of(record):
             if step["state"] in WAITING:

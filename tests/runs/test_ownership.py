@@ -131,3 +131,11 @@ def test_only_ids_that_look_random_count_as_unique():
     counted = [None, "", "17", "task-1", "conversation-000000000001", str(uuid.UUID(int=7)), "2027-01-02T07:12:06.1"]
     assert [is_unique(text) for text in random + counted] == [True] * 3 + [False] * 7
     assert sum(is_unique(secrets.token_hex(16)) for _ in range(1000)) > 980
+
+
+async def test_an_agent_that_takes_named_conversations_is_not_sent_a_message_again_for_an_error(serve, agent):
+    worker = (await agent()).queue(fake.echo()).queue(fake.work(), fake.rpc_error(-32602, "No such order"))
+    alice = (await serve(agents={"a": {"url": worker.url}}, callers=CALLERS)).with_key("alice")
+    states = [(await alice.execute())["state"] for _ in range(3)]
+    assert states == ["completed", "failed", "completed"]
+    assert ["contextId" in send.message for send in worker.sends] == [True] * 3

@@ -4,6 +4,7 @@ import asyncio
 import logging
 
 from gateway.core.caller import Caller
+from gateway.core.deadline import time_left
 from gateway.core.failure import Failure, Reason
 from gateway.core.result import Answer
 from gateway.dispatch.job import Job, Next
@@ -54,6 +55,8 @@ async def _publish(store: Store, run: Run, topic: str) -> None:
     assert outcome is not None
     message = {"result": run.result().to_json()} if isinstance(outcome, Answer) else {"error": outcome.to_json()}
     try:
-        await store.publish(topic_channel(run.call.origin.caller, topic), message)
-    except StoreUnavailable as error:
-        log.error("a result was not published", extra={"run_id": run.record.id, "cause": error.detail})
+        async with time_left(run.call.origin.deadline):
+            await store.publish(topic_channel(run.call.origin.caller, topic), message)
+    except (StoreUnavailable, TimeoutError) as error:
+        cause = error.detail if isinstance(error, StoreUnavailable) else "no answer within the call's deadline"
+        log.error("a result was not published", extra={"run_id": run.record.id, "cause": cause})

@@ -1,16 +1,22 @@
 """Taking up a task again, with an answer or a resume: only the right task, and only one call at a time."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
 
 from gateway.a2a.changes import question_of, state_of
 from gateway.a2a.events import WAITING
+from gateway.core.codec import Json
+from gateway.core.deadline import time_left
 from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
+from gateway.core.trace import new_id
 from gateway.dispatch.job import Job, Next
+from gateway.dispatch.locks import Locks, came_to_nothing
 from gateway.runs.ownership import needs_proof
+from gateway.runs.records import turn_key
 from gateway.runs.remote import Asker
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
@@ -18,7 +24,9 @@ from gateway.store import StoreUnavailable
 
 
 class Turns:
-    def __init__(self, services: RunServices) -> None:
+    def __init__(self, services: RunServices, locks: Locks) -> None:
+        self._locks = locks
+        self._active = services.active
         self._store = services.store
         self._recorder = services.recorder
         self._remote = services.remote
@@ -29,11 +37,11 @@ class Turns:
         earlier = run.call.resumes
         if earlier is None:
             return await launch(run)
-        await self._lock(earlier, "This run is under way. run.get shows how it is doing.")
+        is_ours = await self._lock(earlier, "This run is under way. run.get shows how it is doing.")
         try:
             return await launch(run)
         except Failure:
-            await self._unlock(earlier)
+            await self._locks.release(run, turn_key(earlier), is_ours)
             raise
 
     def follow_up(self, job: Job, proceed: Next) -> Awaitable[Answer]:
@@ -66,27 +74,35 @@ class Turns:
         finally:
             if answered and not job.run.ids.phase.named:
                 # The agent has not shown that it took the answer, so the question stands.
-                with suppress(StoreUnavailable):
-                    await self._store.update(replace(record, revision=answered.revision))
+                with suppress(StoreUnavailable, TimeoutError):
+                    async with time_left(job.call.origin.deadline):
+                        await self._store.update(replace(record, revision=answered.revision))
 
     async def _to_gateway(self, job: Job, proceed: Next, record: RunRecord) -> Answer:
         """Two calls at once would each do the rest of the task's work."""
-        answers = job.call.resumes is None
-        if answers:
-            await self._lock(record, "This task has been answered already. Fetch it to see.")
-        job.run.ids.continue_task(record)
+        run, taken = job.run, "This task has been answered or canceled already. Fetch it to see."
+        is_ours = None if job.call.resumes else await self._lock(record, taken)
+        run.ids.continue_task(record)
         try:
-            await self._recorder.hold(job.run)
-            if answers:
-                await self._mark_answered(record, job.run)
+            await self._recorder.hold(run)
+            if is_ours:
+                await self._mark_answered(record, run)
             return await proceed(job)
-        except Failure as failure:
-            if answers and not failure.ran:
-                # Nothing came of the answer, so the task is left waiting for another.
-                with suppress(StoreUnavailable):
-                    await self._store.save(record, claim=True)
-                    await self._unlock(record)
+        except (Exception, asyncio.CancelledError) as error:
+            if is_ours and came_to_nothing(run, error):
+                await self._leave_waiting(run, record, is_ours)
             raise
+
+    async def _leave_waiting(self, run: Run, asked: RunRecord, is_ours: Callable[[Json], bool]) -> None:
+        """Give the task back to the run that asked, for another answer."""
+        self._active.drop_task(run)
+        try:
+            # A write that is no longer waited for still lands.
+            with suppress(StoreUnavailable, TimeoutError):
+                async with time_left(run.call.origin.deadline):
+                    await self._store.save(asked, claim=True)
+        finally:
+            await self._locks.release(run, turn_key(asked), is_ours)
 
     async def _mark_answered(self, asked: RunRecord, answer: Run) -> RunRecord | None:
         """Gives the record as it was written, if it was."""
@@ -97,15 +113,9 @@ class Turns:
                     return answered
         return None
 
-    async def _lock(self, record: RunRecord, taken: str) -> None:
-        if not await self._store.put(_key(record), {}, only_new=True):
+    async def _lock(self, record: RunRecord, taken: str) -> Callable[[Json], bool]:
+        """Take the turn, and give the test of whether a note is this lock's."""
+        ours = {"holder": new_id()}
+        if not await self._store.put(turn_key(record), ours, only_new=True):
             raise Failure(Reason.UNSUPPORTED_OPERATION, taken)
-
-    async def _unlock(self, record: RunRecord) -> None:
-        with suppress(StoreUnavailable):
-            await self._store.delete(_key(record))
-
-
-def _key(record: RunRecord) -> str:
-    """One for each time that the run has stopped."""
-    return f"turn/{record.id}/{record.ended}"
+        return lambda note: note == ours

@@ -46,7 +46,8 @@ class A2AExecutor(TaskHolder):
         self._discovery = Discovery(url, remote, overrides)
         self._client: Client | None = None
         self._channel: Channel | None = None
-        self._takes_contexts = True
+        self._takes_contexts: bool | None = None
+        """Whether the agent lets the gateway name a conversation, once that has been seen."""
         self._streams = True
         """False once the agent has turned out to have no streaming method, until its card changes."""
 
@@ -57,15 +58,23 @@ class A2AExecutor(TaskHolder):
             request = SkillRequest(request.call, named, request.run)
         if not request.details.proposed:
             return await self._exchange(request)
-        if self._takes_contexts:
+        if self._takes_contexts is not False:
             answer = await self._exchange(request)
-            if answer.reply.get("error", {}).get("code") not in _CONTEXT_REFUSED or request.run.acknowledged():
+            if "error" not in answer.reply or request.run.acknowledged():
+                self._takes_contexts = True
+                return answer
+            if not self._refuses_context(answer.reply["error"]):
                 return answer
         # An agent may refuse a conversation that it did not name itself. It has then started nothing.
         unnamed = request.details._replace(context_id=None, proposed=False)
         answer = await self._exchange(SkillRequest(request.call, unnamed, request.run))
-        self._takes_contexts = self._takes_contexts and "error" in answer.reply
+        if "error" not in answer.reply:
+            self._takes_contexts = False
         return answer
+
+    def _refuses_context(self, error: Json) -> bool:
+        """From an agent that has taken such a name before, the code alone may just as well come from its work."""
+        return error["code"] in _CONTEXT_REFUSED and (not self._takes_contexts or "context" in str(error).lower())
 
     async def get(self, request: AgentRequest, history_length: int | None = None) -> Json:
         client = self._client or await self.connect()

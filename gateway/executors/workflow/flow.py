@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from gateway.a2a.events import WAITING
 from gateway.core.call import Call
+from gateway.core.deadline import time_left
 from gateway.core.failure import Failure, Reason
 from gateway.core.message import Message, message_of
 from gateway.core.request import SkillRequest
@@ -46,8 +47,9 @@ class Flow:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._unsent:
             # Left on record, these would look like steps that may have run.
-            with suppress(StoreUnavailable):
-                await self._journal.enter({name: self._journal.entries.get(name) for name in self._unsent})
+            with suppress(StoreUnavailable, TimeoutError):
+                async with time_left(self._request.details.deadline):
+                    await self._journal.enter({name: self._journal.entries.get(name) for name in self._unsent})
         if isinstance(error, Failure):
             error.ran = error.ran or self.ran
             if error.ran and error.reason is Reason.OVERLOADED:

@@ -81,12 +81,10 @@ class ToolCall:
             raise Failure(Reason.INVALID_PARAMS, "Invalid params. taskId: required.")
         if skill is None and task_id is None:
             raise Failure(Reason.NO_ROUTE, f"There is no such skill. Find one with {Own.SEARCH.name_in(registry)}.")
-        if skill and context_id and task_id is None:
-            waiting = await self._runtime.tasks.pending(caller, context_id)
-            task_id = waiting.task_id if waiting and waiting.skill == skill.id else None
         self._names_conversation = context_id is None and tool is not Own.ANSWER
         message = message_of(arguments.text or "", arguments.payload, [file.part() for file in arguments.files or ()])
-        return Call(self._origin(), message, skill.id if skill else None, context_id=context_id, task_id=task_id)
+        call = Call(self._origin(), message, skill.id if skill else None, context_id=context_id, task_id=task_id)
+        return call._replace(answers_question=context_id is not None and task_id is None)
 
     def _origin(self) -> Origin:
         origin = self._call.origin()
