@@ -14,7 +14,7 @@ from tests.chaos.verdict import Check, Evidence
 
 
 @click.command()
-@click.option("--replicas", "replicated", is_flag=True, help="Two gateways on Redis behind nginx, with webhooks.")
+@click.option("--replicas", "replicated", is_flag=True, help="Two gateways on Redis behind nginx.")
 @click.option("--rolling", "deployed", is_flag=True, help="Only the rolling deploy.")
 @click.option("--short", is_flag=True, help="12,000 calls and one round of faults, for CI.")
 @click.option("--calls", type=click.IntRange(min=1000), help="The least number of calls.  [default: 50,000]")
@@ -23,9 +23,9 @@ from tests.chaos.verdict import Check, Evidence
 def main(replicated: bool, deployed: bool, short: bool, calls: int | None, seed: int, keep: Path | None) -> None:
     """Break things under steady load, and compare what the agents ran with what the callers heard.
 
-    It kills agents, resets their streams, and reloads, drains and kills the gateway. Then it replaces every replica of
-    an agent, and moves a canary. With --replicas it instead drains and kills one gateway of two, and kills Redis.
-    Everything runs on loopback.
+    Calls of every size go through every door. It kills agents, resets their streams and has them answer 503 late. It
+    locks and fills the store, and reloads, drains and kills the gateway. Then it replaces every replica of an agent,
+    and moves a canary; with --replicas it kills Redis instead. Everything runs on loopback.
     """
     calls, rounds = calls or (12_000 if short else 50_000), 1 if short else 4
 
@@ -52,7 +52,7 @@ async def judge(scenarios: list[Callable[[Lab], Awaitable[list[Check]]]], keep: 
             checks.append(Check("the run came to its end", [describe(error)]))
     for check in checks:
         click.echo(f"FAIL  {check.name}: {len(check.breaches):,} against" if check.breaches else f"ok    {check.name}")
-        for breach in check.breaches[:5]:
+        for breach in check.breaches[:8]:
             click.echo(f"        {breach}")
     failed = sum(bool(check.breaches) for check in checks)
     click.echo(f"{len(checks) - failed} passed, {failed} failed")
@@ -62,6 +62,7 @@ async def judge(scenarios: list[Callable[[Lab], Awaitable[list[Check]]]], keep: 
 def summarise(evidence: Evidence) -> None:
     tallies = {
         "calls": Counter(call.answers[-1].outcome for call in evidence.calls),
+        "by door": Counter(call.door for call in evidence.calls),
         "executions": Counter(entry.agent for entries in evidence.ran.values() for entry in entries),
         "faults": Counter(fault.kind for fault in evidence.faults),
     }

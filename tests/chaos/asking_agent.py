@@ -14,7 +14,6 @@ from aiohttp import web
 
 from tests.bench import wire
 from tests.bench.wire import Json
-from tests.chaos.agent import reply
 
 SKILL = "approve"
 
@@ -53,6 +52,10 @@ class Agent:
         draft = self.tasks / f"{task['id']}.draft"
         draft.write_text(json.dumps(task))
         draft.replace(self.tasks / task["id"])
+
+
+def reply(call: Json, result: Json) -> web.Response:
+    return web.Response(body=wire.response(call, result), content_type="application/json")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ class Fleet:
         return {"agents": agents, "callers": {caller: {"key": key} for caller, key in KEYS.items()}}
 
     def entries(self, what: str) -> dict[str, list[Entry]]:
-        """By token, each time that an agent `ran` it or `reset` its stream."""
+        """By token, each time that an agent `ran` it, `reset` its stream or sent a `late` 503."""
         found = defaultdict(list)
         for line in self.ledger.read_text().splitlines():
             kind, token, agent, time = line.split()

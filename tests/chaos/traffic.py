@@ -1,80 +1,53 @@
 """Callers that behave as the manual tells them to, and keep a record of everything they hear."""
 
 import asyncio
-import json
 import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from functools import partial
 
-import aiohttp
+from aiohttp import web
 
-from tests.bench import wire
-from tests.bench.lab import until
-from tests.bench.wire import Json
+from tests.bench.lab import MIB, until
+from tests.chaos.calls import ACCEPTED, LOST, REFUSED, Answer, Call
+from tests.chaos.doors import DOORS, TIMEOUT, Doors, state_of
 from tests.chaos.fleet import KEYS, ONCE, REPEATABLE
 
 CALLERS = 64
-PATIENCE = 60
-
-# The ways to get no JSON-RPC reply: nobody listened, the connection broke, or patience ran out.
-REFUSED, LOST, HUNG = "connection refused", "connection lost", "no reply in time"
-
-
-@dataclass(frozen=True)
-class Answer:
-    """`outcome` is a result's state, an error's reason, or one of the three above. `typed` marks the first two."""
-
-    start: float
-    end: float
-    outcome: str
-    typed: bool = False
-    text: str = ""
-    ran: str | None = None
-    task: str | None = None
-
-
-@dataclass
-class Call:
-    token: str
-    caller: str
-    skill: str
-    method: str
-    seconds: float
-    cut: bool
-    keyed: bool
-    duplicated: bool
-    answers: list[Answer] = field(default_factory=list)
-
-    @property
-    def content(self) -> str:
-        return f"{self.token} {self.seconds:.3f} {'cut' if self.cut else 'keep'}"
-
-    @property
-    def expected(self) -> str:
-        return f"did {self.token}"
+NAMES = list(KEYS)
+MIX = [name for name, door in DOORS.items() for _ in range(door.share)]
 
 
 class Traffic:
-    def __init__(self, http: aiohttp.ClientSession, url: str, seed: int) -> None:
-        self.http, self.url, self.random = http, url, random.Random(seed)
+    def __init__(self, doors: Doors, seed: int) -> None:
+        self.doors, self.random = doors, random.Random(seed)
         self.calls: list[Call] = []
+        self.looks: list[tuple[Call, Answer, Answer]] = []
+        """What a stranger and then the owner were shown of a call's task or run."""
+        self.recalled: list[tuple[Call, Answer]] = []
+        """What a call's key or run gave once all the faults were over."""
+        self.notified: set[tuple[str, str]] = set()
+        """The task and the token of each final webhook."""
 
     @asynccontextmanager
-    async def flowing(self, place: Callable[[Call], Awaitable[None]]) -> AsyncIterator[None]:
+    async def flowing(self) -> AsyncIterator[None]:
         """Keeps calls coming for the length of the block, then waits for those under way."""
         ending = asyncio.Event()
 
         async def keep_calling() -> None:
             while not ending.is_set():
-                await place(self.draw())
+                await self.place(call := self.draw())
+                # Apart from the caller, or during an outage all callers would soon be polling.
+                if call.door == "skill.start" and call.answers[-1].run:
+                    group.create_task(self.collect(call))
 
         async with asyncio.TaskGroup() as group:
             for _ in range(CALLERS):
                 group.create_task(keep_calling())
             yield
             ending.set()
+        self.doors.pool.close()
 
     async def advance(self, calls: int) -> None:
         goal = len(self.calls) + calls
@@ -82,75 +55,86 @@ class Traffic:
         async def reached() -> bool:
             return len(self.calls) >= goal
 
-        await until(reached, f"{calls} more calls", seconds=2 * PATIENCE + calls / 50, every=0.01)
+        await until(reached, f"{calls} more calls", seconds=2 * TIMEOUT + calls / 50)
 
     def draw(self) -> Call:
-        chance = self.random.random
-        cut, keyed = chance() < 0.01, chance() < 0.4
-        call = Call(
-            token=f"call-{len(self.calls)}",
-            caller=self.random.choice(list(KEYS)),
-            skill=ONCE if cut or chance() < 0.75 else REPEATABLE,
-            method=self.random.choice(["skill.execute", "skill.execute", "skill.stream", "SendMessage"]),
+        chance, number = self.random.random, len(self.calls)
+        call = Call(f"call-{number}", NAMES[number % 2], ONCE, self.random.choice(MIX), chance() * 0.02)
+        if (luck := chance()) < 0.005:
             # A stream is cut well after its first event, which the gateway must have read to be able to recover.
-            seconds=1 if cut else chance() * 0.05,
-            cut=cut,
-            keyed=keyed,
-            duplicated=keyed and chance() < 0.1,
-        )
+            call.fate, call.seconds = "cut", 1
+        elif luck < 0.008:
+            call.fate = "late"
+        elif luck > 0.75:
+            call.skill = REPEATABLE
+        if chance() < 0.001:
+            call.padding = int(2 * MIB * chance() ** 2)
+        if chance() < 0.3:
+            # The other caller may use the same key at the same time, for other work.
+            call.key, call.duplicated = f"key-{number // 2}", chance() < 0.1
+        if DOORS[call.door].background and chance() < 0.5:
+            call.seconds += 0.5  # so that some answers are still owed when a fault comes
         self.calls.append(call)
         return call
 
     async def place(self, call: Call) -> None:
-        sending = call.method == "SendMessage"
-        params = wire.message(call.content) if sending else {"skill": call.skill, "content": call.content}
-        await asyncio.gather(*(self.persist(call, params) for _ in range(1 + call.duplicated)))
         if call.duplicated:
-            await self.persist(call, params)
+            await asyncio.gather(self.persist(call), self.persist(call))
+        answer = await self.persist(call)
+        if (answer.task or answer.run) and self.random.random() < 0.02:
+            method, params = ("GetTask", {"id": answer.task}) if answer.task else ("run.get", {"runId": answer.run})
+            stranger = next(name for name in NAMES if name != call.caller)
+            self.looks.append((call, *[await self.doors.ask(who, method, params) for who in (stranger, call.caller)]))
 
-    async def persist(self, call: Call, params: Json) -> Answer:
+    async def persist(self, call: Call) -> Answer:
         """Repeats a call while that is safe: it never arrived, it was shed, or it has a key and the line broke."""
-        path = f"/skills/{call.skill}/" if call.method == "SendMessage" else "/"
-        key = {"Idempotency-Key": call.token} if call.keyed else {}
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while True:
-            answer = await self.ask(call.caller, call.method, params, path, key)
-            call.answers.append(answer)
-            again = answer.outcome in (REFUSED, "OVERLOADED") or (answer.outcome == LOST and call.keyed)
+            call.answers.append(answer := await self.doors.send(call))
+            again = answer.outcome in (REFUSED, "OVERLOADED") or (answer.outcome == LOST and call.key)
             if not again or answer.end > deadline:
                 return answer
             await asyncio.sleep(0.2)
 
-    async def ask(self, caller: str, method: str, params: Json, path: str = "/", headers: Json | None = None) -> Answer:
-        start, headers = time.monotonic(), wire.headers(KEYS[caller]) | (headers or {})
-        request, patience = wire.request(method, params), aiohttp.ClientTimeout(total=PATIENCE)
-        try:
-            async with self.http.post(self.url + path, json=request, headers=headers, timeout=patience) as reply:
-                heard = understand(reply, await reply.read())
-        except TimeoutError:
-            heard = {"outcome": HUNG}
-        except aiohttp.ClientConnectorError:
-            heard = {"outcome": REFUSED}
-        except aiohttp.ClientError:
-            heard = {"outcome": LOST}
-        return Answer(start, time.monotonic(), **heard)
+    async def collect(self, call: Call) -> None:
+        """Polls a background run, and notes its end as one more answer to the call."""
+        accepted = call.answers[-1]
+        await asyncio.sleep(call.seconds + 0.1)
+        answer = await settled(partial(self.doors.ask, call.caller, "run.get", {"runId": accepted.run}))
+        answer.start, answer.run = accepted.start, accepted.run
+        call.answers.append(answer)
+
+    async def recall(self) -> None:
+        """Asks again for every background answer, every key that an outage refused, and some of the other keys."""
+
+        def asking(call: Call) -> Callable[[], Awaitable[Answer]] | None:
+            last = call.answers[-1]
+            if call.door == "skill.start" and last.run:
+                return partial(self.doors.ask, call.caller, "run.get", {"runId": last.run})
+            wanted = last.outcome == "STORE_UNAVAILABLE" or (
+                last.outcome == "completed" and self.random.random() < 0.05
+            )
+            return partial(self.doors.send, call) if call.key and wanted and not DOORS[call.door].background else None
+
+        async def work_through(calls: list[Call]) -> None:
+            for call in calls:
+                if ask := asking(call):
+                    self.recalled.append((call, await ask()))
+
+        await asyncio.gather(*(work_through(self.calls[start::CALLERS]) for start in range(CALLERS)))
+
+    async def receive(self, request: web.BaseRequest) -> web.Response:
+        event = await request.clone(client_max_size=64 * MIB).json()
+        update = event.get("task") or event.get("statusUpdate")
+        if update and state_of(update["status"]["state"]) != ACCEPTED:
+            self.notified.add((update.get("taskId") or update["id"], request.path[1:]))
+        return web.Response()
 
 
-def understand(reply: aiohttp.ClientResponse, body: bytes) -> Json:
-    """The fields of an answer."""
-    if reply.status == 502 and reply.content_type == "text/html":
-        return {"outcome": LOST}  # how nginx says so
-    try:
-        last = wire.results(body)[-1] if reply.content_type == "text/event-stream" else json.loads(body)
-        if "jsonrpc" in last and "error" in last:
-            info = last["error"]["data"][0]
-            ran = info.get("metadata", {}).get("ran")
-            return {"outcome": info["reason"], "typed": True, "text": last["error"]["message"], "ran": ran}
-        result = last.get("result", last)
-        if "isError" in result:
-            return {"outcome": result["state"], "typed": True, "text": result["text"]}
-        task = result.get("task", result)
-        state = task["status"]["state"].removeprefix("TASK_STATE_").lower()
-        return {"outcome": state, "typed": True, "text": wire.text_of(*task.get("artifacts", [])), "task": task["id"]}
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return {"outcome": f"an unreadable HTTP {reply.status}", "text": repr(body[-300:])}
+async def settled(ask: Callable[[], Awaitable[Answer]]) -> Answer:
+    deadline = time.monotonic() + TIMEOUT
+    while (answer := await ask()).outcome in (ACCEPTED, REFUSED, LOST, "OVERLOADED", "STORE_UNAVAILABLE"):
+        if answer.end > deadline:
+            break
+        await asyncio.sleep(0.5)
+    return answer

@@ -1,32 +1,16 @@
 """The invariants, judged from the agents' ledger, the callers' records and the list of faults. No I/O."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 
+from tests.chaos.calls import ACCEPTED, LOST, REFUSED, Answer, Call
+from tests.chaos.doors import DOORS
+from tests.chaos.faults import DRAIN, KILL_AGENT, KILL_GATEWAY, OUTAGES, Fault
 from tests.chaos.fleet import ONCE, Entry
-from tests.chaos.traffic import LOST, REFUSED, Answer, Call
 
-KILL_AGENT, KILL_GATEWAY, DRAIN, REDIS_DOWN = "kill an agent", "kill a gateway", "drain the gateway", "kill Redis"
-
-# How long after a process dies a call may still be written to one of its connections.
-NOTICE = 0.25
-
-
-@dataclass(frozen=True)
-class Fault:
-    """`start` to `dead` is the dying of the process; at `end` its successor is ready."""
-
-    kind: str
-    victim: str
-    start: float
-    dead: float
-    end: float
-
-    def caught(self, start: float, end: float) -> bool:
-        return start <= self.dead + NOTICE and end >= self.start
-
-    def during(self, answer: Answer, aftermath: float = NOTICE) -> bool:
-        return answer.start <= self.end + aftermath and answer.end >= self.start
+UNKNOWN = "OUTCOME_UNKNOWN"
+IN_BACKGROUND = 5.0
+"""How long a gateway may take over work that no caller waits for: to send a notification on, or to free a key."""
 
 
 @dataclass(frozen=True)
@@ -37,9 +21,14 @@ class Check:
 
 @dataclass(frozen=True)
 class Evidence:
+    """`looks`, `recalled` and `notified` are those of `Traffic`."""
+
     calls: list[Call]
     ran: dict[str, list[Entry]]
     faults: list[Fault]
+    looks: list[tuple[Call, Answer, Answer]] = field(default_factory=list)
+    recalled: list[tuple[Call, Answer]] = field(default_factory=list)
+    notified: set[tuple[str, str]] = field(default_factory=set)
 
     def answers(self) -> Iterator[tuple[Call, Answer]]:
         return ((call, answer) for call in self.calls for answer in call.answers)
@@ -47,58 +36,87 @@ class Evidence:
     def of(self, *kinds: str) -> Iterator[Fault]:
         return (fault for fault in self.faults if fault.kind in kinds)
 
+    def during(self, answer: Answer, *kinds: str) -> bool:
+        return any(fault.during(answer) for fault in self.of(*kinds))
+
+    def caught(self, start: float, end: float, *kinds: str) -> bool:
+        return any(fault.caught(start, end) for fault in self.of(*kinds))
+
     def tell(self, call: Call, answer: Answer) -> str:
-        how = f"{call.method} {call.skill}{', keyed' * call.keyed}{', cut' * call.cut}"
+        how = f"{call.door} {call.skill}, {call.fate}{', keyed' * bool(call.key)}{', large' * bool(call.padding)}"
         agents = [entry.agent for entry in self.ran.get(call.token, [])]
-        faults = [fault.kind for fault in self.faults if fault.during(answer)]
-        return f"{call.token} ({how}) ran on {agents} and got {answer.outcome} {answer.text!r}; faults: {faults}"
+        heard = [one.outcome for one in call.answers if one is not answer][-5:]
+        faults = [fault.kind for fault in self.faults if any(map(fault.during, (answer, *call.answers)))]
+        got = f"{answer.outcome} {answer.text!r}{f' besides {heard}' * bool(heard)}"
+        return f"{call.token} ({how}) ran on {agents} and got {got}; faults: {faults}"
 
 
 def invariants(evidence: Evidence) -> list[Check]:
-    def breaches(broken) -> list[str]:
-        return [evidence.tell(call, answer) for call, answer in evidence.answers() if broken(evidence, call, answer)]
+    def breaches(broken: Callable[[Evidence, Call, Answer], bool], pairs: Iterable[tuple[Call, Answer]]) -> list[str]:
+        return [evidence.tell(call, answer) for call, answer in pairs if broken(evidence, call, answer)]
 
-    doubled = [call for call in evidence.calls if call.skill == ONCE and len(evidence.ran.get(call.token, [])) > 1]
+    strangers = [(call, stranger) for call, stranger, _ in evidence.looks]
+    owners = [(call, own) for call, _, own in evidence.looks]
+    webhooks = sum(call.door == "webhook" and bool(call.answers[-1].task) for call in evidence.calls)
     return [
-        Check("no non-idempotent work ran twice", [evidence.tell(call, call.answers[-1]) for call in doubled]),
-        Check("every call ended in a result or a typed error", breaches(untyped)),
-        Check("no call failed while a healthy candidate existed", breaches(needless)),
-        Check("every result, and every claim that nothing ran, was true", breaches(untrue)),
+        Check(
+            "no non-idempotent work ran twice", breaches(doubled, ((one, one.answers[-1]) for one in evidence.calls))
+        ),
+        Check("every call ended in a result or a typed error", breaches(untyped, evidence.answers())),
+        Check("no call failed while a healthy candidate existed", breaches(needless, evidence.answers())),
+        Check("every result, and every claim that nothing ran, was true", breaches(untrue, evidence.answers())),
+        Check("all work that was accepted was done", breaches(dropped, evidence.answers())),
+        Check(f"no final webhook was lost ({webhooks:,} tasks)", breaches(unnotified, evidence.answers())),
+        Check(
+            f"every key and run still gave its answer at the end ({len(evidence.recalled):,} asked)",
+            breaches(forgotten, evidence.recalled),
+        ),
+        Check(f"no task or run was shown to a stranger ({len(strangers):,} asked)", breaches(exposed, strangers)),
+        Check("each of those was shown to its owner", breaches(hidden, owners)),
     ]
+
+
+def doubled(evidence: Evidence, call: Call, _: Answer) -> bool:
+    return call.skill == ONCE and len(evidence.ran.get(call.token, [])) > 1
 
 
 def untyped(evidence: Evidence, call: Call, answer: Answer) -> bool:
     if answer.typed:
         return False
     if answer.outcome == REFUSED:
-        return answer is call.answers[-1] or not any(fault.during(answer) for fault in evidence.of(KILL_GATEWAY, DRAIN))
+        return not evidence.during(answer, KILL_GATEWAY, DRAIN)
     if answer.outcome != LOST:
         return True
-    if any(fault.caught(answer.start, answer.end) for fault in evidence.of(KILL_GATEWAY)):
+    if evidence.caught(answer.start, answer.end, KILL_GATEWAY):
         return False
     # HTTP lets a server close a connection just as a request is put on it. A drain may do that, but not once the
     # work has begun. When the call has a twin, the work may be the twin's.
     began = any(answer.start <= entry.time <= answer.end for entry in evidence.ran.get(call.token, []))
-    return (began and not call.duplicated) or not any(fault.during(answer) for fault in evidence.of(DRAIN))
+    return (began and not call.duplicated) or not evidence.during(answer, DRAIN)
 
 
 def needless(evidence: Evidence, call: Call, answer: Answer) -> bool:
-    """A failure is excused only when the call was inside a killed process, or was rightly turned away."""
-    if not answer.typed or answer.outcome in ("completed", "working", "submitted"):
+    """A failure is excused only by the fault that explains it."""
+    if not answer.typed or answer.outcome in ("completed", ACCEPTED):
         return False
-    if answer.outcome == "OVERLOADED" and any(fault.during(answer) for fault in evidence.of(DRAIN)):
-        return False
-    # Keys and webhooks need the store, so they fail closed, and for as long as it takes to notice that it is back.
-    needs_store = call.keyed or call.method == "SendMessage"
-    if needs_store and any(fault.during(answer, aftermath=5) for fault in evidence.of(REDIS_DOWN)):
-        return False
-    if answer.outcome != "OUTCOME_UNKNOWN":
+    door = DOORS[call.door]
+    if answer.outcome == "OVERLOADED":
+        return not evidence.during(answer, DRAIN)
+    if answer.outcome == "STORE_UNAVAILABLE":
+        return not ((call.key or door.background) and evidence.during(answer, *OUTAGES))
+    # An A2A caller that has been given a task hears of an unknown outcome as that task's failure.
+    if answer.outcome != UNKNOWN and not (answer.outcome == "failed" and answer.task):
         return True
-    first = min(earlier.start for earlier in call.answers)
-    if call.keyed and any(fault.caught(first, answer.end) for fault in evidence.of(KILL_GATEWAY)):
+    if call.fate == "late":
         return False
-    # Repeatable work has to fail over, unless the agent had acknowledged it with a task, as it does for a stream.
-    if call.skill != ONCE and call.method != "skill.stream":
+    first = min(earlier.start for earlier in call.answers)
+    if (call.key or door.background) and evidence.caught(first, answer.end, KILL_GATEWAY):
+        return False
+    # A repeat cannot be told an outcome that is with another replica, or that waits to be written.
+    if call.key and len(call.answers) > 1 and not door.background and evidence.during(answer, *OUTAGES):
+        return False
+    # Repeatable work has to fail over, unless the agent had acknowledged it with a task.
+    if call.skill != ONCE and door.waits:
         return True
     agents = {entry.agent for entry in evidence.ran.get(call.token, [])}
     return not any(
@@ -112,13 +130,59 @@ def untrue(evidence: Evidence, call: Call, answer: Answer) -> bool:
     if answer.outcome == "completed":
         return answer.text != call.expected or not ran
     # With several answers, the work may belong to another of them.
-    return answer.ran == "no" and len(call.answers) == 1 and bool(ran)
+    return (
+        answer.ran == "no" and len(call.answers) == 1 and any(entry.time <= answer.end + IN_BACKGROUND for entry in ran)
+    )
 
 
-def struck(evidence: Evidence) -> list[str]:
-    """Kinds of fault that met no call under way, and so proved nothing."""
-    return [
-        f"no call was under way for: {kind}"
-        for kind in sorted({fault.kind for fault in evidence.faults})
-        if not any(a.start < fault.start < a.end for fault in evidence.of(kind) for _, a in evidence.answers())
-    ]
+def dropped(evidence: Evidence, call: Call, answer: Answer) -> bool:
+    if answer.outcome != ACCEPTED:
+        return False
+    if not DOORS[call.door].background or (call.door == "skill.start" and answer is call.answers[-1]):
+        return True
+    first = min(earlier.start for earlier in call.answers)
+    return call.token not in evidence.ran and not evidence.caught(
+        first, answer.end + IN_BACKGROUND, KILL_GATEWAY, KILL_AGENT
+    )
+
+
+def unnotified(evidence: Evidence, call: Call, answer: Answer) -> bool:
+    return call.door == "webhook" and bool(answer.task) and (answer.task, call.token) not in evidence.notified
+
+
+def forgotten(evidence: Evidence, call: Call, answer: Answer) -> bool:
+    """An answer stays, and a key whose call was refused is free, unless its gateway stopped before it could free it."""
+    if answer.outcome == "completed":
+        return answer.text != call.expected
+    if any(earlier.outcome == "completed" for earlier in call.answers):
+        return True
+    if call.door == "skill.start" or call.fate == "late" or any(one.ran != "no" for one in call.answers):
+        return answer.outcome != UNKNOWN
+    outages = [fault for fault in evidence.of(*OUTAGES) if fault.during(call.answers[-1])]
+    return not any(evidence.caught(fault.end, fault.end + IN_BACKGROUND, KILL_GATEWAY, DRAIN) for fault in outages)
+
+
+def exposed(evidence: Evidence, call: Call, answer: Answer) -> bool:
+    return answer.outcome not in ("TASK_NOT_FOUND", "STORE_UNAVAILABLE", "OVERLOADED", REFUSED, LOST)
+
+
+def hidden(evidence: Evidence, call: Call, answer: Answer) -> bool:
+    if answer.outcome == "completed":
+        return answer.text not in (call.expected, "")  # a plain run's result is not kept
+    if answer.outcome in (ACCEPTED, UNKNOWN, "failed"):
+        return False
+    return not any(fault.during(one) for fault in evidence.faults for one in (answer, *call.answers))
+
+
+def untried(evidence: Evidence) -> list[str]:
+    """What the run left out, and so proved nothing about."""
+    done = [call for call in evidence.calls if call.token in evidence.ran]
+    gaps = [f"no work came through {door}" for door in sorted(DOORS.keys() - {call.door for call in done})]
+    gaps += ["no large call ran"] * (not any(call.padding for call in done))
+    for kind in sorted({fault.kind for fault in evidence.faults}):
+        if kind in OUTAGES:
+            met = any(a.outcome == "STORE_UNAVAILABLE" and evidence.during(a, kind) for _, a in evidence.answers())
+        else:
+            met = any(a.start < fault.start < a.end for fault in evidence.of(kind) for _, a in evidence.answers())
+        gaps += [f"no call met the fault: {kind}"] * (not met)
+    return gaps
