@@ -11,9 +11,10 @@ import aiohttp
 
 from tests.bench import wire
 from tests.bench.wire import Json
+from tests.chaos.doors import TIMEOUT
+from tests.chaos.faults import DRAIN, KILL_GATEWAY
 from tests.chaos.fleet import ONCE
-from tests.chaos.traffic import PATIENCE
-from tests.chaos.verdict import DRAIN, KILL_GATEWAY, Check, Evidence
+from tests.chaos.verdict import Check, Evidence
 
 KEYS = {caller: f"{caller}-0123456789abcdef0123456789" for caller in ("asker", "approver")}
 AT_ONCE = 12
@@ -49,7 +50,7 @@ class Approvals:
             while not ending.is_set():
                 self.calls.append(call := Held(f"held-{len(self.calls)}", time.monotonic()))
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self.see_through(call), PATIENCE)
+                    await asyncio.wait_for(self.see_through(call), TIMEOUT)
 
         async with asyncio.TaskGroup() as group:
             for _ in range(AT_ONCE):

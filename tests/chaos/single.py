@@ -8,8 +8,8 @@ from tests.chaos.verdict import Check, Evidence
 
 
 async def single(lab: Lab, calls: int, rounds: int, seed: int) -> tuple[Evidence, list[Check]]:
-    store = lab.folder / "gateway.db"
-    trial = Trial(lab, await Fleet(lab).start(), {"gateway": {"store": str(store)}}, seed)
+    fleet, store = await Fleet(lab).start(), lab.folder / "gateway.db"
+    trial = Trial(lab, fleet, fleet.settings() | {"gateway": {"store": str(store)}}, seed)
     await trial.start_gateways(1)
     (gateway,) = trial.gateways
     outages = [

@@ -3,9 +3,10 @@
 import asyncio
 import gc
 import signal
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
+from typing import Protocol
 
 from aiohttp import web
 
@@ -25,11 +26,19 @@ SPARE_FILES = 12
 SPARE_MEMORY = 16 * MIB
 
 
+class Workload(Protocol):
+    """Further callers, with checks of their own."""
+
+    def flowing(self) -> AbstractAsyncContextManager[None]: ...
+
+    def checks(self, evidence: Evidence) -> list[Check]: ...
+
+
 class Trial:
     traffic: Traffic
 
     def __init__(self, lab: Lab, fleet: Fleet, settings: Json, seed: int) -> None:
-        """`settings` are the tables of the gateways' file besides the fleet's."""
+        """`settings` are the gateways' file: the fleet's settings, with a `gateway` table and whatever else."""
         self.lab, self.fleet, self.seed, self.saboteur = lab, fleet, seed, Saboteur(seed)
         self.settings = settings | {
             "gateway": settings["gateway"] | {"grpc": "127.0.0.1:${GRPC_PORT}"},
@@ -40,17 +49,21 @@ class Trial:
         self.spares_first = False
 
     async def start_gateways(self, count: int) -> None:
-        config = self.lab.config("agents", self.fleet.settings() | self.settings)
+        config = self.lab.config("agents", self.settings)
         self.grpc_ports = [self.lab.port() for _ in range(count)]
         self.gateways = await asyncio.gather(*(self.lab.gateway(config, GRPC_PORT=str(n)) for n in self.grpc_ports))
         await self.ready()
 
-    async def run(self, port: int, calls: int, rounds: int, outages: list[Action]) -> tuple[Evidence, list[Check]]:
+    async def run(
+        self, port: int, calls: int, rounds: int, outages: list[Action], beside: Sequence[Workload] = ()
+    ) -> tuple[Evidence, list[Check]]:
         """Sends at least so many calls to that port, and has each fault so many times while gateways come and go."""
         survivable = [partial(self.kill_agent, ONCE), partial(self.kill_agent, REPEATABLE), self.reload, *outages]
         fatal = [partial(self.stop_gateway, DRAIN), partial(self.stop_gateway, KILL_GATEWAY)]
         files = self.open_files()
-        async with self.callers(port):
+        async with self.callers(port), AsyncExitStack() as workloads:
+            for workload in beside:
+                await workloads.enter_async_context(workload.flowing())
             await self.phase(calls * 2 // 5, [*fatal, *survivable * (rounds > 1)] * rounds)
             # From here on each gateway stays one process, so that whatever it leaks adds up. Its level is taken once
             # it has been through every fault, since the allocator keeps some of what a backlog once took.
@@ -66,6 +79,7 @@ class Trial:
         growth = f"{memory / MIB:.1f} MiB, then {memory_after / MIB:.1f}"
         return evidence, [
             *invariants(evidence),
+            *(check for workload in beside for check in workload.checks(evidence)),
             Check(f"memory stayed at its level ({growth})", ["it grew"] * (memory_after > memory + SPARE_MEMORY)),
             Check(
                 f"open files returned to their level ({files}, then {files_after})",
@@ -118,7 +132,8 @@ class Trial:
             gateway.child.send_signal(signal.SIGHUP)
         await asyncio.sleep(0.3)
         self.spares_first = not self.spares_first
-        self.lab.config("agents", self.fleet.settings(spares_first=self.spares_first) | self.settings)
+        self.settings["agents"] |= self.fleet.settings(spares_first=self.spares_first)["agents"]
+        self.lab.config("agents", self.settings)
         await self.ready()
 
     def first_choice(self, skill: str) -> str:
