@@ -79,9 +79,12 @@ class Decisions:
             verdict = {"outcome": word, "by": by} | ({"message": reason} if reason else {})
             if await self._store.put(key, verdict, only_new=True):
                 self._report(word, approver, record)
-        outcome = (await self._store.get(key) or {}).get("outcome")
+        outcome = (approval_of(record) or entry)["outcome"]
+        if outcome == "waiting":
+            outcome = (await self._store.get(key) or {"outcome": "canceled"})["outcome"]
         if outcome != word:
-            fate = {None: "was canceled or ran out of time", "expired": "has expired"}.get(outcome, f"was {outcome}")
+            fates = {"canceled": "was canceled or ran out of time", "expired": "has expired"}
+            fate = fates.get(outcome, f"was {outcome}")
             raise Failure(Reason.UNSUPPORTED_OPERATION, f"This call {fate}, and can no longer be {word}.")
         with suppress(StoreUnavailable, TimeoutError):
             async with asyncio.timeout(EFFECT_TIMEOUT):

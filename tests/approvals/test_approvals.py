@@ -141,7 +141,6 @@ async def test_an_approver_sees_what_will_be_sent_and_the_audit_log_names_the_ap
 async def test_only_another_party_among_the_approvers_decides(office, billing, caller, user, approver, as_user):
     at = await office({"approvers": ["finance", "web"]})
     run = await start(getattr(at, caller), headers=user and {"X-On-Behalf-Of": user})
-    await eventually(lambda: at.gateway.runtime.store.get(f"held/{run['runId']}"))
     approver, headers = getattr(at, approver), as_user and {"X-On-Behalf-Of": as_user}
     assert (await approver.call("approval.list", headers=headers))["approvals"] == []
     error = await approver.error("approval.decide", runId=run["runId"], approve=True, headers=headers)
@@ -218,14 +217,23 @@ async def test_a_held_notification_is_acknowledged(office, billing, skill):
 
 async def test_waiting_calls_are_bounded_and_paged(office):
     at = await office({"max_waiting": 3})
-    runs = [await reaches(at.shop, await start(at.shop), "awaiting-approval") for _ in range(3)]
+    runs = [await start(at.shop) for _ in range(3)]
     error = await at.shop.error("skill.execute", skill="refund")
     assert (error.reason, error.ran) == ("OVERLOADED", "no")
-    await eventually(lambda: at.gateway.runtime.store.get(f"held/{runs[-1]['runId']}"))
     first = await at.finance.call("approval.list", pageSize=2)
     rest = await at.finance.call("approval.list", pageToken=first["nextPageToken"])
     assert [one["runId"] for one in first["approvals"] + rest["approvals"]] == [run["runId"] for run in runs[::-1]]
     assert (await at.finance.error("approval.list", pageToken="nonsense")).code == -32602
+
+
+async def test_waiting_calls_leave_memory_for_other_work(office):
+    at = await office(gateway={"max_memory": "8MiB"})
+    large = {"payload": {"scan": "x" * 600_000}}
+    run = await start(at.shop, **large)
+    assert (await at.shop.error("skill.execute", skill="refund", **large)).reason == "OVERLOADED"
+    assert (await at.shop.execute("echo", **large))["state"] == "completed"
+    await decide(at.finance, run, False)
+    await reaches(at.shop, await start(at.shop, **large), "awaiting-approval")
 
 
 async def test_a_caller_who_has_lost_the_skill_meanwhile_does_not_get_it(office, billing):

@@ -10,7 +10,7 @@ from gateway.a2a.results import answer_from, status
 from gateway.approvals.settings import ApprovalSettings
 from gateway.core.background import Background
 from gateway.core.caller import Caller
-from gateway.core.codec import Json
+from gateway.core.codec import Json, dumps
 from gateway.core.failure import Failure, Reason
 from gateway.core.result import Answer, SkillResult
 from gateway.dispatch.job import Job, Next
@@ -32,6 +32,8 @@ from gateway.runs.services import RunServices
 from gateway.runs.stored_call import pack_origin, pack_request
 from gateway.store import StoreUnavailable
 
+MEMORY_SHARE = 0.125
+"""Of `max_memory`, for the content of waiting calls, which would otherwise shut all other work out for a day."""
 POLL_INTERVAL = 15.0
 """Verdicts are announced. This is for an announcement that was never made."""
 
@@ -58,6 +60,8 @@ class Approvals:
         self._retention = retention
         self._wakers: dict[str, asyncio.Event] = {}
         self._by_caller: Counter[tuple[str, str]] = Counter()
+        self._bytes = 0
+        self._storing: dict[Run, asyncio.Event] = {}
         self._by_flow: Counter[Run] = Counter()
         background.supervise(self._listen)
 
@@ -70,12 +74,20 @@ class Approvals:
         rules = {name: rule for name, rule in self._rules().items() if job.within(rule)}
         return self._hold(job, proceed, rules) if rules else proceed(job)
 
+    async def stored(self, run: Run) -> None:
+        """If a run that has just been started is held at once, wait until approvers can list it."""
+        await asyncio.sleep(0)
+        if storing := self._storing.get(run):
+            await storing.wait()
+
     async def _hold(self, job: Job, proceed: Next, rules: Mapping[str, ApprovalSettings]) -> Answer:
         run, record = job.run, job.run.record
-        entry = approval_of(record) or self._admit(run, rules, [agent.name for agent, _ in job.plan.choices])
+        size = len(dumps(pack_request(job.call)))
+        entry = approval_of(record) or self._admit(job, rules, size)
         try:
-            with self._waiting(run, entry["rules"]):
+            with self._waiting(run, entry["rules"], size):
                 await self._store_all(job)
+                self._storing.pop(run).set()
                 await self._announce(job, rules, entry)
                 entry |= await self._verdict(job, entry["expiresAt"])
         finally:
@@ -90,7 +102,11 @@ class Approvals:
         await self._release(run)
         return await proceed(await self._routed_again(job, entry["agents"]))
 
-    def _admit(self, run: Run, rules: Mapping[str, ApprovalSettings], agents: list[str]) -> Json:
+    def _admit(self, job: Job, rules: Mapping[str, ApprovalSettings], size: int) -> Json:
+        run, lease, agents = job.run, job.call.origin.lease, [agent.name for agent, _ in job.plan.choices]
+        if lease and self._bytes and self._bytes + size > lease.memory.limit * MEMORY_SHARE:
+            full = "The calls that wait for approval hold as much memory as they may. Try again later."
+            raise Failure(Reason.OVERLOADED, full, retry_after=60)
         for name, rule in rules.items():
             if self._by_caller[name, run.record.caller] >= rule.max_waiting:
                 full = f"This caller has {rule.max_waiting} calls that wait for the approval {name!r}. Try again later."
@@ -102,11 +118,13 @@ class Approvals:
         return entry
 
     @contextmanager
-    def _waiting(self, run: Run, rules: list[str]) -> Iterator[None]:
+    def _waiting(self, run: Run, rules: list[str], size: int) -> Iterator[None]:
         """The run's flows wait with it, and that does not count as their silence."""
         runs, places = lineage(run), Counter((name, run.record.caller) for name in rules)
         self._wakers[run.record.id] = asyncio.Event()
+        self._storing[run] = stored = asyncio.Event()
         self._by_caller += places
+        self._bytes += size
         for one in runs:
             self._by_flow[one] += 1
             one.record.state = AWAITING
@@ -116,7 +134,9 @@ class Approvals:
             yield
         finally:
             del self._wakers[run.record.id]
+            self._storing.pop(run, stored).set()
             self._by_caller -= places
+            self._bytes -= size
             for one in runs:
                 self._by_flow[one] -= 1
                 if self._by_flow[one]:
@@ -178,10 +198,11 @@ class Approvals:
 
     async def _release(self, run: Run) -> None:
         """Once the store has it as working, nobody takes it over. The claim stops one who was wrongly thought dead."""
+        key, claim = f"released/{run.record.id}", {"instance": self._store.instance}
         for delay in poll_delays():
             with suppress(StoreUnavailable):
                 await self._recorder.save(run)
-                if await self._store.put(f"released/{run.record.id}", {}, only_new=True):
+                if await self._store.put(key, claim, only_new=True) or await self._store.get(key) in (claim, None):
                     return
                 raise Failure(Reason.OUTCOME_UNKNOWN, "Another gateway process has sent this call.", ran=True)
             await asyncio.sleep(delay)
