@@ -40,6 +40,7 @@ from gateway.transport.remote import open_session
 
 if TYPE_CHECKING:
     from gateway.approvals.decisions import Decisions
+    from gateway.dispatch.layers.approvals import Approvals
 
 log = logging.getLogger("gateway")
 _NEED_RESTART = ("name", "listen", "store", "retention", "audit", "tls", "grpc")
@@ -58,8 +59,8 @@ class Runtime:
         self.health = Health()
         self.limits = Limits(settings.gateway.max_calls)
         self.decisions: Decisions | None = None
-        """Set from the first file that has approvals."""
-        self._hold: Layer | None = None
+        self.approvals: Approvals | None = None
+        """Both are set from the first file that has approvals."""
         self._exit = AsyncExitStack()
 
     @classmethod
@@ -153,11 +154,11 @@ class Runtime:
         if (kept := self.settings.gateway.capture) != "none":
             layers.append(partial(capture, always=kept == "all"))  # above approvals, to keep a rejected call too
         if self.settings.approvals:
-            self._hold = self._hold or self._open_approvals()
-            layers.append(self._hold)  # below all that change the request, and above all that spend on it
+            self.approvals = self.approvals or self._open_approvals()
+            layers.append(self.approvals.apply)  # below all that change the request, and above all that spend on it
         self.dispatcher.configure(layers)
 
-    def _open_approvals(self) -> Layer:
+    def _open_approvals(self) -> "Approvals":
         """Calls wait across reloads, so these parts are made once, and read the settings as they are at the time."""
         from gateway.approvals.adoption import Adoption
         from gateway.approvals.decisions import Decisions
@@ -171,7 +172,7 @@ class Runtime:
         self.background.supervise(adoption.keep_adopting)
         self.decisions = Decisions(services, adoption, rules, self._caller_of, self.reporter.acted)
         notify, retention = self.pushes.notify, self.settings.gateway.retention
-        return Approvals(services, dispatcher.routing, self.background, rules, current, notify, retention).apply
+        return Approvals(services, dispatcher.routing, self.background, rules, current, notify, retention)
 
     def _store_location(self, stack: AsyncExitStack) -> str:
         if self.settings.gateway.store:

@@ -10,6 +10,7 @@ from gateway import ConfigError
 from gateway.config.load import load_settings
 from tests import fake_agent as fake
 from tests.harness import eventually, message
+from tests.issuer import Issuer
 
 CALLERS = {name: {"key": name} for name in ("shop", "finance", "legal")}
 CALLERS |= {"web": {"key": "web", "delegates": True}, "root": {"key": "root", "admin": True}}
@@ -18,6 +19,8 @@ STEPS = [{"id": "before", "skill": "echo"}, {"id": "pay", "skill": "refund"}, {"
 FLOWS = {
     "flow": {"type": "workflow", "steps": STEPS},
     "outer": {"type": "workflow", "steps": [{"skill": "flow"}]},
+    "pair": {"type": "workflow", "steps": [{"id": name, "skill": "refund", "needs": []} for name in "ab"]},
+    "desk": {"type": "router", "router": {"skill": "echo"}, "routes": {"order 17": {"skill": "refund"}}},
     "brisk": {"type": "workflow", "steps": [{"skill": "refund"}], "timeout": 1},
 }
 
@@ -62,7 +65,7 @@ def decide(approver, run, approve=True, **params):
 async def reaches(caller, run, state):
     async def there():
         shown = await caller.call("run.get", runId=run["runId"])
-        assert shown["state"] == state or "endedAt" not in shown, shown
+        assert shown["state"] == state or "endedAt" not in shown, shown.get("reason")
         return shown["state"] == state and shown
 
     return await eventually(there, 30)
@@ -303,6 +306,41 @@ async def test_any_replica_takes_the_decision_and_one_takes_over(serve, tables, 
         await asyncio.gather(*[decide(at.finance, run) for at in (two, three) * 3])
         await reaches(two.shop, run, "completed")
     assert len(billing.sends) == 2
+
+
+@pytest.mark.parametrize(("skill", "calls"), [("refund", 1), ("pair", 2), ("desk", 1)])
+async def test_a_groups_call_survives_two_restarts(serve, tables, billing, aiohttp_server, tmp_path, skill, calls):
+    issuer = await Issuer().start(aiohttp_server)
+    callers = {"staff": {"group": "staff"}, "finance": {"group": "finance"}}
+    config = tables(callers=callers, jwt=issuer.jwt | {"skills": "echo"}, gateway={"store": str(tmp_path / "db")})
+    tokens = issuer.token("ann", groups=["staff", "finance"]), issuer.token("bob", groups=["finance"])
+    gateway = await serve(**config)
+    run = await start(gateway.with_key(tokens[0]), skill)
+
+    async def all_held():
+        held = (await gateway.with_key(tokens[1]).call("approval.list"))["approvals"]
+        return len(held) == calls and all(one["runId"] in gateway.runtime.active.by_id for one in held) and held
+
+    for _ in range(2):
+        held = await eventually(all_held)
+        await gateway.runtime.close()
+        gateway = await serve(**config)
+    ann, bob = map(gateway.with_key, tokens)
+    assert (await ann.error("approval.decide", runId=held[0]["runId"], approve=True)).reason == "FORBIDDEN"
+    for one in held:
+        await reaches(ann, run, "awaiting-approval")
+        await decide(bob, one)
+    await reaches(ann, run, "completed")
+    assert [send.text for send in billing.sends] == ["order 17"] * calls
+
+
+async def test_a_held_call_ends_unsent_if_the_gateway_restarts_without_approvals(serve, tables, billing, tmp_path):
+    config = tables(gateway={"store": str(tmp_path / "db")})
+    at = people(await serve(**config))
+    run = await start(at.shop)
+    await at.gateway.runtime.close()
+    at = people(await serve(**config | {"approvals": {}}))
+    assert "nothing ran" in (await reaches(at.shop, run, "canceled"))["reason"] and billing.sends == []
 
 
 def test_an_approver_must_be_a_caller(write_config):

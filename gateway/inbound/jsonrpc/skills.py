@@ -48,11 +48,13 @@ async def start(call: Invocation, params: StartParams) -> Json:
     work = call_of(call, params)._replace(waits=False, detached=True, record=True)
     starting, pushes, webhook = partial(call.runtime.dispatcher.start, work), call.runtime.pushes, params.webhook
     if webhook is None:
-        record = (await starting()).record
+        run = await starting()
     else:
         config = pushes.check({"url": webhook} if isinstance(webhook, str) else webhook.model_dump())
-        record = (await pushes.start(starting, config)).record
-    return {"runId": record.id, "correlationId": record.correlation_id}
+        run = await pushes.start(starting, config)
+    if approvals := call.runtime.approvals:
+        await approvals.stored(run)
+    return {"runId": run.record.id, "correlationId": run.record.correlation_id}
 
 
 async def get_run(call: Invocation, params: RunParams) -> Json:
