@@ -44,7 +44,7 @@ class Decisions:
     async def page(self, approver: Caller, limit: int, cursor: str | None) -> Json:
         """The calls that still need this approver's word, newest first."""
         listed: list[Json] = []
-        mine, size, last = self._rules_of(approver), 0, None
+        mine, size, last = self.rules_of(approver), 0, None
         try:
             async for record in waiting_runs(self._store, cursor):
                 if last and (len(listed) == limit or size > MAX_PAGE_BYTES):
@@ -57,7 +57,7 @@ class Decisions:
         return {"approvals": listed, "nextPageToken": None}
 
     async def decide(self, approver: Caller, run_id: str, approve: bool, reason: str | None) -> Json:
-        if not (mine := self._rules_of(approver)):
+        if not (mine := self.rules_of(approver)):
             raise Failure(Reason.FORBIDDEN, "This caller is not among the `approvers` of any approval.")
         record = await self._record(run_id)
         entry = approval_of(record)
@@ -123,7 +123,7 @@ class Decisions:
             return record
         raise not_found("Approval")
 
-    def _rules_of(self, approver: Caller) -> set[str]:
+    def rules_of(self, approver: Caller) -> set[str]:
         return {name for name, rule in self._rules().items() if any_match(approver.entries, rule.approvers)}
 
     def _is_own(self, approver: Caller, record: RunRecord) -> bool:

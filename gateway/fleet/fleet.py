@@ -59,7 +59,7 @@ class Fleet:
         self._embedded: dict[str, _Embedded] = {}
         self._embedded_default: str | None = None
         self._dns = Dns()
-        self._registrations = registrations.Registrations(host.store)
+        self.registrations = registrations.Registrations(host.store)
         self._members: dict[str, Member] = {}
         self._retired = Retired(in_use, self._forget)
         self._registry: Registry | None = None
@@ -115,7 +115,7 @@ class Fleet:
     async def add_address(self, caller: Caller, name: str, url: str, ttl: float) -> Agent:
         """`agent.register`. It waits briefly for a new agent's card, so that its skills can be called at once."""
         async with self._changing:
-            new = await self._registrations.add(caller, name, url, ttl, self._settings, taken=name in self._embedded)
+            new = await self.registrations.add(caller, name, url, ttl, self._settings, taken=name in self._embedded)
             first_cards = self._change([name]) if new or name not in self._members else []
             member = self._members[name]
         await _wait_for(first_cards)
@@ -123,7 +123,7 @@ class Fleet:
 
     async def remove_address(self, caller: Caller, name: str, url: str) -> None:
         async with self._changing:
-            await self._registrations.remove(caller, name, url, self._settings)
+            await self.registrations.remove(caller, name, url, self._settings)
             self._change([name])
 
     async def close(self) -> None:
@@ -141,9 +141,9 @@ class Fleet:
         memories: dict[str, Json] = {}
         with suppress(StoreUnavailable):
             if registrations.in_use(settings):
-                await self._registrations.load()
+                await self.registrations.load()
             memories = await self._host.store.scan("card")
-        names = dict.fromkeys((*settings.agents, *self._registrations.names(), *self._members))
+        names = dict.fromkeys((*settings.agents, *self.registrations.names(), *self._members))
         built: list[Replicas] = []
         first_cards: list[asyncio.Task[None]] = []
         try:
@@ -182,10 +182,10 @@ class Fleet:
             entry = settings.effective(settings.agents[name])
             # Until a look-up has answered, the name itself is the one replica.
             addresses += self._dns.addresses(entry) or [None]
-            if entry.urls and (registered := self._registrations.addresses(name, settings)):
+            if entry.urls and (registered := self.registrations.addresses(name, settings)):
                 listed = {holder_at(name, URL(url)) for url in entry.urls}
                 addresses += [address for address in registered if holder_at(name, URL(address.url)) not in listed]
-        elif registered := self._registrations.addresses(name, settings):
+        elif registered := self.registrations.addresses(name, settings):
             entry = registrations.new_entry(settings)
             addresses += registered
         else:
@@ -282,7 +282,7 @@ class Fleet:
                 # While the store is away nobody can renew, so nothing expires either.
                 with suppress(StoreUnavailable):
                     async with self._changing:
-                        self._change(await self._registrations.load())
+                        self._change(await self.registrations.load())
 
     async def _pause(self, seconds: float) -> None:
         await asyncio.sleep(min(seconds, self._settings.gateway.refresh))

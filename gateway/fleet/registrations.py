@@ -36,6 +36,9 @@ class Registrations:
     def names(self) -> list[str]:
         return list(self._by_name)
 
+    def of(self, name: str) -> list[Registration]:
+        return list(self._by_name.get(name, {}).values())
+
     def addresses(self, name: str, settings: Settings) -> list[Address]:
         """Those that these settings allow, so that a reload which takes a right away ends what was done with it."""
         if name not in self._by_name:

@@ -7,6 +7,7 @@ from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.events import TERMINAL, WAITING
 from gateway.a2a.results import result_of
 from gateway.core.call import Origin
+from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.record import RunRecord
@@ -105,6 +106,7 @@ class Runs:
             shown["capture"] = {"request": show_request(capture["request"]), **outcome}
         if record.detail and (origin.caller.admin or origin.caller.anonymous):
             shown["detail"] = record.detail
+        shown["actions"] = _actions(record, origin.caller)
         return shown
 
 
@@ -117,6 +119,17 @@ def shown_run(record: RunRecord) -> Json:
     if not record.hidden and (result := kept_result(record)):
         shown["result"] = result.to_json()
     return shown
+
+
+def _actions(record: RunRecord, caller: Caller) -> list[str]:
+    """What this caller, who is the run's owner or an admin, may do to it now."""
+    waiting = bool(record.ended) and record.state in WAITING
+    allowed = {
+        "answer": waiting and caller.owns(record) and not record.hidden,
+        "cancel": (waiting or not record.ended) and (caller.admin or not record.hidden),
+        "retry": record.ended and record.capture and not waiting,
+    }
+    return [action for action, offered in allowed.items() if offered]
 
 
 def _asker(origin: Origin, record: RunRecord) -> Asker | None:

@@ -109,10 +109,17 @@ AGENTS = {
     "converter": ("Converts lengths and masses.", {"convert": convert}),
     "classifier": ("Tells what kind of text it is given.", {"classify": classify}),
 }
+PROSE = "Agents can fail. The gateway routes calls around agents that fail. Other calls carry on."
+EXAMPLES = {
+    "summarize": [PROSE],
+    "count": ["How many words does this sentence have?"],
+    "convert": ["5 km to mi", "70 kg"],
+    "classify": ["26.2 mi", PROSE],
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Serve one sample A2A agent on 127.0.0.1.")
     parser.add_argument("name", choices=AGENTS)
     parser.add_argument("port", type=int)
     arguments = parser.parse_args()
-    serve(arguments.name, *AGENTS[arguments.name], arguments.port)
+    serve(arguments.name, *AGENTS[arguments.name], EXAMPLES, arguments.port)

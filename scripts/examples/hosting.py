@@ -37,7 +37,9 @@ class SkillExecutor(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
-def serve(name: str, description: str, skills: Mapping[str, Skill], port: int) -> None:
+def serve(
+    name: str, description: str, skills: Mapping[str, Skill], examples: Mapping[str, list[str]], port: int
+) -> None:
     """Serves on loopback until stopped. Each skill's docstring describes it on the card."""
     card = AgentCard(
         name=name,
@@ -50,7 +52,7 @@ def serve(name: str, description: str, skills: Mapping[str, Skill], port: int) -
         default_input_modes=["text/plain"],
         default_output_modes=["text/plain", "application/json"],
         skills=[
-            AgentSkill(id=skill, name=skill, description=inspect.getdoc(work), tags=["text"])
+            AgentSkill(id=skill, name=skill, description=inspect.getdoc(work), tags=["text"], examples=examples[skill])
             for skill, work in skills.items()
         ],
     )

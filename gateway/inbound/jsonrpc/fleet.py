@@ -52,7 +52,11 @@ async def list_agents(call: Invocation, params: NoParams) -> Json:
     """Lists the agents, with their health."""
     await call.runtime.fleet.settled()
     runtime = call.runtime
-    return await listing.list_agents(runtime.fleet.registry, runtime.health, runtime.store, call.caller)
+    listed = await listing.list_agents(runtime.fleet.registry, runtime.health, runtime.store, call.caller)
+    for agent in listed["agents"] if call.caller.admin else ():
+        if registrations := runtime.fleet.registrations.of(agent["name"]):
+            agent["registrations"] = [{"url": one.url, "by": one.by[0]} for one in registrations]
+    return listed
 
 
 async def register(call: Invocation, params: RegisterParams) -> Json:

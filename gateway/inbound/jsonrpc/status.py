@@ -2,6 +2,7 @@
 
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
+from gateway.core.meter import MAX_BYTES
 from gateway.inbound.jsonrpc.params import NoParams, Params
 from gateway.inbound.request import Invocation, Method
 from gateway.telemetry.traffic import Window
@@ -14,7 +15,7 @@ class TrafficParams(Params):
 
 async def get_caller(call: Invocation, params: NoParams) -> Json:
     """Tells the caller its name, its limits and what it may do."""
-    caller, settings = call.caller, call.runtime.settings
+    caller, settings, decisions = call.caller, call.runtime.settings, call.runtime.decisions
     entries = [settings.callers[name] for name in caller.entries if name in settings.callers]
     return {
         "name": caller.name or None,
@@ -22,10 +23,12 @@ async def get_caller(call: Invocation, params: NoParams) -> Json:
         "groups": caller.groups,
         "expiresAt": caller.token_expires or None,
         "admin": caller.admin or caller.anonymous,
+        "approver": bool(decisions and decisions.rules_of(caller)),
         "skills": caller.skills,
         "agents": caller.agents,
         "rate": caller.rate,
         "register": [pattern for entry in entries for pattern in entry.registers],
+        "maxRequestBytes": MAX_BYTES,
     }
 
 

@@ -1,5 +1,7 @@
 // The view and its filters live in the URL's fragment, so that any screen can be linked to.
 
+import { sessionId } from "./session.js";
+
 export function here() {
   const [view, ...query] = location.hash.slice(1).split("?");
   return { view, params: Object.fromEntries(new URLSearchParams(query.join("?"))) };
@@ -10,10 +12,19 @@ export function to(view, params = {}) {
   return query ? `#${view}?${query}` : `#${view}`;
 }
 
+/** Changes the address, but neither the screen nor the length of the history. */
+export const rewrite = (address) => history.replaceState({ session: sessionId() }, "", address);
+
+/** A page cannot delete history. So each entry is marked with its session, and an earlier session's is emptied. */
+export function claimEntry() {
+  const foreign = history.state && history.state.session !== sessionId();
+  rewrite(foreign ? location.pathname : location.href);
+}
+
 /** Changes some of the current view's params, and adds nothing to the history. */
 export function amend(changes) {
   const { view, params } = here();
-  history.replaceState(null, "", to(view || "agents", { ...params, ...changes }));
+  rewrite(to(view, { ...params, ...changes }));
   // The browser's own event would come later, and could undo a key that was typed in between.
   dispatchEvent(new Event("hashchange"));
 }

@@ -34,7 +34,7 @@ async function load() {
   const tally = groups.filter(([, some]) => some.length).map(([health, some]) => `${number(some.length)} ${health}`);
   const item = (agent) => ({
     key: agent.name,
-    terms: [agent.name, agent.type, agentHealth(agent), agent.skills],
+    terms: [agent.name, agent.type, agentHealth(agent), agent.skills, labels(agent).filter(Boolean)],
     cells: () => cells(agent),
   });
   const summary = [count(agents.length, "agent"), ...tally].join(" · ");
@@ -54,8 +54,13 @@ function cells(agent) {
       h("p.faint.clamp", agent.description),
       replicas.length > 1 ? replicaList(replicas) : replicas[0].address && h("p.faint", h("code", replicas[0].address)),
       agent.via && behind(agent),
+      agent.registrations && registrations(agent),
     ],
-    [badge(agentHealth(agent)), busy > 0 && h("p.faint", `${number(busy)} in flight`)],
+    [
+      badge(agentHealth(agent)),
+      busy > 0 && h("p.faint", `${number(busy)} in flight`),
+      agent.drain && workLeft(agent.drain),
+    ],
     [agent.protocol ? `A2A ${agent.protocol}` : agent.type, agent.version && h("p.faint", `version ${agent.version}`)],
     [
       latencies.length ? duration(latencies.reduce((sum, ms) => sum + ms) / latencies.length) : "–",
@@ -71,7 +76,31 @@ function cells(agent) {
 function labels(agent) {
   const drain = agent.drain && (agent.drain.removable ? "drained" : "draining");
   const weight = agent.weight !== null && `weight ${agent.weight}`;
-  return [agent.default && "default", agent.via && "gateway", agent.registered && "registered", agent.tier, weight, drain];
+  return [
+    agent.default && "default",
+    agent.via && "gateway",
+    agent.registered && "registered",
+    agent.tier,
+    weight,
+    drain,
+  ];
+}
+
+function workLeft({ removable, tasks, calls }) {
+  if (removable) return h("p.faint", "Safe to remove");
+  return h(
+    "p.faint",
+    tasks === undefined ? "Its work left is unknown" : `${count(tasks, "task")} and ${count(calls, "call")} left`,
+  );
+}
+
+function registrations(agent) {
+  const line = ({ url, by }) => h("li", h("code", url), h("p.faint", `By ${by}`));
+  return h(
+    "details",
+    h("summary", count(agent.registrations.length, "registration")),
+    h("ul", agent.registrations.map(line)),
+  );
 }
 
 function chips(skills, agentName, most) {

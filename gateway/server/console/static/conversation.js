@@ -1,85 +1,131 @@
-// The calls of Try it: streams each one, takes the answer to a question, and cancels.
+// The turns of Try it: streams each call, keeps the context and the question that waits, and cancels.
 
 import { h, update } from "./dom.js";
-import { call, stream } from "./gateway.js";
+import { call, perform, stream } from "./gateway.js";
 import { turn } from "./turn.js";
-import { empty, field, problem } from "./widgets.js";
+import { empty, notice, problem } from "./widgets.js";
 
 const WAITING = ["input-required", "auth-required"];
+const TASK_IS_OVER = [-32001, -32004];
 
-/** `onBusy` is told whenever a call begins or ends. */
-export function conversation(onBusy) {
-  const turns = h(
-    "ol.turns",
-    h("li", empty("Nothing sent yet", "Pick a skill and send a message. The answer streams in here.")),
+/** `changed` is called whenever `busy`, `question` or `runId` may have changed. */
+export function conversation(changed) {
+  const nothing = h("li", empty("Nothing sent yet", "Pick a skill and send a message. The answer streams in here."));
+  const [turns, alerts] = [h("ol.turns", nothing), h("div")];
+  const element = h(
+    "div.transcript",
+    { tabindex: 0, role: "group", "aria-label": "Transcript" },
+    h("div", turns, alerts),
   );
-  const alerts = h("div");
-  const reply = h("input", { required: true, autocomplete: "off" });
-  const form = h(
-    "form.reply",
-    { hidden: true, onsubmit: answer },
-    field("Your answer", reply),
-    h("button.primary", "Answer"),
-  );
-  const cancelButton = h("button", { type: "button", hidden: true, onclick: cancel }, "Cancel");
-  let current;
+  let last, sending, canceling;
+  const waiting = () => (WAITING.includes(last?.state) ? last : undefined);
 
-  async function send(params) {
+  function add(params) {
     const shown = turn(params);
-    const sent = (current = { shown, hangUp: new AbortController() });
+    nothing.remove();
     turns.append(shown.element);
     update(alerts);
-    offer({ busy: true });
-    shown.element.scrollIntoView({ block: "nearest" });
+    element.scrollTop = 0; // its end, since the transcript is laid out from the bottom
+    return shown;
+  }
+
+  /** The message as the next call of this conversation. */
+  function params(message) {
+    const question = waiting()?.skill === message.skill ? waiting() : undefined;
+    return { ...message, contextId: last?.contextId, taskId: question?.taskId, correlationId: question?.correlationId };
+  }
+
+  /** Resolves to false if the message brought no answer, and so may have to be sent again. */
+  async function send(message) {
+    const asked = params(message);
+    const sent = (sending = { shown: add(asked), hangUp: new AbortController() });
+    let result, refusal;
+    changed();
     try {
-      for await (const event of stream("skill.stream", params, sent.hangUp.signal)) {
-        shown.take(event);
+      for await (const event of stream("skill.stream", asked, sent.hangUp.signal)) {
+        sent.shown.take(event);
         if (event.type === "started") sent.runId = event.runId;
-        if (event.type === "result") sent.result = event;
+        if (event.type === "result") result = event;
       }
-      if (!sent.result)
-        throw new Error("The connection broke before the result came. See under Runs how the call ended.");
+      if (!result) throw new Error("The connection broke before the result came. See under Runs how the call ended.");
+      refusal = result.error?.code === undefined ? undefined : result.error;
     } catch (error) {
-      if (sent.hangUp.signal.aborted) shown.report("canceled");
-      else shown.fail(error);
+      refusal = error;
+      if (sent.hangUp.signal.aborted) sent.shown.report("canceled");
+      else sent.shown.fail(error);
     }
-    offer({ asking: WAITING.includes(sent.result?.state) });
-  }
-
-  function offer({ busy = false, asking = false }) {
-    form.hidden = !asking;
-    cancelButton.hidden = !busy && !asking;
-    onBusy(busy);
-    if (asking) reply.focus();
-  }
-
-  function answer(event) {
-    event.preventDefault();
-    const { taskId, contextId, correlationId } = current.result;
-    send({ content: reply.value, taskId, contextId, correlationId });
-    form.reset();
+    if (sending !== sent) return true;
+    sending = undefined;
+    update(alerts);
+    const canceled = sent.hangUp.signal.aborted || refusal?.reason === "CANCELED";
+    if (!refusal) last = { ...result, skill: asked.skill, shown: sent.shown };
+    else if (asked.taskId && (canceled || TASK_IS_OVER.includes(refusal.code))) last.state = undefined;
+    changed();
+    return !refusal || canceled;
   }
 
   async function cancel() {
-    const sent = current;
+    const [sent, question] = [sending, waiting()];
     // Before the run has an id, hanging up is the way to cancel it.
-    if (!sent.runId) return sent.hangUp.abort();
-    const asking = !form.hidden;
+    if (sent && !sent.runId) return sent.hangUp.abort();
+    if (canceling) return;
+    canceling = true;
+    update(alerts, notice("Canceling."));
     try {
-      const run = await call("run.cancel", { runId: sent.runId });
-      if (!asking || sent !== current) return;
-      sent.shown.report(run.state, run.agent);
-      offer({ asking: WAITING.includes(run.state) });
+      const run = await perform("run.cancel", { runId: (sent ?? question).runId });
+      const goesOn = run.state === "working" || WAITING.includes(run.state);
+      update(alerts, goesOn && problem("The agent has not stopped this task, so it goes on."));
+      if (sent) return;
+      question.state = run.state;
+      question.shown.report(run.state, run.agent);
+      changed();
+    } catch (error) {
+      update(alerts, problem(error.message));
+    } finally {
+      canceling = false;
+    }
+  }
+
+  function reset() {
+    sending?.hangUp.abort();
+    last = sending = undefined;
+    turns.replaceChildren(nothing);
+    update(alerts);
+  }
+
+  /** Takes up the conversation of an earlier run, and resolves to its skill. */
+  async function reopen(runId) {
+    reset();
+    try {
+      let run = await call("run.get", { runId });
+      while (run.answeredBy) run = await call("run.get", { runId: run.answeredBy });
+      const result = run.result ?? (await fromTask(run));
+      if (last || sending) return;
+      const shown = add();
+      last = { ...run, shown };
+      shown.take({ ...run, ...result, state: run.state, type: "result" });
+      return run.skill;
     } catch (error) {
       update(alerts, problem(error.message));
     }
   }
 
   return {
-    element: h("section.card.conversation", { "aria-label": "Answer" }, turns, alerts, h("footer", form, cancelButton)),
-    begin(params) {
-      update(turns);
-      send(params);
-    },
+    element,
+    params,
+    send,
+    cancel,
+    reset,
+    reopen,
+    state: () => ({ busy: Boolean(sending), question: waiting(), runId: last?.runId }),
   };
+}
+
+/** The gateway keeps few results, but the agent has the task. Its question can be answered even if it cannot be read. */
+async function fromTask({ taskId }) {
+  if (!taskId) return {};
+  return call("GetTask", { id: taskId }).then(
+    ({ artifacts, status }) => ({ artifacts, message: status.message }),
+    (error) => ({ error }),
+  );
 }

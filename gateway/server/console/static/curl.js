@@ -1,8 +1,9 @@
 // A call as a command for a POSIX shell.
 
-import { ENDPOINT, envelope, savedKey } from "./gateway.js";
+import { envelope } from "./gateway.js";
+import { ENDPOINT, savedKey } from "./session.js";
 
-const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+export const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 // A terminal acts on control characters even between quotes. In JSON they can be spelled out.
 const spelled = (json) =>
@@ -11,12 +12,14 @@ const spelled = (json) =>
     (mark) => `\\u${mark.charCodeAt(0).toString(16).padStart(4, "0")}`,
   );
 
-export function curl(method, params) {
+export const curl = (method, params, address = ENDPOINT) => post(address, envelope(method, params));
+
+export function post(address, body) {
   const lines = [
-    `curl --no-buffer ${quoted(ENDPOINT)}`,
+    `curl --no-buffer ${quoted(address)}`,
     savedKey() && '-H "Authorization: Bearer $A2A_GATEWAY_KEY"',
     "-H 'Content-Type: application/json'",
-    `--data-raw ${quoted(spelled(envelope(method, params)))}`,
+    `--data-raw ${quoted(spelled(body))}`,
   ];
   return lines.filter(Boolean).join(" \\\n  ");
 }

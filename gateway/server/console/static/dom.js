@@ -5,6 +5,8 @@ export function h(selector, ...children) {
   const [tag, ...classes] = selector.split(".");
   const element = document.createElement(tag);
   if (classes.length) element.className = classes.join(" ");
+  // Otherwise the browser keeps what was typed, and puts it back for whoever next comes to this entry of the history.
+  if ("autocomplete" in element) element.autocomplete = "off";
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element[name] = value;

@@ -16,10 +16,21 @@ export function moment(seconds) {
   return date.toLocaleString([], { ...day, timeStyle: "medium", hourCycle: "h23" });
 }
 
-/** How long a run took, or has taken so far, in milliseconds. */
-export const lasted = (run) => Math.max(((run.endedAt ?? Date.now() / 1000) - run.startedAt) * 1000, 0);
+export function size(bytes) {
+  if (bytes < 1024) return count(Math.floor(bytes), "byte");
+  return bytes < 1024 ** 2 ? `${(bytes / 1024).toFixed(1)} KiB` : `${(bytes / 1024 ** 2).toFixed(1)} MiB`;
+}
+
+/** In the unit of `price`, which has no name. A single call can cost far less than a hundredth. */
+export function money(amount) {
+  const digits =
+    amount > 0 && amount < 0.1
+      ? { maximumSignificantDigits: 3 }
+      : { minimumFractionDigits: 2, maximumFractionDigits: 2 };
+  return amount.toLocaleString("en", digits);
+}
 
 export const number = (value) => value.toLocaleString("en");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
-export const listed = (names) => new Intl.ListFormat("en").format(names);
+export const listed = (names, type) => new Intl.ListFormat("en", { type }).format(names);
 export const words = (name) => String(name).toLowerCase().replace(/[_-]/g, " ");

@@ -1,24 +1,24 @@
-// JSON-RPC calls to the gateway that served this page, and the key that they carry.
+// JSON-RPC calls to the gateway that served this page.
 
 import { parseAnswer } from "./json.js";
+import { ENDPOINT, savedKey } from "./session.js";
 
-export const ENDPOINT = new URL("../", import.meta.url).href;
-
-// Gateways behind one proxy share an origin, and so the storage, but must not be sent each other's keys.
-const KEY_ITEM = `a2a-gateway key ${ENDPOINT}`;
-export const savedKey = () => sessionStorage.getItem(KEY_ITEM);
-export const saveKey = (key) => sessionStorage.setItem(KEY_ITEM, key);
-export const forgetKey = () => sessionStorage.removeItem(KEY_ITEM);
+const READ_TIMEOUT = 30_000;
 
 export const envelope = (method, params) => JSON.stringify({ jsonrpc: "2.0", id: 1, method, params });
 
-/** A JSON-RPC error object as an Error with `reason` and `facts`. */
-export function errorOf({ message, data }) {
-  return Object.assign(new Error(message), { reason: data?.[0]?.reason, facts: data?.[0]?.metadata });
+/** A JSON-RPC error object as an Error with `code`, `reason` and `facts`. */
+function errorOf({ code, message, data }) {
+  return Object.assign(new Error(message), { code, reason: data?.[0]?.reason, facts: data?.[0]?.metadata });
 }
 
 export async function call(method, params = {}, key = savedKey()) {
-  return resultOf(await (await post(method, params, key)).text());
+  return resultOf(await (await post(method, params, key, AbortSignal.timeout(READ_TIMEOUT))).text());
+}
+
+/** For a method that waits for an agent. The gateway bounds that wait, and says which of the two is at fault. */
+export async function perform(method, params) {
+  return resultOf(await (await post(method, params, savedKey())).text());
 }
 
 /** Yields the results of a streaming method as they come. */
@@ -37,13 +37,13 @@ export async function* stream(method, params, signal) {
   }
 }
 
-async function post(method, params, key, signal = AbortSignal.timeout(30_000)) {
+async function post(method, params, key, signal) {
   const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
   const request = { method: "POST", headers, body: envelope(method, params), redirect: "error", signal };
   const response = await fetch(ENDPOINT, request).catch(() => {
     throw new Error(`The gateway at ${ENDPOINT} does not answer. Check that it is running.`);
   });
-  if (response.status === 401) dispatchEvent(new Event("unauthenticated"));
+  if (response.status === 401 && key === savedKey()) dispatchEvent(new Event("unauthenticated"));
   if (response.ok && /json|event-stream/.test(response.headers.get("Content-Type"))) return response;
   const { error } = await response.json().catch(() => ({}));
   const stranger = `HTTP ${response.status} came from something other than the gateway. Check the proxy before it.`;

@@ -1,23 +1,33 @@
 // Shows the view that the address names, or the key form once the gateway has answered 401.
 
-import { here } from "./address.js";
+import { claimEntry, here, rewrite } from "./address.js";
 import { agentsView } from "./agents.js";
-import { forgetKey, savedKey } from "./gateway.js";
+import { approvalsView } from "./approvals.js";
+import { connectView } from "./connect.js";
+import { h, update } from "./dom.js";
+import { call } from "./gateway.js";
+import { overviewView } from "./overview.js";
+import { poll } from "./poll.js";
 import { runsView } from "./runs.js";
+import { me, savedKey, signOut } from "./session.js";
 import { signInView } from "./sign-in.js";
 import { skillsView } from "./skills.js";
 import { offerThemes } from "./theme.js";
 import { tryView } from "./try.js";
+import { tag } from "./widgets.js";
 
-// A view outlives its turn on the screen, so that a call in Try it goes on while its run is being looked at.
-const views = new Map([
-  ["agents", agentsView()],
-  ["skills", skillsView()],
-  ["runs", runsView()],
-  ["try", tryView()],
-]);
-const main = document.querySelector("main");
-let shown;
+const VIEWS = [
+  { name: "overview", title: "Overview", build: overviewView, allowed: () => me.admin },
+  { name: "agents", title: "Agents", build: agentsView },
+  { name: "skills", title: "Skills", build: skillsView },
+  { name: "runs", title: "Runs", build: runsView },
+  { name: "approvals", title: "Approvals", build: approvalsView, allowed: () => me.approver },
+  { name: "try", title: "Try it", build: tryView },
+  { name: "connect", title: "Connect", build: connectView },
+];
+const [main, nav, who, forget] = ["main", "nav", "#who", "#forget"].map((name) => document.querySelector(name));
+let offered = [];
+let shown, stopAsking;
 
 function show(view, params) {
   const previous = shown;
@@ -33,31 +43,47 @@ function show(view, params) {
 }
 
 function navigate() {
-  const { view, params } = here();
-  const name = views.has(view) ? view : "agents";
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
-  show(views.get(name), params);
+  claimEntry();
+  if (!offered.length) return;
+  const chosen = offered.find(({ name }) => name === here().view) ?? offered[0];
+  if (chosen.name !== here().view) rewrite(`#${chosen.name}`);
+  const entry = ({ name, title }) =>
+    h("a", { href: `#${name}`, "aria-current": name === chosen.name && "page" }, title);
+  update(nav, offered.map(entry));
+  // A view outlives its turn on the screen, so that a call in Try it goes on while its run is being looked at.
+  show((chosen.view ??= chosen.build()), here().params);
+}
+
+function enter(caller) {
+  Object.assign(me, caller);
+  offered = VIEWS.filter(({ allowed }) => !allowed || allowed());
+  update(who, me.name && [h("span.unseen", "Signed in as "), h("strong", me.name), me.admin && tag("admin")]);
+  forget.hidden = !savedKey();
+  navigate();
+  return false;
 }
 
 function askForKey() {
-  removeEventListener("hashchange", navigate);
-  document.querySelector("nav").hidden = true;
-  show(signInView());
+  stopAsking();
+  offered = [];
+  update(nav);
+  update(who);
+  forget.hidden = true;
+  if (!shown?.asksForKey) show(signInView(enter));
+}
+
+function shortcut(event) {
+  if (event.key === "Escape") return shown?.escape?.(event);
+  const typing = event.target.matches("input:not([type=checkbox]), textarea");
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || typing) return;
+  event.preventDefault();
+  main.querySelector("input:not([type=checkbox]), select")?.focus();
 }
 
 addEventListener("hashchange", navigate);
-addEventListener("unauthenticated", askForKey, { once: true });
-addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, textarea, select")) return;
-  event.preventDefault();
-  main.querySelector("input")?.focus();
-});
-
-const forget = document.querySelector("#forget");
-forget.hidden = !savedKey();
-forget.onclick = () => {
-  forgetKey();
-  location.reload();
-};
+addEventListener("unauthenticated", askForKey);
+addEventListener("keydown", shortcut);
+forget.onclick = signOut;
 offerThemes(document.querySelector("#theme"));
-navigate();
+claimEntry();
+stopAsking = poll({ seconds: 2, load: () => call("caller.get"), draw: enter, alerts: main });

@@ -2,22 +2,38 @@
 
 import { amend, to } from "./address.js";
 import { h, update } from "./dom.js";
-import { count, duration, lasted, moment, words } from "./format.js";
+import { count, duration, moment, words } from "./format.js";
 import { call } from "./gateway.js";
 import { poll } from "./poll.js";
 import { runPanel } from "./run.js";
-import { badge, empty, field, heading, link, loading } from "./widgets.js";
+import { me } from "./session.js";
+import { badge, empty, field, heading, link, loading, pager, pageToken, select } from "./widgets.js";
 
-const STATES = ["working", "completed", "failed", "input-required", "auth-required", "rejected", "canceled", "skipped"];
+const STATES = [
+  "working",
+  "completed",
+  "failed",
+  "awaiting-approval",
+  "input-required",
+  "auth-required",
+  "answered",
+  "rejected",
+  "canceled",
+  "skipped",
+];
+const TIMES = ["since", "until"];
 
 export function runsView() {
   const text = () => h("input", { type: "search", placeholder: "Any", maxlength: 256, spellcheck: "false" });
-  const states = STATES.map((value) => h("option", { value }, words(value)));
+  const time = () => h("input", { type: "datetime-local" });
   const controls = {
     skill: text(),
     agent: text(),
-    state: h("select", h("option", { value: "" }, "Any"), states),
+    state: select(Object.fromEntries([["", "Any"], ...STATES.map((state) => [state, words(state)])])),
+    caller: text(),
     correlationId: text(),
+    since: time(),
+    until: time(),
   };
   const live = h("input", { type: "checkbox", checked: true, onchange: watch });
   const [alerts, list] = [h("div"), h("div.card.run-list")];
@@ -26,8 +42,9 @@ export function runsView() {
   let page, stop, watched, typing;
 
   function query() {
-    const names = [...Object.keys(controls), "pageToken"];
-    return Object.fromEntries(names.map((name) => [name, params[name]?.trim()]).filter(([, value]) => value));
+    const given = Object.keys(controls).filter((name) => params[name]?.trim());
+    const filters = given.map((name) => [name, TIMES.includes(name) ? Number(params[name]) : params[name].trim()]);
+    return Object.fromEntries(params.pages ? [...filters, ["pageToken", pageToken(params)]] : filters);
   }
 
   function watch() {
@@ -44,16 +61,10 @@ export function runsView() {
   function draw() {
     if (!page) return update(list, loading());
     const { runs, nextPageToken } = page;
-    const newest = params.pageToken && link(to("runs", { ...params, pageToken: "" }), "Newest");
-    const older = nextPageToken && link(to("runs", { ...params, pageToken: nextPageToken }), "Older");
     const nothing = Object.keys(query()).length
       ? empty("No runs match", "A filter must match the whole name or id. ", link("#runs", "Clear the filters"), ".")
       : empty("No runs yet", "Calls appear here as they happen. Make one under ", link("#try", "Try it"), ".");
-    update(
-      list,
-      runs.length ? h("ol", runs.map(row)) : nothing,
-      newest || older ? h("footer.pager", newest, older) : null,
-    );
+    update(list, runs.length ? h("ol", runs.map(row)) : nothing, pager("runs", params, nextPageToken));
   }
 
   function row(run) {
@@ -72,14 +83,17 @@ export function runsView() {
         h("strong", run.skill ?? "(no skill)"),
         h("span.outcome", badge(run.state)),
         h("span.faint.route", facts.filter(Boolean).join(" · ")),
-        h("span.faint.timing", h("span", duration(lasted(run))), h("span", moment(run.startedAt))),
+        h("span.faint.timing", h("span", duration(run.durationMs)), h("span", moment(run.startedAt))),
       ),
     );
   }
 
   function filter() {
-    const values = Object.entries(controls).map(([name, control]) => [name, control.value]);
-    amend({ ...Object.fromEntries(values), pageToken: "" });
+    const values = Object.entries(controls).map(([name, control]) => [
+      name,
+      TIMES.includes(name) ? secondsOf(control.value) : control.value,
+    ]);
+    amend({ ...Object.fromEntries(values), pages: "" });
   }
 
   const filters = h(
@@ -94,7 +108,10 @@ export function runsView() {
     field("Skill", controls.skill),
     field("Agent", controls.agent),
     field("State", controls.state),
+    me.admin && me.name && field("Caller", controls.caller),
     field("Correlation id", controls.correlationId),
+    field("From", controls.since),
+    field("Before", controls.until),
   );
   const element = h(
     "section.runs",
@@ -110,7 +127,11 @@ export function runsView() {
       const closed = params.run && !given.run;
       const lastRow = list.querySelector("[aria-current]");
       params = given;
-      for (const [name, control] of Object.entries(controls)) control.value = params[name] ?? "";
+      for (const [name, control] of Object.entries(controls)) {
+        if (!TIMES.includes(name)) control.value = params[name] ?? "";
+        // Setting even an empty value would wipe a date that is half typed.
+        else if (control !== document.activeElement) control.value = localTime(params[name]);
+      }
       if (watched !== JSON.stringify(query())) {
         watched = JSON.stringify(query());
         page = undefined;
@@ -121,6 +142,11 @@ export function runsView() {
       panel.show(params.run);
       if (closed) lastRow?.focus();
     },
+    escape(event) {
+      if (!params.run) return;
+      event.preventDefault();
+      amend({ run: "" });
+    },
     hide() {
       clearTimeout(typing);
       stop();
@@ -128,4 +154,12 @@ export function runsView() {
       watched = undefined;
     },
   };
+}
+
+// A year that is still being typed lies before 1970, and is no filter yet.
+const secondsOf = (local) => Math.max(new Date(local) / 1000 || 0, 0);
+
+function localTime(seconds) {
+  const date = new Date(seconds * 1000);
+  return date > 0 ? new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 16) : "";
 }

@@ -1,22 +1,24 @@
 // Asks for a key, and keeps it only once the gateway has accepted it.
 
 import { h, update } from "./dom.js";
-import { call, forgetKey, savedKey, saveKey } from "./gateway.js";
+import { call } from "./gateway.js";
+import { dropKey, savedKey, signIn } from "./session.js";
 import { field, heading, problem } from "./widgets.js";
 
-export function signInView() {
-  const input = h("input", { type: "password", required: true, autocomplete: "off" });
-  const alerts = h("div", savedKey() && problem("The gateway no longer accepts this tab's key. Enter a current one."));
-  forgetKey();
+/** `enter` gets the caller. */
+export function signInView(enter) {
+  const input = h("input", { type: "password", required: true });
+  const alerts = h("div", savedKey() && problem("The gateway no longer accepts this tab's key. It may have expired."));
+  dropKey();
 
   async function submit(event) {
     event.preventDefault();
     const key = input.value.trim();
     try {
       if (!/^[ -~]+$/.test(key)) throw new Error("A key has only printable ASCII characters. Paste it again.");
-      await call("run.list", { pageSize: 1 }, key);
-      saveKey(key);
-      location.reload();
+      const caller = await call("caller.get", {}, key);
+      input.value = "";
+      if (signIn(key, caller.name)) enter(caller);
     } catch (error) {
       const refused = error.reason === "UNAUTHENTICATED";
       update(
@@ -42,5 +44,5 @@ export function signInView() {
     h("button.primary", "Open the console"),
     h("p.faint", "The key is kept for this tab only."),
   );
-  return { element, show: () => input.focus() };
+  return { element, asksForKey: true, show: () => input.focus() };
 }

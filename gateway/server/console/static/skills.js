@@ -31,7 +31,7 @@ async function load() {
   const byName = new Map(agents.map((agent) => [agent.name, agent]));
   const item = (skill) => ({
     key: skill.id,
-    terms: [skill.id, skill.description, skill.agents],
+    terms: [skill.id, skill.description, skill.agents, skill.tags ?? [], skill.examples ?? []],
     cells: () => cells(skill, byName),
   });
   const others = fallback ? `any other goes to ${fallback}` : "any other is refused";
@@ -55,7 +55,14 @@ function cells({ id, description, agents }, byName) {
 
 function candidate(agent, skill) {
   const hops = agent.via && Object.hasOwn(agent.via, skill) && `through ${count(agent.via[skill].length, "gateway")}`;
-  const facts = [`priority ${agent.priority}`, agent.tier && `tier ${agent.tier}`, hops].filter(Boolean).join(" · ");
+  const facts = [
+    `priority ${agent.priority}`,
+    agent.weight !== null && `weight ${agent.weight}`,
+    agent.tier && `tier ${agent.tier}`,
+    hops,
+  ]
+    .filter(Boolean)
+    .join(" · ");
   return h(
     "li",
     link(to("agents", { q: agent.name }), agent.name),

@@ -1,17 +1,25 @@
 // One call in Try it: what was sent, its progress as it streams, and how it ended.
 
 import { to } from "./address.js";
+import { answer, parts } from "./content.js";
 import { h, update } from "./dom.js";
 import { count, duration, words } from "./format.js";
-import { answer, badge, link, problem } from "./widgets.js";
+import { badge, link, problem } from "./widgets.js";
 
 const LOG_LINES = 200;
 
-export function turn({ content, payload }) {
+/** With no `params`, the turn is one that was sent before this page was opened. */
+export function turn(params) {
   const began = performance.now();
-  const [status, log, output] = [h("header", { role: "status" }, badge("working")), h("ol.log"), h("div.output")];
-  const sent = h("div.sent", content && h("pre.prose", content), payload && h("pre", JSON.stringify(payload)));
-  const artifacts = new Map();
+  const [status, log, output] = [h("footer", { role: "status" }, badge("working")), h("ol.log"), h("div.output")];
+  const sent = params
+    ? parts([
+        { text: params.content ?? "" },
+        ...(params.payload ? [{ data: params.payload }] : []),
+        ...(params.parts ?? []),
+      ])
+    : [];
+  const [streamed, blocks] = [new Map(), new Map()];
   let runId;
 
   function report(state, ...facts) {
@@ -19,32 +27,36 @@ export function turn({ content, payload }) {
     update(status, badge(state), h("span.faint", facts.filter(Boolean).join(" · ")), timeline);
   }
 
-  function note(text) {
-    log.append(h("li", text));
+  function note(...said) {
+    log.append(h("li", said));
     if (log.childElementCount > LOG_LINES) log.firstChild.remove();
   }
 
-  function progress({ text, parts = [], artifactId, append }) {
-    const said = text + parts.map((part) => ("data" in part ? JSON.stringify(part.data) : "[file]")).join("");
-    if (artifactId === undefined) return said && note(said);
-    if (!artifacts.has(artifactId)) artifacts.set(artifactId, output.appendChild(h("pre.prose")));
-    artifacts.get(artifactId)[append ? "append" : "replaceChildren"](said);
+  function progress({ text, parts: others = [], artifactId, append }) {
+    if (artifactId === undefined) return (text || others.length) && note(text, parts(others));
+    if (!blocks.has(artifactId)) blocks.set(artifactId, output.appendChild(h("div.output")));
+    const block = blocks.get(artifactId);
+    if (!append || !streamed.has(artifactId)) {
+      streamed.set(artifactId, []);
+      block.replaceChildren();
+    }
+    streamed.get(artifactId).push({ text }, ...others);
+    const growing = block.lastChild?.matches(".prose") && block.lastChild;
+    if (growing) growing.append(text);
+    block.append(...parts(growing ? others : [{ text }, ...others]));
   }
 
-  const elapsed = () => duration(performance.now() - began);
+  const elapsed = () => params && duration(performance.now() - began);
   return {
-    element: h("li.turn", (content || payload) && sent, h("div.received", status, log, output)),
+    element: h("li.turn", sent.length > 0 && h("div.sent", sent), h("div.received", log, output, status)),
     take(event) {
-      if (event.type === "started") {
-        runId = event.runId;
-        report("working");
-      } else if (event.type === "progress") progress(event);
+      runId ??= event.type === "step" ? undefined : event.runId;
+      if (event.type === "started") report("working");
+      else if (event.type === "progress") progress(event);
       else if (event.type === "step") note(`Step ${event.id}: ${words(event.state)}`);
       else if (event.type === "result") {
         report(event.state, event.agent, event.attempts > 1 && count(event.attempts, "attempt"), elapsed());
-        // What was streamed before a failure is all that there is to see of the work.
-        if (!event.isError) update(output);
-        output.append(h("div.output", answer(event)));
+        update(output, answer(event, streamed));
       }
     },
     fail(error) {

@@ -1,13 +1,14 @@
 // The pieces that several views share.
 
+import { to } from "./address.js";
 import { h } from "./dom.js";
 import { words } from "./format.js";
 
 const TONES = new Map([
-  ...["healthy", "completed"].map((state) => [state, "good"]),
+  ...["healthy", "completed", "approved", "answered"].map((state) => [state, "good"]),
   ...["working", "started"].map((state) => [state, "busy"]),
-  ...["degraded", "input-required", "auth-required"].map((state) => [state, "warn"]),
-  ...["canceled", "CANCELED", "skipped"].map((state) => [state, "idle"]),
+  ...["degraded", "input-required", "auth-required", "awaiting-approval", "waiting"].map((state) => [state, "warn"]),
+  ...["canceled", "CANCELED", "skipped", "changed"].map((state) => [state, "idle"]),
 ]);
 
 export const toneOf = (state) => TONES.get(state) ?? "bad";
@@ -15,6 +16,7 @@ export const badge = (state) => h(`span.badge.${toneOf(state)}`, words(state));
 export const tag = (text) => h("span.tag", text);
 export const link = (href, ...text) => h("a", { href }, text);
 export const problem = (...text) => h("p.problem", { role: "alert" }, text);
+export const notice = (...text) => h("p.notice", { role: "status" }, text);
 export const empty = (title, ...advice) => h("div.empty", h("h2", title), h("p", advice));
 export const loading = () => h("div.empty.loading", { role: "status" }, h("p", "Loading…"));
 
@@ -45,13 +47,36 @@ export function table(name, columns, rows) {
   );
 }
 
-/** A result's text, data, files and error. */
-export function answer({ text, data, error, artifacts = [] }) {
-  const files = artifacts.flatMap(({ parts }) => parts).filter((part) => "raw" in part || "url" in part);
-  return [
-    error && problem(error.message),
-    text && h("pre.prose", { tabindex: 0 }, text),
-    data !== null && h("pre", { tabindex: 0 }, JSON.stringify(data, null, 2)),
-    files.map((file) => h("p.faint", "File: ", [file.filename, file.mediaType, file.url].filter(Boolean).join(" · "))),
+export function select(options, attributes = {}) {
+  return h(
+    "select",
+    attributes,
+    Object.entries(options).map(([value, text]) => h("option", { value }, text)),
+  );
+}
+
+/** A listing's tokens lead only to older pages, so the address keeps all that led here, as `pages`. */
+export const pageToken = ({ pages }) => pages?.split(",").at(-1);
+
+export function pager(view, params, nextPageToken) {
+  const trail = params.pages?.split(",") ?? [];
+  const step = (text, pages) => h("a", { href: to(view, { ...params, pages: pages.join() }), "data-key": text }, text);
+  const steps = [
+    trail.length > 1 && step("Newest", []),
+    trail.length > 0 && step("Newer", trail.slice(0, -1)),
+    nextPageToken && step("Older", [...trail, nextPageToken]),
   ].filter(Boolean);
+  return steps.length > 0 && h("footer.pager", steps);
+}
+
+/** Copies an element's text, and resolves to what the user is to be told. */
+export async function copyText(element) {
+  try {
+    await navigator.clipboard.writeText(element.textContent);
+    return "Copied.";
+  } catch {
+    // Browsers offer the clipboard only over HTTPS and on loopback.
+    getSelection().selectAllChildren(element);
+    return "Copy the selected text.";
+  }
 }

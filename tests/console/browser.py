@@ -1,0 +1,71 @@
+"""Headless Chromium for the console's tests, and what they do in it."""
+
+import os
+import shutil
+from contextlib import asynccontextmanager
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+expect.set_options(timeout=15_000)
+MARKUP = '<img src=x onerror="document.title=1"><b>&amp;</b>'
+ADMIN_KEY, WEB_KEY = "admin-key-0123456789abcdef", "web-key-0123456789abcdef"
+CALLERS = {"ops": {"key": ADMIN_KEY, "admin": True}, "web": {"key": WEB_KEY, "skills": ["echo"]}}
+FLAGS = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+
+
+@asynccontextmanager
+async def chromium():
+    program = shutil.which("chromium")
+    if program is None:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(
+            executable_path=program,
+            args=FLAGS,
+            ignore_default_args=["--disable-back-forward-cache"],
+            chromium_sandbox=os.geteuid() != 0,  # it does not start as root
+        )
+        try:
+            yield browser
+        finally:
+            await browser.close()
+
+
+@asynccontextmanager
+async def fresh_page(browser):
+    """In a context of its own. Leaving it fails if a script raised, broke the page's policy or asked another host."""
+    faults = []
+    async with await browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
+        context.set_default_timeout(15_000)
+        context.on("weberror", lambda error: faults.append(error.error.stack))
+        context.on("console", lambda note: "Content Security Policy" in note.text and faults.append(note.text))
+        context.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url))
+        yield await context.new_page()
+    assert not faults
+
+
+async def visit(page, gateway, view="agents"):
+    await page.goto(f"{gateway.url}/console#{view}")
+
+
+async def sign_in(page, key):
+    await page.get_by_label("Key").fill(key)
+    await page.keyboard.press("Enter")
+
+
+async def send(page, text, field="Text"):
+    await page.get_by_label(field, exact=True).fill(text)
+    await button(page, "Send").click()
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
