@@ -41,10 +41,14 @@ def lineage(run: Run) -> list[Run]:
     return [run, *lineage(run.parent)] if run.parent else [run]
 
 
-def outlives_process(run: Run) -> bool:
-    """Whether it waits on when its process stops. Otherwise it ends with its caller's connection."""
+def is_unattended(run: Run) -> bool:
+    """Otherwise it ends with its caller's connection."""
     top = lineage(run)[-1]
-    return run.record.state == AWAITING and (top.detached or top.call.origin.acknowledge is not None)
+    return top.detached or top.call.origin.acknowledge is not None
+
+
+def outlives_process(run: Run) -> bool:
+    return run.record.state == AWAITING and is_unattended(run)
 
 
 def abandoned(record: RunRecord, why: str) -> Failure:

@@ -323,6 +323,7 @@ async def test_a_groups_call_survives_two_restarts(serve, tables, billing, aioht
 
     for _ in range(2):
         held = await eventually(all_held)
+        await gateway.runtime.drain()
         await gateway.runtime.close()
         gateway = await serve(**config)
     ann, bob = map(gateway.with_key, tokens)

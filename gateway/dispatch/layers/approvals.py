@@ -21,9 +21,9 @@ from gateway.runs.held import (
     AWAITING,
     VERDICTS,
     approval_of,
+    is_unattended,
     lineage,
     note_key,
-    outlives_process,
     request_key,
     verdict_key,
 )
@@ -127,7 +127,6 @@ class Approvals:
         self._bytes += size
         for one in runs:
             self._by_flow[one] += 1
-            one.record.state = AWAITING
             if one.events.idle_timer:
                 one.events.idle_timer.suspended = True
         try:
@@ -151,14 +150,18 @@ class Approvals:
                     one.events.touch()
 
     async def _store_all(self, job: Job) -> None:
-        """Each note before its record, and a step before its flow, so that whatever is listed can be taken over."""
+        """Notes before records, and a step before its flow, so that whatever is awaiting approval can be taken over."""
+        runs = lineage(job.run)
         await self._store.put(request_key(job.run.record.id), pack_request(job.call))
-        for run in lineage(job.run):
+        for run in runs:
             call = run.call
             note: Json = {"origin": pack_origin(call.origin), "topic": call.reply_topic}
-            note |= {"outlives": outlives_process(run), "flow": run.parent and run.parent.record.id}
+            note |= {"outlives": is_unattended(run), "flow": run.parent and run.parent.record.id}
             await self._store.put(note_key(run.record.id), note)
-            await self._recorder.save(run)
+        for run in runs:
+            run.record.state = AWAITING
+        # From here a shutdown leaves the records as they are stored, so it must not cut these writes short.
+        await asyncio.shield(asyncio.gather(*[self._recorder.save(run) for run in runs]))
 
     async def _announce(self, job: Job, rules: Mapping[str, ApprovalSettings], entry: Json) -> None:
         run, record = job.run, job.run.record
