@@ -21,6 +21,7 @@ import uvloop
 
 ROOT = Path(__file__).parents[2]
 MIB = 1024 * 1024
+COMPILED = any(ROOT.glob("gateway/*.so"))
 
 
 class Failure(Exception):
@@ -95,6 +96,11 @@ class Lab:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         holder.bind(("127.0.0.1", 0))
         return holder.getsockname()[1]
+
+    def unused_port(self) -> int:
+        """For a server that will not share its port with the socket that `port` holds."""
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            return probe.getsockname()[1]
 
     async def start(self, name: str, port: int, *argv: object, **env: str) -> Process:
         process = Process([*map(str, argv)], port, self.folder / f"{name}-{port}.log", self.env | env)

@@ -31,28 +31,28 @@ class Call:
     headers: dict[str, str] = field(default_factory=dict)
 
 
-def execute(*skills: str, steps: int = 1) -> Call:
+def execute(*skills: str, steps: int = 1, label: str = "") -> Call:
     """`skill.execute` on each skill in turn, where the answer has to pass through the agent `steps` times."""
 
     def write(n: int) -> Json:
-        return wire.request("skill.execute", {"skill": skills[n % len(skills)], "content": f"{n}:0"}, n)
+        return wire.request("skill.execute", {"skill": skills[n % len(skills)], "content": f"{label}{n}:0"}, n)
 
     def right(n: int, reply: Json) -> bool:
         result = reply["result"]
-        return (reply["id"], result["state"], result["text"]) == (n, "completed", f"{n}:{steps}")
+        return (reply["id"], result["state"], result["text"]) == (n, "completed", f"{label}{n}:{steps}")
 
     return Call("/", write, right)
 
 
-def send(path: str = "/", *files: Json) -> Call:
+def send(path: str = "/", *files: Json, label: str = "") -> Call:
     """A2A's `SendMessage`, with file parts that have to come back unchanged."""
 
     def right(n: int, reply: Json) -> bool:
         task = reply["result"]["task"]
-        parts = [{"text": f"{n}:1"}, *files]
+        parts = [{"text": f"{label}{n}:1"}, *files]
         return (reply["id"], task["status"]["state"], task["artifacts"][0]["parts"]) == (n, wire.COMPLETED, parts)
 
-    return Call(path, lambda n: wire.request("SendMessage", wire.message(f"{n}:0", *files), n), right)
+    return Call(path, lambda n: wire.request("SendMessage", wire.message(f"{label}{n}:0", *files), n), right)
 
 
 def batch(call: Call, size: int) -> Call:
@@ -79,7 +79,7 @@ async def drive(port: int, call: Call, seconds: float = 0, connections: int = 1)
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         with closing(writer):
             for number in numbers:
-                body = json.dumps(call.write(number)).encode()
+                body = json.dumps(call.write(number), ensure_ascii=False).encode()
                 sent = time.perf_counter()
                 writer.write(b"%b%d\r\n\r\n%b" % (head, len(body), body))
                 reply = await reader.readuntil(b"\r\n\r\n")

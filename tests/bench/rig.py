@@ -10,6 +10,7 @@ from typing import TypeVar
 from tests.bench import load
 from tests.bench.lab import Lab, Process
 from tests.bench.load import Call
+from tests.bench.report import Figure, ratio
 from tests.bench.wire import Json
 
 T = TypeVar("T")
@@ -43,10 +44,10 @@ class Rig:
     def agents(self, kinds: Iterable[str]) -> Json:
         return {kind: {"url": self.url(kind)} for kind in kinds}
 
-    def config(self, agents: Json, **gateway: str) -> Path:
+    def config(self, agents: Json, tables: Json | None = None, **gateway: str) -> Path:
         """Default settings and one API key."""
         settings = {"gateway": gateway, "agents": agents, "callers": {load.CALLER: {"key": load.KEY}}}
-        return self.lab.config(f"gateway-{next(self._numbers)}", settings)
+        return self.lab.config(f"gateway-{next(self._numbers)}", settings | (tables or {}))
 
     async def gateway(self, *kinds: str) -> Process:
         return await self.lab.gateway(self.config(self.agents(kinds)))
@@ -80,6 +81,14 @@ class Rig:
             for index in order.sample(range(len(trials)), len(trials)):
                 samples[index].append(await trials[index]())
         return [taken[warm_up:] for taken in samples]
+
+    async def beside_first(
+        self, trials: dict[str, Trial[float]], prefix: str = "", at_most: float | None = None
+    ) -> list[Figure]:
+        """The first trial's microseconds, and each other's ratio to them."""
+        (first, base), *others = zip(trials, await self.rounds(*trials.values()), strict=True)
+        ratios = [ratio(f"{prefix}{name}: to a {first}", cost, base, at_most=at_most) for name, cost in others]
+        return [Figure(prefix + first, base, "µs"), *ratios]
 
 
 def cpu_per_unit(work: Trial[int], *processes: Process) -> Trial[float]:

@@ -1,6 +1,6 @@
 """Each scenario takes a rig and yields figures. The first line of its docstring is its heading."""
 
-from tests.bench.scenarios import calls, chat, features, limits, mcp, payloads, rest, scale
+from tests.bench.scenarios import calls, doors, features, limits, mcp, payloads, policies, scale
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -8,9 +8,12 @@ SCENARIOS = {
         calls.calls,
         calls.translation,
         calls.latency,
-        chat.chat,
+        doors.doors,
+        doors.executors,
         mcp.mcp,
-        rest.rest,
+        policies.policies,
+        policies.policy,
+        policies.approvals,
         payloads.chunks,
         payloads.streams,
         payloads.files,
@@ -21,7 +24,6 @@ SCENARIOS = {
         scale.start,
         features.chain,
         features.batches,
-        features.executors,
         features.workflows,
         features.redis,
         features.traces,

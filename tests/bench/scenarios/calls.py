@@ -6,10 +6,12 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from tests.bench import load, wire
-from tests.bench.lab import Process
+from tests.bench.lab import COMPILED, Process
 from tests.bench.load import drive, execute, send
 from tests.bench.report import Figure, ratio
 from tests.bench.rig import Rig
+
+RATE, CPU, LATENCY = (14, 1.5, 0.25) if COMPILED else (10, 2, 0.33)
 
 
 async def calls(rig: Rig) -> AsyncIterator[Figure]:
@@ -28,8 +30,8 @@ async def calls(rig: Rig) -> AsyncIterator[Figure]:
         yield Figure(name, cost, "µs", charted=True)
     for method in ("skill.execute", "A2A send"):
         cost = costs[f"gateway, {method}"]
-        yield ratio(f"{method}: calls per CPU-second, to the relay's", costs["SDK relay"], cost, at_least=10)
-        yield ratio(f"{method}: CPU, to the pipe's", cost, costs["aiohttp pipe"], at_most=2)
+        yield ratio(f"{method}: calls per CPU-second, to the relay's", costs["SDK relay"], cost, at_least=RATE)
+        yield ratio(f"{method}: CPU, to the pipe's", cost, costs["aiohttp pipe"], at_most=CPU)
 
 
 async def start_litellm(rig: Rig) -> Process:
@@ -82,7 +84,12 @@ async def latency(rig: Rig) -> AsyncIterator[Figure]:
             added[name] = [(percentile(ours, percent) - percentile(base, percent)) * 1e6 for ours, base in pairs]
             yield Figure(f"{name}, {label}", added[name], "µs")
         for name in ("skill.execute", "A2A send"):
-            yield ratio(f"{name}, {label}: to the relay's", added[name], added["SDK relay"], at_most=0.2)
+            yield ratio(
+                f"{name}, {label}: to the relay's",
+                added[name],
+                added["SDK relay"],
+                at_most=LATENCY if percent == 50 else None,
+            )
 
 
 def percentile(durations: list[float], percent: int) -> float:

@@ -17,12 +17,10 @@ from tests.bench.rig import Rig, Trial, cpu_per_unit
 PLAIN = execute("plain")
 
 
-async def beside_plain(rig: Rig, gateway: Process, trials: dict[str, Trial[float]]) -> list[Figure]:
-    plain, *costs = await rig.rounds(rig.cost(PLAIN, gateway), *trials.values())
-    figures = [Figure("plain call", plain, "µs")]
-    for name, cost in zip(trials, costs, strict=True):
-        figures += [Figure(name, cost, "µs"), ratio(f"{name}: to a plain call", cost, plain)]
-    return figures
+async def beside_plain(
+    rig: Rig, gateway: Process, trials: dict[str, Trial[float]], at_most: float | None = None
+) -> list[Figure]:
+    return await rig.beside_first({"plain call": rig.cost(PLAIN, gateway), **trials}, at_most=at_most)
 
 
 def divided(trial: Trial[float], parts: int) -> Trial[float]:
@@ -38,7 +36,7 @@ async def chain(rig: Rig) -> AsyncIterator[Figure]:
     await load.drive(inner.port, PLAIN)
     hop = {"url": inner.url, "headers": {"Authorization": f"Bearer {load.KEY}"}}
     edge = await rig.lab.gateway(rig.config({"inner": hop}))
-    for figure in await beside_plain(rig, inner, {"both gateways together": rig.cost(PLAIN, edge, inner)}):
+    for figure in await beside_plain(rig, inner, {"both gateways together": rig.cost(PLAIN, edge, inner)}, 2.4):
         yield figure
 
 
@@ -50,17 +48,6 @@ async def batches(rig: Rig) -> AsyncIterator[Figure]:
         for size, connections in ((10, 3), (100, 1))
     }
     for figure in await beside_plain(rig, gateway, trials):
-        yield figure
-
-
-async def executors(rig: Rig) -> AsyncIterator[Figure]:
-    """CPU per call to the other executor types"""
-    others = {
-        "http": {"type": "http", "url": rig.url("http")},
-        "function": {"type": "function", "call": "tests.bench.servers.agent:function"},
-    }
-    gateway = await rig.lab.gateway(rig.config(rig.agents(["plain"]) | others))
-    for figure in await beside_plain(rig, gateway, {name: rig.cost(execute(name), gateway) for name in others}):
         yield figure
 
 
@@ -94,7 +81,7 @@ async def redis(rig: Rig) -> AsyncIterator[Figure]:
 async def traces(rig: Rig) -> AsyncIterator[Figure]:
     """CPU per call with every trace exported over OTLP"""
     traced = await rig.lab.gateway(rig.config(rig.agents(["plain"])), OTEL_EXPORTER_OTLP_ENDPOINT=rig.url("otlp"))
-    figures = await beside_plain(rig, await rig.gateway("plain"), {"traces exported": rig.cost(PLAIN, traced)})
+    figures = await beside_plain(rig, await rig.gateway("plain"), {"traces exported": rig.cost(PLAIN, traced)}, 1.4)
 
     async def exported() -> bool:
         return await (await rig.lab.http.get(rig.url("exports"))).json() > 0

@@ -13,6 +13,8 @@ from tests.bench import load, wire
 from tests.bench.lab import MIB, Failure, Process
 from tests.bench.report import Figure
 from tests.bench.rig import QUICK, Rig
+from tests.bench.scenarios.policies import GUARD
+from tests.bench.texts import prose
 
 BUDGET = 512
 Work = Callable[[Process], Awaitable[str]]
@@ -20,6 +22,10 @@ Work = Callable[[Process], Awaitable[str]]
 
 def execute(content: str = "", **params: object) -> wire.Json:
     return wire.request("skill.execute", {"skill": "large", "content": content, **params})
+
+
+def rows(count: int) -> wire.Json:
+    return {"rows": [{"id": n, "name": f"item {n}", "price": n / 8} for n in range(count)]}
 
 
 def encoded(value: object, escape: bool = False) -> bytes:
@@ -44,7 +50,14 @@ async def post(rig: Rig, gateway: Process, body: bytes, **headers: str) -> tuple
 
 async def measure(rig: Rig, agent: Process, name: str, work: Work, alone: bool) -> AsyncIterator[Figure]:
     """Beside a request that is `alone`, small calls have a target."""
-    gateway = await rig.lab.gateway(rig.config({"large": {"url": agent.url}}))
+    fan = [{"id": f"s{n}", "skill": "large", "needs": []} for n in range(40)]
+    agents = {
+        "large": {"url": agent.url},
+        "guarded": {"url": agent.url, "skills": ["guarded"]},
+        "fan": {"type": "workflow", "steps": fan},
+    }
+    guards = {"pii": GUARD["guards"]["pii"] | {"skills": ["guarded"]}}
+    gateway = await rig.lab.gateway(rig.config(agents, {"guards": guards}))
     small, waits = encoded(execute()), []
     await post(rig, gateway, small)
     gateway.forget_peak()
@@ -78,6 +91,10 @@ async def limits(rig: Rig) -> AsyncIterator[Figure]:
         "499,000 lists": lambda: encoded(execute(payload={"a": [[1]] * 499_000})),
         "10,000 parts": lambda: encoded(execute(parts=[{"text": "x"}] * 9_999)),
         "a batch of 1,000": lambda: encoded([execute()] * 1000),
+        "1.3 MiB of prose into 40 steps": lambda: encoded(execute(prose(1_363_000), skill="fan")),
+        "1.3 MiB of rows into 40 steps": lambda: encoded(execute(payload=rows(28_000), skill="fan")),
+        "30 MiB of prose through a guard": lambda: encoded(execute(prose(MIB) * 30, skill="guarded")),
+        "120,000 rows through a guard": lambda: encoded(execute(payload=rows(120_000), skill="guarded")),
     }
     for name, build in cases.items():
 

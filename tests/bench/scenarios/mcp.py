@@ -12,15 +12,15 @@ VERSION = "2026-07-28"
 META = {"io.modelcontextprotocol/protocolVersion": VERSION, "io.modelcontextprotocol/clientCapabilities": {}}
 
 
-def tool_call(name: str, stateless: bool = True) -> Call:
+def tool_call(name: str, stateless: bool = True, label: str = "") -> Call:
     if stateless:
         meta, headers = META, {"MCP-Protocol-Version": VERSION, "Mcp-Method": "tools/call", "Mcp-Name": name}
     else:
         meta, headers = {}, {"MCP-Protocol-Version": "2025-11-25", "Mcp-Session-Id": f"2025-11-25.f.{'x' * 22}"}
     return Call(
         "/mcp",
-        lambda n: wire.request("tools/call", {"name": name, "arguments": {"text": f"{n}:0"}, "_meta": meta}, n),
-        lambda n, reply: (reply["id"], reply["result"]["content"][0]["text"]) == (n, f"{n}:1"),
+        lambda n: wire.request("tools/call", {"name": name, "arguments": {"text": f"{label}{n}:0"}, "_meta": meta}, n),
+        lambda n, reply: (reply["id"], reply["result"]["content"][0]["text"]) == (n, f"{label}{n}:1"),
         headers | {"Accept": "application/json, text/event-stream"},
     )
 

@@ -12,6 +12,7 @@ from tests.bench.load import Call, drive, execute, send
 from tests.bench.report import Figure, ratio
 from tests.bench.rig import Rig, Trial
 from tests.bench.servers.agent import SKILLS_EACH
+from tests.bench.texts import prose
 from tests.bench.wire import Json
 
 
@@ -43,17 +44,25 @@ async def fleet(rig: Rig) -> AsyncIterator[Figure]:
         return gateway, execute(*(f"{name}.{n}" for n in range(SKILLS_EACH) for name in members(size)))
 
     (small, to_small), (large, to_large) = await start_fleet(10), await start_fleet(count)
-    few, many, agents, skills = await rig.rounds(
+    prose_query = {"query": f"{prose(10_000)} member7.3"}
+    listings = {
+        "agent.list": ("agent.list", {}, lambda result: len(result["agents"]) == count),
+        "skill.list": ("skill.list", {}, lambda result: len(result["skills"]) == count * SKILLS_EACH),
+        "skill.search, a name": ("skill.search", {"query": "member7.3"}, lambda r: r["skills"][0]["id"] == "member7.3"),
+        "skill.search, words that every skill has": ("skill.search", {"query": "a stub skill"}, lambda r: r["skills"]),
+        "skill.search, 10 kB of prose": ("skill.search", prose_query, lambda result: "skills" in result),
+        "usage.report, by skill": ("usage.report", {"by": "skill"}, lambda result: "rows" in result),
+    }
+    few, many, *times = await rig.rounds(
         rig.cost(to_small, small),
         rig.cost(to_large, large),
-        listing(large, "agent.list", {}, lambda result: len(result["agents"]) == count),
-        listing(large, "skill.list", {}, lambda result: len(result["skills"]) == count * SKILLS_EACH),
+        *(listing(large, *asked) for asked in listings.values()),
     )
     yield Figure("a call with 10 agents, CPU", few, "µs")
     yield Figure(f"a call with {count:,} agents, CPU", many, "µs")
     yield ratio(f"a call with {count:,} agents: to that with 10", many, few, at_most=1.15)
-    yield Figure("agent.list", agents, "ms")
-    yield Figure("skill.list", skills, "ms")
+    for name, milliseconds in zip(listings, times, strict=True):
+        yield Figure(name, milliseconds, "ms")
 
 
 async def store(rig: Rig) -> AsyncIterator[Figure]:

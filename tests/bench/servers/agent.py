@@ -28,6 +28,11 @@ async def function(request) -> str:
     return answer(request.content)
 
 
+async def choose(request) -> str:
+    """A router's first step."""
+    return "plain"
+
+
 class Agent:
     def __init__(self) -> None:
         self.released = asyncio.Event()
@@ -48,6 +53,9 @@ class Agent:
         call = json.loads(body)
         if kind == "http":
             return web.json_response({"position": "yes", "reasoning": answer(call["item"]["title"])})
+        if kind == "rest":
+            text = answer(call["message"]["parts"][0]["text"])
+            return web.json_response({"task": wire.finished(wire.new_task(), {"text": text})})
         first, *files = call["params"]["message"]["parts"]
         if call["method"] == "SendStreamingMessage":
             return await self.stream(request, call, kind, first["text"])

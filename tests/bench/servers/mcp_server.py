@@ -4,7 +4,10 @@ import sys
 
 from aiohttp import web
 
-TOOL = {"name": "tool", "inputSchema": {"type": "object", "properties": {"text": {"type": "string"}}}}
+TOOL = {
+    "name": "tool",
+    "inputSchema": {"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]},
+}
 LISTING = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, "tools": [TOOL]}
 
 
