@@ -1,4 +1,4 @@
-"""Parses a large JSON document without keeping the event loop from other calls for longer than it must."""
+"""Keeps work on large content from holding the event loop, and so other calls, for longer than it must."""
 
 import asyncio
 import time
@@ -9,6 +9,7 @@ from gateway.core.meter import MAX_VALUES, Meter
 
 _PACE_BYTES = 1024 * 1024
 _PACE_SECONDS = 0.02
+_FIRST_TURNS_SECONDS = 0.002
 
 
 async def loads_paced(data: bytes | bytearray, meter: Meter | None = None) -> Any:
@@ -26,3 +27,10 @@ async def loads_paced(data: bytes | bytearray, meter: Meter | None = None) -> An
     if meter and (took := time.monotonic() - began) > _PACE_SECONDS:
         await asyncio.sleep(took / 4)
     return value
+
+
+async def give_way() -> None:
+    """Let a task that was just started have its first turns, and then leave other calls a share of that time."""
+    began = time.thread_time()
+    await asyncio.sleep(_FIRST_TURNS_SECONDS)
+    await asyncio.sleep((time.thread_time() - began) / 4)

@@ -11,12 +11,15 @@ from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.message import Message, message_of
 from gateway.core.meter import MAX_BYTES, TooLarge
+from gateway.core.pacing import give_way
 from gateway.core.request import SkillRequest
 from gateway.core.result import Answer, SkillResult
 from gateway.executors.workflow.flow import Flow, passed_on
 from gateway.executors.workflow.graph import Node, order_of
 from gateway.executors.workflow.template import INPUT, MissingField
 from gateway.store import Store
+
+PACED_BYTES = 256 * 1024
 
 
 class _Running:
@@ -36,6 +39,8 @@ class _Running:
             task = asyncio.create_task(self._flow.call(name, child))
             task.add_done_callback(self._ended.put_nowait)
             self._names[task] = name
+            if child.origin.lease and child.origin.lease.size > PACED_BYTES:
+                await give_way()  # each step writes out its own copy of the content
         if not self._names:
             return {}
         # All that have ended are given at once, so that no step begins after another has failed.
