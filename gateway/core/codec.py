@@ -17,6 +17,8 @@ Json: TypeAlias = dict[str, Any]
 MAX_DEPTH = 128
 _LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
 """Some clients split a stream of events at these."""
+_OPTIONS = (False, False, False, False, 0, False)
+"""No escapes for non-ASCII, HTML or slashes; no sorting, indent or NaN. Passing them by name is slower."""
 
 
 def _finite(literal: str) -> float:
@@ -58,7 +60,7 @@ def loads_own(data: bytes) -> Any:
 def dumps(value: Any) -> bytes:
     """UTF-8 JSON, which is as long as its content. Raises ValueError or TypeError."""
     try:
-        text = ujson.dumps(value, ensure_ascii=False, escape_forward_slashes=False, allow_nan=False)
+        text = ujson.dumps(value, *_OPTIONS)
     except OverflowError as error:
         raise ValueError(str(error)) from None
     if not text.isascii():

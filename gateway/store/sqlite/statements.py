@@ -45,7 +45,7 @@ def insert(batch: list[Write], db: sqlite3.Connection) -> list[int]:
     if not any(write.late for write in batch):
         # One statement for them all, since each further one would have to win the interpreter lock back.
         with suppress(sqlite3.IntegrityError):  # a task id is taken, or a kind is new
-            db.execute(_INSERTS[len(rows)], tuple(chain.from_iterable(rows)))
+            db.execute(_INSERTS[len(rows)], _bound(rows))
             return []
     refused = []
     with db:
@@ -69,6 +69,11 @@ def replace(write: Write, revision: int, db: sqlite3.Connection) -> bool:
         db.execute("BEGIN IMMEDIATE")
         db.execute(_ADD_KIND, (write.kind,))
         return db.execute(sql, (*_row(write)[:9], revision)).rowcount == 1
+
+
+def _bound(rows: list[Row]) -> list[Any]:
+    """sqlite3 binds a bytearray at once, but first searches for an adapter for bytes, which is slower than a copy."""
+    return [bytearray(value) if type(value) is bytes and len(value) < 4096 else value for row in rows for value in row]
 
 
 def _row(write: Write) -> Row:
