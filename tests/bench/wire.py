@@ -61,9 +61,9 @@ def text_of(*artifacts: Json) -> str:
     return "".join(part.get("text", "") for artifact in artifacts for part in artifact["parts"])
 
 
-def card(url: str, skills: list[str], *, streaming: bool, version: str = "1.0") -> Json:
+def card(url: str, skills: list[str], *, streaming: bool, version: str = "1.0", binding: str = "JSONRPC") -> Json:
     if version == "1.0":
-        address = {"supportedInterfaces": [{"url": url, "protocolBinding": "JSONRPC", "protocolVersion": version}]}
+        address = {"supportedInterfaces": [{"url": url, "protocolBinding": binding, "protocolVersion": version}]}
     else:
         address = {"url": url, "preferredTransport": "JSONRPC", "protocolVersion": version}
     return address | {

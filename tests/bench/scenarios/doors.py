@@ -86,8 +86,7 @@ async def executors(rig: Rig) -> AsyncIterator[Figure]:
         "choose": {"type": "function", "call": "tests.bench.servers.agent:choose"},
         "router": {"type": "router", "router": {"skill": "choose"}, "routes": {"plain": {"skill": "plain"}}},
     }
-    agents["rest"]["binding"] = "http+json"
-    agents["grpc"] |= {"binding": "grpc", "endpoint": f"127.0.0.1:{over_grpc.port}"}
+    agents["grpc"]["endpoint"] = f"127.0.0.1:{over_grpc.port}"
     skills = {
         "plain call": "plain",
         "A2A, HTTP+JSON": "rest",

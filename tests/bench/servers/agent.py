@@ -84,7 +84,8 @@ class Agent:
 def card(host: str, kind: str) -> Json:
     skills = [f"{kind}.{n}" for n in range(SKILLS_EACH)] if kind.startswith("member") else [kind]
     version = "0.3.0" if kind == "old" else "1.0"
-    return wire.card(f"http://{host}/{kind}/", skills, streaming=kind in STREAMING, version=version)
+    binding = {"rest": "HTTP+JSON", "grpc": "GRPC"}.get(kind, "JSONRPC")
+    return wire.card(f"http://{host}/{kind}/", skills, streaming=kind in STREAMING, version=version, binding=binding)
 
 
 async def serve(port: int) -> None:
