@@ -18,6 +18,7 @@ from gateway.core.memory import Memory
 from gateway.core.record import RunRecord
 from gateway.dispatch.dispatcher import Dispatcher
 from gateway.dispatch.job import Layer
+from gateway.dispatch.layers.budgets import Budgets
 from gateway.dispatch.layers.capture import capture
 from gateway.dispatch.layers.schemas import check_input
 from gateway.dispatch.resume import Resumption
@@ -32,6 +33,7 @@ from gateway.runs.reader import Runs
 from gateway.runs.services import RunServices
 from gateway.runs.sweep import keep_sweeping
 from gateway.runs.tasks import Tasks
+from gateway.runs.totals import Totals
 from gateway.store import create_store
 from gateway.store.identity import Identity
 from gateway.telemetry.reporter import Reporter
@@ -97,6 +99,10 @@ class Runtime:
             self.services = services
             self.reporter = Reporter(self.settings.gateway, self.fleet, services, self.health)
             stack.push_async_callback(self.reporter.close)
+            self.totals, self.budgets = Totals(self.store), Budgets(self.store)
+            services.observers.on_charge += (self.totals.add, self.budgets.charged)
+            stack.push_async_callback(self.totals.close)
+            stack.push_async_callback(self.budgets.close)
             await self.fleet.start(self.settings)
 
             retention = self.settings.gateway.retention
@@ -113,6 +119,7 @@ class Runtime:
             self.background.supervise(identity.keep_agreeing)
             self.background.supervise(self.reporter.traffic.keep_flushing)
             self.background.supervise(self.tasks.obey_replicas)
+            self.background.supervise(self.totals.keep_flushing)
             self.background.supervise(keep_sweeping, self.fleet, self.store, services.recovery)
             stack.push_async_callback(self.dispatcher.close, 0)
             self._exit = stack.pop_all()
@@ -156,6 +163,9 @@ class Runtime:
         if self.settings.approvals:
             self.approvals = self.approvals or self._open_approvals()
             layers.append(self.approvals.apply)  # below all that change the request, and above all that spend on it
+        budgets, jwt = {name: one.allowance for name, one in self.settings.callers.items()}, self.settings.jwt
+        if self.budgets.configure(budgets, jwt.allowance if jwt else None):
+            layers.append(self.budgets.enforce)  # last, so that a call which is refused or held pays nothing
         self.dispatcher.configure(layers)
 
     def _open_approvals(self) -> "Approvals":

@@ -7,6 +7,7 @@ from gateway.a2a.answer import answer_of, last_message
 from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.events import WAITING, WIRE_STATES, ids_of
 from gateway.a2a.parts import is_thought, text_of
+from gateway.a2a.usage import USAGE
 from gateway.core.codec import Json
 from gateway.core.result import ERROR_STATES, Answer, SkillResult
 from gateway.core.trace import new_id
@@ -41,6 +42,8 @@ def result_of(answer: Answer) -> SkillResult:
     if answer.own is not None and metadata:
         error = error and {**metadata.get(ERROR, {}), **error}
         metadata = {key: value for key, value in metadata.items() if key != ERROR}
+    if metadata and USAGE in metadata:
+        metadata = {key: value for key, value in metadata.items() if key != USAGE}  # a result's is its run's
     return SkillResult(text, data, state, artifacts, error, metadata=metadata, message=message)
 
 
@@ -88,6 +91,8 @@ def answer_from(result: SkillResult, at: float | None = None) -> Answer:
     if artifacts:
         task["artifacts"] = artifacts
     metadata = dict(result.metadata or {})
+    if result.usage:
+        metadata[USAGE] = result.usage
     if result.state == "skipped":
         metadata[SKIPPED] = True
     if result.error and len(result.error) > 1:

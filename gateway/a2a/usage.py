@@ -8,10 +8,16 @@ from gateway.a2a.answer import since_caller
 from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.events import kind_of
 from gateway.core.codec import Json
+from gateway.core.prices import DIGITS
 
 USAGE = "a2a-gateway/usage"
-"""A chained gateway's total for the turn, as `Usage.to_json` writes it."""
+"""A gateway's total for the turn, or a function's own report, as `Usage.to_json` writes it."""
 _FRAMEWORKS = (("adk_usage_metadata", "adk_event_id"), ("kagent_usage_metadata", "kagent_event_id"))
+_TOKEN_NAMES = (
+    ("inputTokens", "outputTokens"),
+    ("input_tokens", "output_tokens"),
+    ("prompt_tokens", "completion_tokens"),
+)
 _MAX_CALLS = 50_000
 _MAX_FIGURE = 2**53
 
@@ -24,7 +30,8 @@ class Usage(NamedTuple):
     cost: float | None = None
 
     def to_json(self) -> Json:
-        figures = {"inputTokens": self.input_tokens, "outputTokens": self.output_tokens, "cost": self.cost}
+        cost = None if self.cost is None else round(self.cost, DIGITS)
+        figures = {"inputTokens": self.input_tokens, "outputTokens": self.output_tokens, "cost": cost}
         return {name: figure for name, figure in figures.items() if figure is not None}
 
 
@@ -34,6 +41,23 @@ def read_usage(value: object) -> Usage | None:
         return None
     usage = Usage(_count(value.get("inputTokens")), _count(value.get("outputTokens")), _figure(value.get("cost")))
     return None if usage == Usage() else usage
+
+
+def usage_in_body(body: object) -> Usage | None:
+    """An HTTP service's `usage`, under our names or a model API's. One with no token count is about something else."""
+    if not isinstance(body, dict) or not isinstance(given := body.get("usage"), dict):
+        return None
+    for read, written in _TOKEN_NAMES:
+        if read in given or written in given:
+            figures = {"inputTokens": given.get(read), "outputTokens": given.get(written), "cost": given.get("cost")}
+            return read_usage(figures)
+    return None
+
+
+def with_usage(event: Json, usage: Json) -> Json:
+    """A copy of a reply, or of a stream's last event, that tells the total."""
+    kind = kind_of(event)
+    return {**event, kind: {**event[kind], "metadata": {**event[kind].get("metadata", {}), USAGE: usage}}}
 
 
 def sum_usage(usages: Iterable[Usage | None]) -> Usage | None:
@@ -81,7 +105,7 @@ class UsageCounter:
 
     def total(self) -> Usage | None:
         """None if the agent reported nothing. A chained gateway's total covers the figures that it passed on."""
-        return self._chained or sum_usage(self._calls.values())
+        return self._chained or (sum_usage(self._calls.values()) if self._calls else None)
 
     def _add_task(self, task: Json, stale: bool) -> None:
         """A task shows again what its events have shown, and its own metadata keeps only the last call's figures."""

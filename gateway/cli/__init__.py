@@ -23,6 +23,7 @@ from gateway.cli import (
     search,
     serve,
     setup,
+    usage,
 )
 from gateway.cli.exits import CommandError, Exit
 from gateway.cli.options import WANTS_JSON
@@ -87,6 +88,7 @@ for _command in (
     search.search,
     mcp.mcp,
     runs.runs,
+    usage.usage,
     retry.retry,
     approvals.approvals,
     approvals.approve,

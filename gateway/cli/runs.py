@@ -12,12 +12,14 @@ from gateway.cli.remote import connect
 from gateway.cli.terminal import print_json, print_lines, print_table
 from gateway.core.codec import Json
 from gateway.core.duration import format_ms
+from gateway.core.prices import amount_text
 
 if TYPE_CHECKING:
     from gateway.client.blocking import Client
 
 _PAGE_SIZE = 500
 _BAR_WIDTH = 12
+_USAGE = {"inputTokens": "{} input tokens", "outputTokens": "{} output tokens", "cost": "cost {}"}
 _LABELS = {
     "runId": "Run",
     "state": "State",
@@ -92,6 +94,9 @@ def _print_run(run: Json) -> None:
     details = [(label, run[name]) for name, label in _LABELS.items() if name in run]
     details.append(("Started", time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(run["startedAt"]))))
     details += [(name.title(), explanation[name]) for name in ("route", "time", "outcome") if name in explanation]
+    if usage := run.get("usage"):
+        figures = (words.format(amount_text(usage[name])) for name, words in _USAGE.items() if name in usage)
+        details.append(("Usage", ", ".join(figures)))
     if "detail" in run:
         details.append(("Detail", run["detail"]))
     print_lines(*(f"{label:<12} {value}" for label, value in details))

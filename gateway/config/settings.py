@@ -22,6 +22,7 @@ from pydantic import (
 from yarl import URL
 
 from gateway.approvals.settings import ApprovalSettings
+from gateway.core.prices import Budget, read_budget
 from gateway.core.settings import Duration, LocalPath, Model, Name, Names, OneOrMany, beside_config
 from gateway.executors import AgentSettings, SharedSettings, settings_for, type_names
 from gateway.guards.settings import GuardSettings
@@ -89,6 +90,11 @@ def _rate(rate: str) -> str:
     if limit.amount < 1:
         raise ValueError("expected a rate above zero; for no limit, leave it out")
     return str(limit)
+
+
+def _spending(text: Any) -> str:
+    read_budget(str(text))
+    return str(text)
 
 
 def _key(key: SecretStr) -> SecretStr:
@@ -203,6 +209,13 @@ class Permissions(Model):
     """The agents that may be used, likewise."""
     rate: Annotated[str, AfterValidator(_rate)] | None = None
     """The most calls in a period, such as "50/second". Each member of a batch counts."""
+    budget: Annotated[str, BeforeValidator(_spending)] | None = None
+    """The most that may be spent, in the unit of `price`: "25/day", or /hour or /month, in UTC. A group shares its
+    budget. Under `[jwt]`, each subject has its own."""
+
+    @property
+    def allowance(self) -> Budget | None:
+        return read_budget(self.budget) if self.budget else None
 
 
 class CallerSettings(Permissions):

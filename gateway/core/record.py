@@ -57,6 +57,10 @@ class RunRecord:
     """Whom the caller acted for, if not for itself."""
     usage: Json | None = None
     """`inputTokens`, `outputTokens` and `cost`, as far as they are known."""
+    budget: str | None = None
+    """The caller's entry whose budget pays for it."""
+    collected: bool = False
+    """Whether it has been charged for by a process that did not drive it."""
     answered_by: str | None = None
     """The run that answered this one's question."""
     retry_of: str | None = None
@@ -107,6 +111,7 @@ class RunRecord:
             "taskId": self.task_id,
             "contextId": self.context_id,
             "attempts": self.attempts,
+            "usage": self.usage,
             "startedAt": self.started,
             "endedAt": self.ended,
             "durationMs": round(max((self.ended or time.time()) - self.started, 0) * 1000, 2),

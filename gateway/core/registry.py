@@ -9,6 +9,7 @@ from gateway.core.caller import ANONYMOUS, Caller
 from gateway.core.codec import Json
 from gateway.core.executor import Discovery, Executor, TaskHolder
 from gateway.core.failure import Failure, Reason
+from gateway.core.prices import Price
 from gateway.core.result import SkillResult
 from gateway.core.schema import Schema
 
@@ -64,6 +65,7 @@ class Agent:
     concurrency_is_default: bool = False
     """Whether that is its executor's bound, and not one from the file."""
     tier: str | None = None
+    price: Price | None = None
     mock: SkillResult | None = None
     read_only: bool = False
     pinned: bool = False

@@ -38,6 +38,8 @@ class SkillResult:
     """The task's."""
     message: Json | None = None
     """The agent's last message, whole."""
+    usage: Json | None = None
+    """`inputTokens`, `outputTokens` and `cost`, as far as they are known."""
 
     @classmethod
     def of(cls, value: Any) -> Self:
@@ -77,6 +79,8 @@ class SkillResult:
             result["metadata"] = self.metadata
         if self.message:
             result["message"] = self.message
+        if self.usage:
+            result["usage"] = self.usage
         return result
 
     @classmethod
@@ -95,4 +99,5 @@ class SkillResult:
             result.get("contextId"),
             result.get("metadata"),
             result.get("message"),
+            result.get("usage"),
         )

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Sequence
 from functools import partial
 
 from gateway.a2a.results import answer_from, state_in
+from gateway.a2a.usage import USAGE, read_usage
 from gateway.core.codec import Json
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.record import RunRecord
@@ -19,6 +20,7 @@ from gateway.executors._calling import checked_result, report_crash
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 from gateway.policy.retry import with_retries
+from gateway.runs.charges import add_usage, charge_for
 from gateway.runs.ownership import is_unique
 from gateway.runs.run import Remote, Run
 from gateway.runs.scope import CancelScope
@@ -62,8 +64,18 @@ class Attempts:
             await self._queue(job, agent)
         elif acknowledge := job.call.origin.acknowledge:
             acknowledge()
-        entry: Json = {"kind": "attempt", "at": run.elapsed(), "agent": agent.name, "replica": endpoint.label}
         vitals.in_flight += 1
+        if job.admit:
+            # With the slot in hand, so that the calls behind this one are routed by what is really free.
+            try:
+                await job.admit(agent)
+            except BaseException:
+                vitals.in_flight -= 1
+                self._limits.leave(agent)
+                raise
+        entry: Json = {"kind": "attempt", "at": run.elapsed(), "agent": agent.name, "replica": endpoint.label}
+        answer: Answer | None = None
+        worked = True
         ran_before, run.ran = run.ran, True
         began = time.monotonic()
         try:
@@ -78,7 +90,7 @@ class Attempts:
             return answer
         except Failure as raised:
             failure = raised.copy()  # an executor may raise the same one for many calls
-            run.ran = ran_before or failure.ran
+            run.ran, worked = ran_before or failure.ran, failure.ran
             if failure.reason is Reason.NO_ROUTE and endpoint.holds_tasks and job.call.origin.caller.restricted:
                 # A chained gateway's hints are for this gateway's key, which may use more than the caller's.
                 failure.message = f"Agent {agent.name!r} has no route for this call."
@@ -95,9 +107,28 @@ class Attempts:
             vitals.in_flight -= 1
             self._limits.leave(agent)
             entry.setdefault("outcome", "canceled")
+            if worked:
+                self._charge(run, answer, entry)
             entry["ms"] = round((time.monotonic() - began) * 1000, 2)
             if tracer:
                 tracer.attempt_ended(run, entry)
+
+    def _charge(self, run: Run, answer: Answer | None, entry: Json) -> None:
+        """For an attempt that may have run, however it ended."""
+        remote, record = run.remote, run.record
+        assert remote is not None
+        if first := remote.agent.name not in run.charged:
+            run.charged += (remote.agent.name,)
+        if answer is None and run.handed_over:
+            return
+        reported = remote.usage.total()
+        if answer and answer.own is not None and not remote.endpoint.delegates:
+            reported = read_usage(answer.reply["task"].get("metadata", {}).get(USAGE))
+        charge = charge_for(record, remote.agent, reported, first)
+        if charge.usage:
+            entry["usage"] = charge.usage.to_json()
+            add_usage(record, charge.usage)
+        self._observers.charged(record, charge)
 
     async def _queue(self, job: Job, agent: Agent) -> None:
         """A call that has been acknowledged, with nobody waiting for it, is never dropped for having waited long."""
@@ -119,7 +150,7 @@ class Attempts:
             if not (run.ids.phase.shown or run.ids.continued):
                 self._active.drop_task(run)
             run.ids.retry()
-        run.remote = remote = Remote(agent, endpoint)
+        run.remote = remote = Remote(agent, endpoint, run.ids.continued)
         record.attempts += 1
         if not run.ids.continued:  # a task stays filed under the replica that issued its id, wherever it has moved
             record.agent, record.holder = agent.name, endpoint.holder

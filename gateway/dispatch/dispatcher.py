@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from gateway.a2a.usage import Usage
 from gateway.core.background import Background
 from gateway.core.call import Call
 from gateway.core.directory import Directory
@@ -130,6 +131,9 @@ class Dispatcher:
 
     async def recall(self, step: Call) -> SkillResult | Call | None:
         return await self.steps.recall(step)
+
+    async def earlier_usage(self, step: Call) -> Usage | None:
+        return await self.steps.usage(step)
 
     def refusal(self) -> Failure | None:
         """What a new call would be turned away with now."""

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from gateway.core.call import Call
 from gateway.core.record import RunRecord
-from gateway.core.registry import Choice, Route
+from gateway.core.registry import Agent, Choice, Route
 from gateway.core.result import Answer
 from gateway.policy.scope import Scope
 from gateway.runs.run import Run
@@ -39,6 +39,8 @@ class Job(NamedTuple):
     """The call's path with this gateway on it. Set for the layers below loop detection."""
     plan: Plan = UNROUTED
     """Set for the layers below routing."""
+    admit: Callable[[Agent], Awaitable[None]] | None = None
+    """Asked just before each attempt is sent. It may raise Failure."""
 
     def within(self, scope: Scope) -> bool:
         """Whether a rule with this scope applies to the routed call."""

@@ -8,9 +8,11 @@ from gateway.a2a.changes import SETTLED, changes, sent_messages
 from gateway.a2a.events import TERMINAL, ids_of
 from gateway.a2a.fold import TaskFold
 from gateway.a2a.results import STEP, progress_of, status
+from gateway.a2a.usage import Usage, with_usage
 from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.result import Answer, SkillResult
+from gateway.runs.charges import add_usage, charge_for, usage_with
 from gateway.runs.events import Relay
 from gateway.runs.recorder import CLAIM_DELAY, TIMELINE_DELAY, Recorder
 from gateway.runs.records import public
@@ -25,9 +27,11 @@ class Steps(Protocol):
 
     async def recall(self, step: Call) -> SkillResult | Call | None: ...
 
+    async def earlier_usage(self, step: Call) -> Usage | None: ...
+
 
 class Link:
-    __slots__ = ("_heartbeat", "_message_id", "_recorder", "_remote", "_run", "_steps", "_tasks")
+    __slots__ = ("_heartbeat", "_message_id", "_recalled", "_recorder", "_remote", "_run", "_steps", "_tasks")
 
     def __init__(
         self, run: Run, remote: Remote, message_id: str, recorder: Recorder, tasks: RemoteTasks, steps: Steps
@@ -38,6 +42,7 @@ class Link:
         self._recorder = recorder
         self._tasks = tasks
         self._steps = steps
+        self._recalled = False
         self._heartbeat = -HEARTBEAT_INTERVAL
 
     async def progress(self, text: str) -> None:
@@ -52,6 +57,7 @@ class Link:
         unnamed = fold.task is None
         earlier = fold.reply().get("task") if "task" in event and not unnamed else None
         fold.apply(event)
+        self._remote.usage.add(event)
         if "task" in event and self._message_id in sent_messages(event["task"]):
             record.message_id = self._message_id
         if unnamed:
@@ -84,6 +90,8 @@ class Link:
             batch = [public(event, record)]
         if not shown and events.subscriptions and fold.task is not None:
             run.ids.move("show")
+        if batch and fold.state in SETTLED and (usage := self._usage()):
+            batch[-1] = with_usage(batch[-1], usage)
         if batch:
             await events.send(batch)
         elif "message" in event or (earlier and fold.reply().get("task") != earlier):
@@ -127,7 +135,14 @@ class Link:
         return ended.result()
 
     async def recall(self, step: Call) -> SkillResult | Call | None:
-        return await self._steps.recall(step)
+        found, record = await self._steps.recall(step), self._run.record
+        if self._run.call.resumes:
+            # Its stored sum may lack the steps that ended around a crash. One that is resumed is added when it ends.
+            if not self._recalled:
+                record.usage, self._recalled = None, True
+            if not isinstance(found, Call):
+                add_usage(record, await self._steps.earlier_usage(step))
+        return found
 
     async def step(self, step: Json) -> None:
         run = self._run
@@ -138,6 +153,13 @@ class Link:
 
     async def save(self) -> None:
         await self._recorder.save(self._run)
+
+    def _usage(self) -> Json | None:
+        """What the run will have used if this attempt ends now."""
+        run, agent, reported = self._run, self._remote.agent, self._remote.usage.total()
+        if reported is None and agent.price is None:
+            return run.record.usage
+        return usage_with(run.record, charge_for(run.record, agent, reported, agent.name not in run.charged).usage)
 
     def _name(self, event: Json) -> None:
         run = self._run

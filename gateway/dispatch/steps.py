@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.results import result_of
+from gateway.a2a.usage import Usage, read_usage
 from gateway.core.background import Background
 from gateway.core.call import Call
 from gateway.core.directory import Directory
@@ -69,6 +70,11 @@ class EarlierSteps:
             return None
         raise Failure(Reason.OUTCOME_UNKNOWN, "The step may have run.", ran=True)
 
+    async def usage(self, step: Call) -> Usage | None:
+        """What a step used in an earlier life of the run that makes this call. An earlier turn's is that turn's."""
+        record = await self._store.run(step.run_id or "")
+        return read_usage(record.usage) if record and record.parent_id == step.origin.parent_id else None
+
     async def has_consent(self, record: RunRecord, asker: Asker) -> bool:
         """Whether a run that asked for consent, or a step of it, has gone on by itself since."""
         if record.state != "auth-required":
@@ -105,7 +111,7 @@ class EarlierSteps:
             raise
         answer, record = Answer({"task": task}), await self._store.run(record.id) or record
         conclude(record, answer)
-        await self._store.update(record)
+        await self._recovery.update(record, task)
         return stamped(result_of(answer), record)
 
     async def _cancel(self, record: RunRecord, asker: Asker) -> None:

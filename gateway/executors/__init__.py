@@ -19,6 +19,7 @@ from pydantic_core import to_jsonable_python
 from gateway.core.background import Background
 from gateway.core.codec import dumps, loads
 from gateway.core.executor import Executor
+from gateway.core.prices import MAX_AMOUNT
 from gateway.core.schema import compile_schema
 from gateway.core.settings import Duration, Model, Name, Names, OneOrMany
 from gateway.store import Store
@@ -50,6 +51,18 @@ class RetrySettings(Model):
     @classmethod
     def _a_number_is_attempts(cls, value: Any) -> Any:
         return {"attempts": value} if type(value) is int else value
+
+
+Amount = Annotated[float, Field(ge=0, le=MAX_AMOUNT, allow_inf_nan=False)]
+
+
+class PriceSettings(Model):
+    call: Amount = 0.0
+    """For each call that may have run."""
+    input: Amount = 0.0
+    """For a million input tokens."""
+    output: Amount = 0.0
+    """For a million output tokens."""
 
 
 class SharedSettings(Model):
@@ -96,6 +109,8 @@ class AgentSettings(SharedSettings):
     """The JSON Schema of the payload that its skills take. A call whose payload does not fit is refused."""
     weight: Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)] | None = None
     """Its share of new work among agents of equal priority. Beside one that has a weight, one without counts 100."""
+    price: PriceSettings | None = None
+    """What it costs, in a unit of your choice. By default, the cost that it reports, if any."""
     drain: bool = False
     """Takes no new work, and finishes its tasks and conversations."""
     discover: Literal["dns"] | None = None
@@ -120,8 +135,9 @@ class AgentSettings(SharedSettings):
         return urls if isinstance(urls, list) else []
 
     def builds_like(self, other: "AgentSettings") -> bool:
-        """Whether the two differ only in how calls are routed, so that one's executors serve the other."""
-        routing = {key: getattr(other, key) for key in ("priority", "tier", "weight", "drain", "shared_state")}
+        """Whether the two differ only in how calls are routed and priced, so that one's executors serve the other."""
+        keys = ("priority", "tier", "weight", "drain", "shared_state", "price")
+        routing = {key: getattr(other, key) for key in keys}
         return type(self) is type(other) and dict(self) | routing == dict(other)
 
     def build(self, name: str, host: Host) -> Executor | Mapping[str, Executor]:

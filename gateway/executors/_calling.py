@@ -7,6 +7,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from gateway.a2a.events import WAITING, read_event
+from gateway.a2a.usage import read_usage
 from gateway.core.codec import Json, dumps, loads
 from gateway.core.meter import MAX_BYTES
 from gateway.core.request import SkillRequest
@@ -48,11 +49,22 @@ def checked_result(value: Any) -> SkillResult:
     if not isinstance(metadata, dict | None):
         raise ValueError("a result's metadata is a dict")
     artifacts = [_artifact(artifact, number) for number, artifact in enumerate(artifacts, 1)]
+    # A result that is only passed on has been counted by the run that it came from.
+    usage = _usage(given.usage) if given.usage and not given.run_id else None
     if state not in ERROR_STATES:
-        return SkillResult(text, data, state, artifacts, metadata=metadata)
+        return SkillResult(text, data, state, artifacts, metadata=metadata, usage=usage)
     error = dict(error or {})
     error["message"] = str(error.get("message") or text or f"The agent ended the task as {state}, and gave no reason.")
-    return SkillResult("", data, state, artifacts, error, metadata=metadata)
+    return SkillResult("", data, state, artifacts, error, metadata=metadata, usage=usage)
+
+
+def _usage(given: Json) -> Json | None:
+    """The work is done, so a wrong figure costs its answer nothing."""
+    usage = read_usage(given)
+    known = usage.to_json() if usage else {}
+    if not isinstance(given, dict) or any(name not in known and given[name] is not None for name in given):
+        log.warning("part of a usage was left out: it takes inputTokens, outputTokens and cost, each a number from 0")
+    return known or None
 
 
 def _artifact(artifact: Json, number: int) -> Json:

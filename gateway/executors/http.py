@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from yarl import URL
 
 from gateway.a2a.results import answer_from
+from gateway.a2a.usage import usage_in_body
 from gateway.core.calling import UserFunction
 from gateway.core.codec import Json, dumps, loads
 from gateway.core.executor import Executor
@@ -98,7 +99,12 @@ class HttpExecutor:
             if failures.is_service_answer(response, reply):
                 return self._failed(response, reply)
             raise failures.from_status(remote.agent, response, reply)
-        return answer_from(await self._result(self._decode(response, reply), request))
+        decoded = self._decode(response, reply)
+        usage = usage_in_body(decoded)
+        result = await self._result(decoded, request)
+        if usage and not result.usage:
+            result.usage = usage.to_json()
+        return answer_from(result)
 
     async def probe(self) -> None:
         await self._remote.reach(self._template.url)

@@ -5,6 +5,7 @@ from itertools import count, filterfalse
 
 from gateway.core.codec import Json
 from gateway.core.executor import Offer
+from gateway.core.prices import Price
 from gateway.core.registry import Agent, Backoff, Endpoint
 from gateway.core.result import SkillResult
 from gateway.core.schema import Schema
@@ -87,6 +88,7 @@ class Member:
             max_concurrency=settings.max_concurrency or self.endpoints[0].default_concurrency,
             concurrency_is_default=settings.max_concurrency is None,
             tier=settings.tier,
+            price=Price(**dict(settings.price)) if settings.price else None,
             mock=None if settings.mock is None else SkillResult.of(settings.mock),
             read_only=settings.read_only,
             pinned=settings.version is not None and versions <= {settings.version},

@@ -9,6 +9,7 @@ from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.core.registry import Choice, Endpoint
+from gateway.runs.charges import Charge
 from gateway.runs.run import Run
 
 log = logging.getLogger("gateway")
@@ -70,8 +71,14 @@ class Observers:
         self.tracer: Tracer | None = None
         self.on_end: list[Callable[[Run], None]] = []
         """Each is told of every run, steps included, once it has ended."""
+        self.on_charge: list[Callable[[RunRecord, Charge], None]] = []
+        """Each is told once of all work that was done, here or by a process whose run was collected here."""
         self.on_repeat: list[Callable[[Call, RunRecord], None]] = []
         """Each is told of every call that repeats an idempotency key, and of the run that first used the key."""
+
+    def charged(self, record: RunRecord, charge: Charge) -> None:
+        for observer in self.on_charge:
+            observer(record, charge)
 
     def ended(self, run: Run) -> None:
         for observer in self.on_end:

@@ -7,10 +7,12 @@ from contextlib import suppress
 from hashlib import sha256
 
 from gateway.a2a.results import answer_from, result_of
+from gateway.a2a.usage import read_usage, with_usage
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
 from gateway.runs.active import ActiveRuns, Observers
+from gateway.runs.charges import add_usage
 from gateway.runs.held import AWAITING
 from gateway.runs.records import UNCONFIRMED, UNCONFIRMED_TTL, Outcome, conclude, held_task, public, with_own_ids
 from gateway.runs.run import Run
@@ -116,6 +118,8 @@ class Recorder:
                 with suppress(StoreUnavailable):
                     await self._store.put(f"{UNCONFIRMED}/{record.id}", {}, ttl=UNCONFIRMED_TTL)
         finally:
+            if run.parent:
+                add_usage(run.parent.record, read_usage(record.usage))
             self._refused.discard(run)
             self._active.remove(run)
             self._observers.ended(run)
@@ -127,6 +131,8 @@ class Recorder:
                 outcome = with_own_ids(outcome, run.record)
             elif "error" not in outcome.reply:
                 outcome = Answer(public(outcome.reply, run.record))
+            if run.record.usage and "error" not in outcome.reply:
+                outcome = outcome._replace(reply=with_usage(outcome.reply, run.record.usage))
         run.outcome = outcome
         conclude(run.record, outcome)
 

@@ -70,9 +70,10 @@ def kept_result(record: RunRecord) -> SkillResult | None:
 
 
 def stamped(result: SkillResult, record: RunRecord) -> SkillResult:
-    """The result, given the record's ids."""
+    """The result, given the record's ids and usage."""
     result.agent, result.run_id, result.attempts = record.agent, record.id, record.attempts
     result.correlation_id, result.task_id, result.context_id = record.correlation_id, record.task_id, record.context_id
+    result.usage = record.usage
     return result
 
 

@@ -11,11 +11,13 @@ from contextlib import suppress
 
 from gateway.a2a.changes import SETTLED, state_of
 from gateway.core.codec import Json
+from gateway.core.directory import Directory
 from gateway.core.failure import AgentError, Failure, Reason, task_is_gone
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
 from gateway.policy.retry import poll_delays
-from gateway.runs.active import ActiveRuns
+from gateway.runs.active import ActiveRuns, Observers
+from gateway.runs.charges import Charge, collect
 from gateway.runs.held import AWAITING, abandoned
 from gateway.runs.records import UNCONFIRMED, UNCONFIRMED_TTL, conclude
 from gateway.runs.remote import Asker, RemoteTasks
@@ -25,7 +27,11 @@ AWAY_TIMEOUT = 30.0
 
 
 class Recovery:
-    def __init__(self, store: Store, active: ActiveRuns, remote: RemoteTasks) -> None:
+    def __init__(
+        self, store: Store, directory: Directory, active: ActiveRuns, remote: RemoteTasks, observers: Observers
+    ) -> None:
+        self._directory = directory
+        self._observers = observers
         self.adopts_held = False
         """Whether this process takes over runs that wait for approval. Otherwise they end."""
         self._store = store
@@ -44,7 +50,14 @@ class Recovery:
         if state_of(task) in SETTLED and state_of(task) != record.state and await self.undriven(record):
             _settle(record, task)
             with suppress(StoreUnavailable):
-                await self._store.update(record)
+                await self.update(record, task)
+
+    async def update(self, record: RunRecord, task: Json | None) -> bool:
+        """Write the record and, if that wins, charge for an ended run's work that nobody has charged for."""
+        charge = self._collect(record, task)
+        if (written := await self._store.update(record)) and charge:
+            self._observers.charged(record, charge)
+        return written
 
     async def refresh(self, record: RunRecord, asker: Asker | None = None) -> RunRecord:
         """The record, with what can be learned of the run if nobody drives it."""
@@ -53,11 +66,14 @@ class Recovery:
         # The run may have ended properly, or been resumed, since this record was read.
         instance, stored = record.instance, await self._store.run(record.id)
         record = stored or record
-        if is_final(record) or record.instance != instance or not await self._catch_up(record, asker):
+        if is_final(record) or record.instance != instance:
+            return record
+        changed, task = await self._catch_up(record, asker)
+        if not changed:
             return record
         if stored is None:
             await self._store.save(record)
-        elif not await self._store.update(record):
+        if not await self.update(record, task):
             return await self._store.run(record.id) or record
         return record
 
@@ -71,12 +87,16 @@ class Recovery:
             await asyncio.sleep(next(delays))
         return record
 
-    async def _catch_up(self, record: RunRecord, asker: Asker | None) -> bool:
-        """Change the record to what can be learned now, and say whether there was anything."""
+    def _collect(self, record: RunRecord, task: Json | None) -> Charge | None:
+        agent = self._directory.registry.agents.get(record.agent or "")
+        return collect(record, agent, task) if agent and record.ended else None
+
+    async def _catch_up(self, record: RunRecord, asker: Asker | None) -> tuple[bool, Json | None]:
+        """Change the record to what can be learned now. Gives whether there was anything, and the run's own task."""
         if record.state == AWAITING:
             if not self.adopts_held:
                 conclude(record, abandoned(record, "The gateway stopped, and has no approvals any more."))
-            return not self.adopts_held
+            return not self.adopts_held, None
         holder = await self._store.task(record.task_id or "") if record.remote_task else None
         if holder and (holder.caller, holder.user, holder.context_id) == (
             record.caller,
@@ -85,23 +105,23 @@ class Recovery:
         ):
             followed_up = holder.id != record.id
             if followed_up and record.state == "auth-required":
-                return False
+                return False, None
             try:
-                return await self._ask_agent(record, followed_up, asker)
+                task = await self._remote.get(record, asker)
+                return await self._follow(record, task, followed_up), None if followed_up else task
             except (Failure, AgentError) as error:
                 if not task_is_gone(error):
-                    return record.state != "auth-required" and await self._unheard(record)
+                    return record.state != "auth-required" and await self._unheard(record), None
         if record.state in ("auth-required", "canceled"):
             away, record.away = record.away, None
-            return away is not None
+            return away is not None, None
         lost = "The gateway stopped while this call was running. The work may have run, so it was not sent again."
         if not record.instance:
             lost = f"Agent {record.agent!r} no longer has this run's task. The work may have run."
         conclude(record, Failure(Reason.OUTCOME_UNKNOWN, lost, ran=True))
-        return True
+        return True, None
 
-    async def _ask_agent(self, record: RunRecord, followed_up: bool, asker: Asker | None) -> bool:
-        task = await self._remote.get(record, asker)
+    async def _follow(self, record: RunRecord, task: Json, followed_up: bool) -> bool:
         if state_of(task) == record.state == "auth-required":
             return False
         if state_of(task) in SETTLED:

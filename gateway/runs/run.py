@@ -8,6 +8,7 @@ from typing import Any
 from gateway.a2a.changes import changes
 from gateway.a2a.fold import TaskFold
 from gateway.a2a.results import result_of
+from gateway.a2a.usage import UsageCounter
 from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
@@ -23,12 +24,13 @@ from gateway.runs.state import Ids
 class Remote:
     """Where the current attempt went, and the task that its events add up to."""
 
-    __slots__ = ("agent", "endpoint", "fold", "whole")
+    __slots__ = ("agent", "endpoint", "fold", "usage", "whole")
 
-    def __init__(self, agent: Agent, endpoint: Endpoint) -> None:
+    def __init__(self, agent: Agent, endpoint: Endpoint, continued: bool) -> None:
         self.agent = agent
         self.endpoint = endpoint
         self.fold = TaskFold()
+        self.usage = UsageCounter(continued)
         self.whole = True
         """False while the fold lacks part of the task."""
 
@@ -51,6 +53,7 @@ class Run:
     __slots__ = (
         "_waiters",
         "call",
+        "charged",
         "choices",
         "events",
         "ids",
@@ -78,6 +81,8 @@ class Run:
         self.remote: Remote | None = None
         self.ran = call.resumes is not None
         """Whether any work may have run."""
+        self.charged: tuple[str, ...] = ()
+        """The agents whose price for a call it owes, each once however often it was tried."""
         self.outcome: Outcome | None = None
         self._waiters: list[asyncio.Future[None]] | None = []
         """None once the outcome is on record and has been released."""
@@ -94,6 +99,11 @@ class Run:
     @property
     def whole(self) -> bool:
         return self.remote is None or self.remote.whole
+
+    @property
+    def handed_over(self) -> bool:
+        """Whether it was stopped with its stored record left open, for the next process to collect."""
+        return self.scope.keeps_task and self.scope.failure is not None and "running" in self.scope.failure.metadata
 
     def elapsed(self) -> float:
         """Milliseconds since the run began."""

@@ -29,4 +29,4 @@ class RunServices:
         self.recorder = Recorder(store, active, self.observers)
         self.ordering = Ordering(health, limits)
         self.remote = RemoteTasks(directory, active, self.ordering, limits, caller_of)
-        self.recovery = Recovery(store, active, self.remote)
+        self.recovery = Recovery(store, directory, active, self.remote, self.observers)

@@ -6,6 +6,7 @@ from contextlib import aclosing, suppress
 
 from gateway.a2a.changes import SETTLED, changes, state_of
 from gateway.a2a.events import TERMINAL, WAITING, with_history
+from gateway.a2a.usage import with_usage
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
@@ -45,6 +46,8 @@ class Tasks:
         if record.remote_task:
             task = await self._remote.get(record, asker)
             await self._recovery.note(record, task)
+            if record.usage and state_of(task) in SETTLED:
+                task = with_usage({"task": task}, record.usage)["task"]
             return task
         record = await self._recovery.refresh(record)
         return held_task(record, outcome_of(record))

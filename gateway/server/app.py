@@ -14,7 +14,7 @@ from gateway.inbound.a2a.versions import jsonrpc_methods
 from gateway.inbound.admission.gate import Admission
 from gateway.inbound.chat.endpoint import ChatEndpoint
 from gateway.inbound.errors import Refusal
-from gateway.inbound.jsonrpc import approvals, fleet, skills, status
+from gateway.inbound.jsonrpc import approvals, fleet, skills, status, usage
 from gateway.inbound.jsonrpc.endpoint import RpcEndpoint, failure_response
 from gateway.inbound.jsonrpc.openrpc import with_discovery
 from gateway.inbound.mcp import add_mcp
@@ -26,7 +26,14 @@ from gateway.server.cors import add_cors
 
 OPERATIONS = a2a_methods.OPERATIONS | webhooks.OPERATIONS
 METHODS = with_discovery(
-    {**skills.METHODS, **fleet.METHODS, **approvals.METHODS, **status.METHODS, **jsonrpc_methods(OPERATIONS)}
+    {
+        **skills.METHODS,
+        **fleet.METHODS,
+        **usage.METHODS,
+        **approvals.METHODS,
+        **status.METHODS,
+        **jsonrpc_methods(OPERATIONS),
+    }
 )
 ADMISSION = web.AppKey("admission", Admission)
 MAX_HEADER_BYTES = 32 * 1024

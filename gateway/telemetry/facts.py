@@ -54,6 +54,8 @@ def describe_run(run: Run, seconds: float) -> Json:
         fields["approval"] = {key: approval[key] for key in ("rules", "outcome", "by") if key in approval}
     if record.retry_of:
         fields["retry_of"] = record.retry_of
+    if record.usage:
+        fields["usage"] = record.usage
     if record.attempts > 1:
         fields["tried"] = [{"agent": one["agent"], "outcome": one.get("outcome")} for one in attempts_of(run)]
     if isinstance(run.outcome, Failure):

@@ -10,8 +10,10 @@ from typing import NamedTuple, TypeVar
 from prometheus_client import ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
+from gateway.a2a.usage import Usage
 from gateway.core.directory import Directory
 from gateway.core.failure import Reason
+from gateway.core.record import RunRecord
 from gateway.policy.health import Health, Vitals
 from gateway.runs.active import ActiveRuns
 from gateway.runs.run import Run
@@ -49,12 +51,14 @@ class _Histogram:
 class _Route:
     """The numbers for one skill at one agent."""
 
-    __slots__ = ("calls", "duration", "failovers", "first_event", "retries")
+    __slots__ = ("calls", "cost", "duration", "failovers", "first_event", "retries", "tokens")
 
     def __init__(self) -> None:
         self.calls: defaultdict[tuple[str, ...], int] = defaultdict(int)
         self.retries: defaultdict[tuple[str, ...], int] = defaultdict(int)
         self.failovers: defaultdict[tuple[str, ...], int] = defaultdict(int)
+        self.tokens: defaultdict[tuple[str, ...], int] = defaultdict(int)
+        self.cost: defaultdict[tuple[str, ...], float] = defaultdict(float)
         self.duration = _Histogram()
         self.first_event = _Histogram()
 
@@ -90,6 +94,15 @@ class Metrics:
         if outcome == "OVERLOADED" and not run.parent:
             self._shed += 1
 
+    def used(self, record: RunRecord, agent: str, usage: Usage) -> None:
+        route = self._route(record.skill or "", agent)
+        if usage.input_tokens is not None:
+            route.tokens["input",] += usage.input_tokens
+        if usage.output_tokens is not None:
+            route.tokens["output",] += usage.output_tokens
+        if usage.cost is not None:
+            route.cost[()] += usage.cost
+
     def refused(self, reason: Reason) -> None:
         self._refusals[reason.name] += 1
         self._shed += reason is Reason.OVERLOADED
@@ -115,6 +128,8 @@ class Metrics:
             ("calls", "Calls and steps that have ended.", ("outcome", "kind", "mode")),
             ("retries", "Failed attempts that were followed by one at the same agent.", ("reason",)),
             ("failovers", "Failed attempts that were followed by one at another agent.", ("reason",)),
+            ("tokens", "Tokens that agents have reported.", ("type",)),
+            ("cost", "What agents' work has cost, in the unit of their prices.", ()),
         ):
             for start in range(0, len(routes), _SAMPLES_A_TURN):
                 samples = (

@@ -13,6 +13,7 @@ from gateway.core.directory import Directory
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.policy.health import Health
+from gateway.runs.charges import Charge
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.telemetry.audit import AuditLog
@@ -42,6 +43,7 @@ class Reporter:
         self._ended: list[Run] = []
         services.observers.on_end.append(self._run_ended)
         services.observers.on_repeat.append(self._repeated)
+        services.observers.on_charge.append(self._charged)
         if self._tracing:
             services.observers.tracer = self._tracing
             services.observers.on_end.append(self._tracing.run_ended)
@@ -77,6 +79,14 @@ class Reporter:
             self.metrics.run_ended(run, seconds)
             if run.parent is None:
                 self.traffic.count(run.record, seconds)
+
+    def _charged(self, record: RunRecord, charge: Charge) -> None:
+        if charge.usage:
+            self.metrics.used(record, charge.agent, charge.usage)
+            if charge.collected:
+                who = {"caller": record.caller[:MAX_TEXT], "user": record.user, "agent": charge.agent}
+                fields = {"correlation_id": record.correlation_id, "run_id": record.id, **who}
+                self._write("collected", {k: v for k, v in fields.items() if v} | {"usage": charge.usage.to_json()})
 
     def _repeated(self, call: Call, first: RunRecord) -> None:
         self._write("repeat", describe_call(call, first))

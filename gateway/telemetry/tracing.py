@@ -69,7 +69,7 @@ class Tracing:
         if span and span.sampled:
             record = run.record
             ids = {"a2a_gateway.task.id": record.remote_task, "gen_ai.conversation.id": record.remote_context}
-            self._end(span, run, attempt["outcome"], ids)
+            self._end(span, run, attempt["outcome"], ids | _usage(attempt.get("usage"), "gen_ai"))
 
     def run_ended(self, run: Run) -> None:
         spans: _Open | None = run.observed.span
@@ -91,6 +91,8 @@ class Tracing:
         }
         if run.call.origin.method and isinstance(run.outcome, Failure):
             attributes["rpc.status_code"] = str(run.outcome.reason.value)
+        # Under a name of its own, or backends that add up a trace would count each token again at every level.
+        attributes |= _usage(record.usage, "a2a_gateway")
         self._end(spans.run, run, outcome_of(run), attributes, events)
 
     def close(self) -> None:
@@ -108,3 +110,10 @@ class Tracing:
             elif value is not None:
                 span.attributes[key] = value
         self._spans.end(span, failed, events)
+
+
+def _usage(usage: Json | None, prefix: str) -> Json:
+    if not usage:
+        return {}
+    names = {"inputTokens": "input_tokens", "outputTokens": "output_tokens", "cost": "cost"}
+    return {f"{prefix}.usage.{names[name]}": figure for name, figure in usage.items()}

@@ -64,7 +64,9 @@ def test_the_manual_has_exactly_the_keys_and_defaults_of_the_models(table):
         assert (rows[name] == "required") == field.is_required(), name
         if isinstance(field.default, bool | int | float | str) and field.default != "":
             written = tomllib.loads(f"value = {rows[name].strip('`')}")["value"]
-            assert (seconds(written) if isinstance(field.default, float) else written) == field.default, name
+            assert (seconds(written) if isinstance(field.default, float) and written else written) == field.default, (
+                name
+            )
 
 
 def test_the_manual_lists_the_keys_that_can_be_inherited():

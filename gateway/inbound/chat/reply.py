@@ -193,7 +193,7 @@ def _run_of(result: SkillResult) -> Json:
 
 def _usage(result: SkillResult) -> Json | None:
     """None where the agent reported none: unknown is not zero."""
-    match getattr(result, "usage", None):
+    match result.usage:
         case {"inputTokens": int(read), "outputTokens": int(written)}:
             return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     return None

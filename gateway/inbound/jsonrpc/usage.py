@@ -1,0 +1,66 @@
+"""The methods that tell what was used, and what is left to spend."""
+
+from datetime import UTC, date, datetime, timedelta
+from functools import partial
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, model_validator
+
+from gateway.core.codec import Json
+from gateway.core.failure import Failure, Reason
+from gateway.inbound.jsonrpc.params import NoParams, Params
+from gateway.inbound.request import Invocation, Method
+from gateway.runs.totals import Grouping
+
+
+def _day(value: Any, last: bool) -> date | None:
+    """A range that ends at midnight has nothing of the day that begins then."""
+    if value is None:
+        return None
+    try:
+        if isinstance(value, str) and len(value) <= len("2027-01-31"):
+            return date.fromisoformat(value)
+        moment = datetime.fromtimestamp(value, UTC) if type(value) in (int, float) else datetime.fromisoformat(value)
+        return (moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC) - timedelta(microseconds=last)).date()
+    except (TypeError, ValueError, OverflowError, OSError):
+        raise ValueError('expected a date, such as "2027-01-31", or seconds since 1970') from None
+
+
+class ReportParams(Params):
+    by: Grouping = "caller"
+    """What each row is for."""
+    since: Annotated[date | None, BeforeValidator(partial(_day, last=False), json_schema_input_type=str | float)] = None
+    """The first day, in UTC: a date, or a time in it, in ISO 8601 or as seconds since 1970."""
+    until: Annotated[date | None, BeforeValidator(partial(_day, last=True), json_schema_input_type=str | float)] = None
+    """The last day, likewise."""
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.since and self.until and self.since > self.until:
+            raise ValueError("since is later than until")
+        return self
+
+
+async def report(call: Invocation, params: ReportParams) -> Json:
+    """Adds up the caller's calls, tokens and cost over whole days. An admin gets every caller's."""
+    _not_for_a_user(call)
+    caller = None if call.caller.admin else call.caller.name
+    rows = await call.runtime.totals.report(params.by, params.since or date.min, params.until or date.max, caller)
+    return {"rows": rows}
+
+
+async def list_budgets(call: Invocation, params: NoParams) -> Json:
+    """Shows the caller's budget, and what is spent of it. An admin gets every one in the file."""
+    _not_for_a_user(call)
+    return {"budgets": await call.runtime.budgets.describe(call.caller)}
+
+
+def _not_for_a_user(call: Invocation) -> None:
+    if call.caller.user is not None:
+        raise Failure(Reason.FORBIDDEN, "These figures cover all of the caller's users. Ask without X-On-Behalf-Of.")
+
+
+METHODS = {
+    "usage.report": Method(report, ReportParams, read_only=True),
+    "budget.list": Method(list_budgets, NoParams, read_only=True),
+}

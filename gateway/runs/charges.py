@@ -1,0 +1,89 @@
+"""What work has cost. It is charged where it is done: a flow shows the sum of its steps, and is not charged for it."""
+
+from typing import NamedTuple
+
+from gateway.a2a.usage import Usage, read_usage, sum_usage, usage_of
+from gateway.core.codec import Json
+from gateway.core.prices import DIGITS, Price
+from gateway.core.record import Mode, RunRecord
+from gateway.core.registry import Agent
+
+_UNKNOWN = Usage()
+
+
+class Charge(NamedTuple):
+    agent: str
+    skill: str | None
+    """Only one that the agent has, since a caller can make up any number of others."""
+    usage: Usage | None
+    calls: int
+    """1 for a run's first charge at an agent that does work itself, and otherwise 0."""
+    fee: float
+    """The part of the cost that is the price of the call."""
+    collected: bool = False
+    """Whether it was learned of after the run's process had let go of it."""
+
+
+def does_work(agent: Agent, mode: Mode) -> bool:
+    """False where an attempt only passes a rehearsal on."""
+    return mode == "real" or (agent.read_only and mode in ("preview", "deterministic"))
+
+
+def charge_for(record: RunRecord, agent: Agent, reported: Usage | None, first: bool, collected: bool = False) -> Charge:
+    """`first` is false if the run has been charged for a call to this agent already."""
+    price, first = agent.price, first and does_work(agent, record.mode)
+    fee = price.call if price and first else 0.0
+    if price and (first or reported):
+        reported = _priced(price, reported or _UNKNOWN, fee)
+    skill = record.skill if record.skill in agent.skills else None
+    return Charge(agent.name, skill, reported, int(first and not agent.endpoints[0].delegates), fee, collected)
+
+
+def add_usage(record: RunRecord, usage: Usage | None) -> None:
+    if usage:
+        record.usage = usage_with(record, usage)
+
+
+def usage_with(record: RunRecord, usage: Usage | None) -> Json | None:
+    """What the run has used so far, and this too."""
+    total = sum_usage((read_usage(record.usage), usage)) if record.usage else usage
+    return total.to_json() if total else None
+
+
+def collect(record: RunRecord, agent: Agent, task: Json | None) -> Charge | None:
+    """Add to a run that nobody drives what is not on its record yet. The charge counts only if that write wins."""
+    attempts = [entry for entry in record.timeline if entry["kind"] == "attempt"]
+    if not attempts:
+        return None
+    reported = usage_of({"task": task}, continued=record.rule == "task") if task else None
+    # An attempt gets its outcome and its charge together.
+    first = not (record.collected or "outcome" in attempts[-1])
+    if not first:
+        reported = _beyond(reported or _UNKNOWN, read_usage(record.usage) or _UNKNOWN, own_cost=agent.price is None)
+        if reported is None:
+            return None
+    charge = charge_for(record, agent, reported, first, collected=True)
+    record.collected = True
+    add_usage(record, charge.usage)
+    return charge
+
+
+def _priced(price: Price, reported: Usage, fee: float) -> Usage | None:
+    """The file's price replaces a cost that the agent reports, unless it is for tokens that are unknown."""
+    read, written, cost = reported
+    if not (price.input or price.output):
+        cost = 0.0
+    elif read is not None or written is not None:
+        cost = ((read or 0) * price.input + (written or 0) * price.output) / 1e6
+    elif cost is None and not fee:
+        return None
+    return Usage(read, written, round(fee + (cost or 0.0), DIGITS))
+
+
+def _beyond(total: Usage, counted: Usage, own_cost: bool) -> Usage | None:
+    more = {
+        name: figure - counted.to_json().get(name, 0)
+        for name, figure in total.to_json().items()
+        if own_cost or name != "cost"
+    }
+    return read_usage({name: figure for name, figure in more.items() if figure > 0})

@@ -1,0 +1,246 @@
+import asyncio
+import random
+from collections import Counter
+from datetime import datetime
+
+import pytest
+
+from gateway import SkillResult
+from gateway.config.load import ConfigError, load_settings
+from gateway.core.prices import Budget
+from gateway.runs.accounts import Accounts
+from gateway.store import StoreUnavailable, create_store
+from tests import fake_agent as fake
+from tests.harness import RpcError, eventually
+from tests.issuer import Issuer
+from tests.redis_server import RedisServer
+
+MONTHLY = "1/month"  # the period that is least likely to end during a test
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+async def store(request, tmp_path):
+    if request.param == "sqlite":
+        yield str(tmp_path / "shared.db")
+    else:
+        async with RedisServer(tmp_path / "redis") as server:
+            yield server.url
+
+
+async def thinks(request):
+    return SkillResult("done", usage={"inputTokens": 400_000})
+
+
+def tables(agents, budget=MONTHLY, **more):
+    return {
+        "agents": agents,
+        "callers": {"web": {"key": "k", "budget": budget}, "ops": {"key": "o", "admin": True}},
+    } | more
+
+
+async def outcome(client, skill="echo", **params):
+    try:
+        return (await client.execute(skill, **params))["state"]
+    except RpcError as error:
+        return error.reason
+
+
+async def spent(client):
+    return (await client.call("budget.list"))["budgets"][0]["spent"]
+
+
+async def test_a_call_past_the_budget_is_refused_before_it_is_sent(serve, worker):
+    gateway = await serve(**tables({"worker": {"url": worker.url, "price": {"call": 0.4}}}))
+    web, ops = gateway.with_key("k"), gateway.with_key("o")
+    assert [await outcome(web) for _ in range(2)] == ["completed"] * 2
+    error = await web.error("skill.execute", skill="echo")
+    assert (error.code, error.ran, len(worker.executions)) == (-31013, "no", 2)
+    assert "1/month has less left than this call's price of 0.4" in error.message
+    ends = datetime.fromisoformat(error.metadata["resetsAt"]).timestamp()
+    row = {"caller": "web", "limit": 1, "period": "month", "spent": 0.8, "remaining": 0.2, "resetsAt": ends}
+    assert await web.call("budget.list") == await ops.call("budget.list") == {"budgets": [row]}
+    assert (await outcome(ops), await outcome(web, mode="dry_run")) == ("completed", "skipped")
+    await gateway.reload(MONTHLY, "1.2/month")
+    assert [await outcome(web) for _ in range(2)] == ["completed", "BUDGET_EXCEEDED"]
+
+
+async def test_it_holds_under_a_burst_at_two_replicas(store, serve, worker):
+    config = tables({"worker": {"url": worker.url, "price": {"call": 0.01}}}, gateway={"store": store})
+    replicas = [(await serve(**config)).with_key("k") for _ in range(2)]
+    outcomes = await asyncio.gather(*[outcome(replicas[number % 2]) for number in range(160)])
+    assert Counter(outcomes) == {"completed": 100, "BUDGET_EXCEEDED": 60}
+    assert (len(worker.executions), await spent(replicas[0]), await spent(replicas[1])) == (100, 1, 1)
+
+
+async def test_tokens_are_charged_before_the_answer_and_outlast_a_crash(spawn):
+    agents = {"f": {"type": "function", "call": f"{__name__}:thinks", "price": {"input": 1}}}
+    process = await spawn(**tables(agents))
+    web = process.with_key("k")
+    assert [await outcome(web, "f") for _ in range(3)] == ["completed"] * 3
+    await process.stop()
+    await process.start()
+    assert (await outcome(web, "f"), await spent(web)) == ("BUDGET_EXCEEDED", 1.2)
+
+
+async def test_only_the_agent_that_did_the_work_is_paid(serve, worker, agent):
+    down = {"url": (await agent()).always(fake.http(403)).url, "price": {"call": 1}, "priority": 1}
+    web = (await serve(**tables({"down": down, "worker": {"url": worker.url, "price": {"call": 0.25}}}))).with_key("k")
+    result = await web.execute(targets=["down", "worker"])
+    assert (result["attempts"], result["usage"], await spent(web)) == (2, {"cost": 0.25}, 0.25)
+    worker.queue(fake.http(500))
+    assert (await outcome(web, targets=["worker"]), await spent(web)) == ("OUTCOME_UNKNOWN", 0.5)
+
+
+async def test_a_spent_budget_leaves_only_the_agents_that_are_known_to_be_free(serve, agent):
+    dear, unpriced, free = await agent(), await agent(skills=["other"]), await agent()
+    agents = {
+        "dear": {"url": dear.url, "price": {"call": 1}, "priority": 1},
+        "unpriced": {"url": unpriced.url},
+        "free": {"url": free.url, "price": {"call": 0}},
+    }
+    web = (await serve(**tables(agents))).with_key("k")
+    assert await outcome(web, "other") == "completed"
+    assert [(await web.execute())["agent"] for _ in range(2)] == ["dear", "free"]
+    assert await outcome(web, "other") == "BUDGET_EXCEEDED"
+
+
+async def test_a_flow_stops_at_the_step_that_does_not_fit_and_can_be_resumed(serve, worker):
+    flow = {"type": "workflow", "steps": [{"id": "a", "skill": "echo"}, {"id": "b", "skill": "echo", "needs": ["a"]}]}
+    gateway = await serve(**tables({"worker": {"url": worker.url, "price": {"call": 0.6}}, "flow": flow}))
+    web = gateway.with_key("k")
+    error = await web.error("skill.execute", skill="flow", content="hi")
+    assert (error.reason, error.ran, error.metadata["step"], await spent(web)) == (
+        "BUDGET_EXCEEDED",
+        "perhaps",
+        "b",
+        0.6,
+    )
+    await gateway.reload(MONTHLY, "2/month")
+    assert (await web.call("run.resume", runId=error.metadata["runId"]))["usage"] == {"cost": 1.2}
+    assert (len(worker.executions), await spent(web)) == (2, 1.2)
+
+
+async def test_a_group_shares_its_budget_and_other_subjects_have_their_own(serve, worker, aiohttp_server):
+    issuer = await Issuer().start(aiohttp_server)
+    gateway = await serve(
+        agents={"worker": {"url": worker.url, "price": {"call": 1}}},
+        callers={"staff": {"group": "staff"}, "finance": {"group": "finance", "budget": MONTHLY}},
+        jwt=issuer.jwt | {"budget": MONTHLY},
+    )
+    groups = {"ann": ["staff", "finance"], "bob": ["finance"], "cy": [], "di": [], "ed": ["staff"]}
+    clients = {name: gateway.with_key(issuer.token(name, groups=own)) for name, own in groups.items()}
+    done = [name for name in [*clients, *clients] if await outcome(clients[name]) == "completed"]
+    assert done == ["ann", "cy", "di", "ed", "ed"]
+
+
+async def test_nothing_is_spent_while_the_store_is_down(tmp_path, serve, worker):
+    async with RedisServer(tmp_path / "redis") as redis:
+        agents = {"worker": {"url": worker.url, "price": {"call": 0.25}}}
+        gateway = await serve(**tables(agents, gateway={"store": redis.url}))
+        web = gateway.with_key("k")
+        await web.execute()
+        await redis.kill()
+        assert (await outcome(web), len(worker.executions)) == ("STORE_UNAVAILABLE", 1)
+        await redis.start(empty=True)
+
+        async def served():
+            return await outcome(web) == "completed"
+
+        await eventually(served)
+        assert [await outcome(web) for _ in range(3)] == ["completed", "completed", "BUDGET_EXCEEDED"]
+        await gateway.runtime.close()
+
+
+class Unreliable:
+    """A store whose additions may fail, before or after they have landed."""
+
+    def __init__(self, store, rng, failures):
+        self.instance, self.get, self.writes = store.instance, store.get, 0
+        self._store, self._rng, self._failures = store, rng, failures
+
+    async def add(self, *arguments, **options):
+        self.writes += 1
+        if self._rng.random() < self._failures:
+            raise StoreUnavailable("before")
+        note = await self._store.add(*arguments, **options)
+        if self._rng.random() < self._failures:
+            raise StoreUnavailable("after")
+        return note
+
+
+async def replica(stack, location, rng=random, failures=0):
+    store = create_store(location, 3600)
+    await store.open()
+    stack.push_async_callback(store.close)
+    store = Unreliable(store, rng, failures)
+    accounts = Accounts(store)
+    stack.push_async_callback(accounts.close)
+    return store, accounts
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_replicas_never_grant_more_than_the_limit_and_lose_nothing(store, stack, seed):
+    rng, granted = random.Random(seed), []
+    replicas = [await replica(stack, store, rng, failures=0.1) for _ in range(3)]
+    accounts = [accounts.current("web", Budget(2000, "month")) for _, accounts in replicas]
+
+    async def caller():
+        for _ in range(60):
+            account, amount = rng.choice(accounts), rng.choice([1, 2, 7])
+            try:
+                if account.try_take(amount) or await account.take(amount):
+                    granted.append(amount)
+                    assert sum(granted) <= 2000
+                    if rng.random() < 0.1:
+                        account.spend(-granted.pop())
+            except StoreUnavailable:
+                pass
+
+    await asyncio.gather(*[caller() for _ in range(20)])
+    for account in accounts:
+        account.end_advance()
+        while not account.settled:
+            await account.sync()
+    assert [await account.spent() for account in accounts] == [sum(granted)] * 3
+    assert sum(granted) > 1900
+
+
+async def test_quick_spending_needs_few_writes_and_what_was_taken_ahead_goes_back(tmp_path, stack):
+    (store, mine), (_, theirs) = [await replica(stack, str(tmp_path / "shared.db")) for _ in range(2)]
+    account, other = (accounts.current("web", Budget(1e6, "month")) for accounts in (mine, theirs))
+    for _ in range(1000):
+        assert account.try_take(1) or await account.take(1)
+    assert store.writes < 50
+
+    async def exact():
+        return await other.spent() == 1000
+
+    await eventually(exact)
+
+
+@pytest.mark.parametrize(
+    ("period", "now", "window"),
+    [
+        ("hour", "2027-03-31T23:59:59", ("2027-03-31T23:00", "2027-04-01T00:00")),
+        ("day", "2027-03-01T00:00:00", ("2027-03-01T00:00", "2027-03-02T00:00")),
+        ("month", "2028-02-29T12:00:00", ("2028-02-01T00:00", "2028-03-01T00:00")),
+        ("month", "2027-12-31T23:59:59", ("2027-12-01T00:00", "2028-01-01T00:00")),
+    ],
+)
+def test_a_period_is_one_of_the_calendar_in_utc(period, now, window):
+    now, *window = [datetime.fromisoformat(f"{moment}Z").timestamp() for moment in (now, *window)]
+    assert [*Budget(1, period).window(now)] == window
+
+
+async def test_a_new_period_starts_from_nothing(tmp_path, stack, monkeypatch):
+    _, accounts = await replica(stack, str(tmp_path / "shared.db"))
+    account = accounts.current("web", Budget(1, "month"))
+    assert [await account.take(1) for _ in range(2)] == [True, False]
+    monkeypatch.setattr("time.time", lambda: account.ends)
+    assert await accounts.current("web", Budget(1, "month")).take(1)
+
+
+@pytest.mark.parametrize("budget", [25, "25", "$25/day", "1,000/day", "-1/day", "25/week", "nan/day"])
+def test_a_budget_that_cannot_be_read_says_what_is_expected(write_config, budget):
+    with pytest.raises(ConfigError, match='such as "25/day"'):
+        load_settings(write_config(**tables({}, budget)))
