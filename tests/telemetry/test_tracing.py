@@ -249,3 +249,20 @@ async def test_a_collector_that_is_down_holds_up_neither_calls_nor_the_close(age
     assert (await gateway.execute())["text"] == "hello"
     await gateway.runtime.close()
     assert "the last spans were not exported in time" in caplog.text
+
+
+async def test_usage_is_under_the_standard_names_only_where_the_work_was_done(collector, worker, serve):
+    flow = {"type": "workflow", "steps": [{"id": "only", "skill": "echo"}]}
+    gateway = await serve(agents={"worker": {"url": worker.url, "price": {"call": 2}}, "flow": flow})
+    metadata = {"adk_usage_metadata": {"promptTokenCount": 9, "candidatesTokenCount": 4}}
+    worker.queue(lambda turn: turn.status("working", metadata=metadata))
+    await gateway.execute("flow")
+    await gateway.runtime.close()
+
+    [attempt] = [span for span in collector.spans if "gen_ai.usage.input_tokens" in span.attributes]
+    assert [attempt.attributes[f"gen_ai.usage.{name}"] for name in ("input_tokens", "output_tokens", "cost")] == [
+        9,
+        4,
+        2,
+    ]
+    assert collector.spans[-1].attributes["a2a_gateway.usage.cost"] == 2
