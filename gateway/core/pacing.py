@@ -5,11 +5,18 @@ import time
 from typing import Any
 
 from gateway.core.codec import loads
+from gateway.core.memory import Lease
 from gateway.core.meter import MAX_VALUES, Meter
 
+_HEAVY_BYTES = 256 * 1024
 _PACE_BYTES = 1024 * 1024
 _PACE_SECONDS = 0.02
 _FIRST_TURNS_SECONDS = 0.002
+
+
+def is_heavy(lease: Lease | None) -> bool:
+    """Whether a call holds so much content that going through it would keep other calls waiting."""
+    return lease is not None and lease.size > _HEAVY_BYTES
 
 
 async def loads_paced(data: bytes | bytearray, meter: Meter | None = None) -> Any:

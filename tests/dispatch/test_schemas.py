@@ -5,6 +5,8 @@ from gateway.core.schema import Schema
 from tests import fake_agent as fake
 from tests.harness import message
 
+SLOW = "a" * 100 + "!"
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 ORDER = {"type": "object", "required": ["order"], "properties": {"order": {"type": "integer"}}}
 
 
@@ -45,9 +47,10 @@ async def test_only_the_agents_whose_schemas_fit_are_candidates(serve, worker):
     assert (await gateway.execute())["agent"] == "loose"
 
 
-def test_a_schema_that_is_none_is_a_mistake_in_the_file(write_config):
+@pytest.mark.parametrize("source", [{"type": "text"}, {"$ref": "#/$defs/typo"}, {"pattern": "(?=a)"}])
+def test_a_schema_that_cannot_be_used_is_a_mistake_in_the_file(write_config, source):
     with pytest.raises(ConfigError, match=r"input_schema.*not a JSON Schema"):
-        load_settings(write_config(agents={"a": {"url": "http://127.0.0.1:1", "input_schema": {"type": "text"}}}))
+        load_settings(write_config(agents={"a": {"url": "http://127.0.0.1:1", "input_schema": source}}))
 
 
 def test_a_reference_is_never_followed(tmp_path):
@@ -56,9 +59,36 @@ def test_a_reference_is_never_followed(tmp_path):
 
 
 def test_odd_values_and_explosive_patterns_get_a_verdict():
-    text = Schema({"properties": {"a": {"pattern": "^(?=a)(a+)+$"}, "n": {"maximum": 5}}})
+    text = Schema({"properties": {"a": {"pattern": "^(a+)+$"}, "n": {"maximum": 5}}})
     assert text.problem({"a": "a" * 100 + "!"})
     assert text.problem({"a": "\ud800"})
     assert text.problem({"n": 10**40})
     assert text.problem({"other": "\ud800"}) is None
-    assert Schema({"$ref": "#"}).problem({}) is None
+    assert Schema({"$ref": "#"}).problem({})
+
+
+@pytest.mark.parametrize(
+    ("source", "fits", "misfit"),
+    [
+        ({"patternProperties": {"^(a+)+$": {"type": "null"}}, "additionalProperties": False}, {"aa": None}, {SLOW: 1}),
+        ({"patternProperties": {"^a": {"type": "null"}}, "examples": [{"pattern": "*.py"}]}, {"b": 1}, {"a": 1}),
+        ({"properties": {"a": True}, "additionalProperties": {"type": "null"}}, {"a": 1, "b": None}, {"b": 1}),
+        ({"properties": {"a": {"$schema": DRAFT_7, "pattern": "^(a+)+$"}}}, {"a": "aa"}, {"a": SLOW}),
+        ({"$schema": DRAFT_7, "properties": {"a": {"items": [{"const": 1}]}}}, {"a": [1, 2]}, {"a": [2]}),
+        ({"properties": {"a": {"$ref": "#/$defs/n"}}, "$defs": {"n": {"minimum": 1}}}, {"a": 1}, {"a": 0}),
+        (
+            {"properties": {"a": {"uniqueItems": True}}},
+            {"a": [1, True, *({"n": n} for n in range(50_000))]},
+            {"a": [{"n": 1}, {"n": 1.0}]},
+        ),
+    ],
+)
+def test_keywords_keep_their_meaning_in_linear_time(source, fits, misfit):
+    assert Schema(source).problem(fits) is None
+    assert Schema(source).problem(misfit)
+
+
+async def test_a_large_payload_is_checked_like_a_small_one(strict):
+    padding = {"rows": [[n] for n in range(20_000)]}
+    assert (await strict.error("skill.execute", skill="echo", payload=padding)).code == -32602
+    assert (await strict.execute(payload=padding | {"order": 1}))["state"] == "completed"

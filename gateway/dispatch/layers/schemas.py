@@ -1,9 +1,11 @@
 """Holds each call to the `input_schema` of its skill, whichever door it came by."""
 
+import asyncio
 from collections.abc import Awaitable
 
 from gateway.core.call import Call
 from gateway.core.failure import Failure, Reason
+from gateway.core.pacing import is_heavy
 from gateway.core.registry import Agent, Endpoint
 from gateway.core.result import Answer
 from gateway.dispatch.job import Job, Next
@@ -14,6 +16,15 @@ def check_input(job: Job, proceed: Next) -> Awaitable[Answer]:
     plan = job.plan
     if plan.task or job.call.held or not any(agent.schemas for agent, _ in plan.choices):
         return proceed(job)
+    return _check_aside(job, proceed) if is_heavy(job.call.origin.lease) else proceed(_fitting(job))
+
+
+async def _check_aside(job: Job, proceed: Next) -> Answer:
+    return await proceed(await asyncio.to_thread(_fitting, job))
+
+
+def _fitting(job: Job) -> Job:
+    plan = job.plan
     problems: dict[Agent, str | None] = {}
     for agent, endpoint in plan.choices:
         if agent not in problems:
@@ -21,7 +32,7 @@ def check_input(job: Job, proceed: Next) -> Awaitable[Answer]:
     choices = [choice for choice in plan.choices if problems[choice[0]] is None]
     if not choices:
         raise Failure(Reason.INVALID_PARAMS, f"Invalid params. {problems[plan.choices[0][0]]}")
-    return proceed(job._replace(plan=plan._replace(choices=choices)))
+    return job._replace(plan=plan._replace(choices=choices))
 
 
 def _problem(call: Call, agent: Agent, endpoint: Endpoint) -> str | None:

@@ -11,15 +11,13 @@ from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.message import Message, message_of
 from gateway.core.meter import MAX_BYTES, TooLarge
-from gateway.core.pacing import give_way
+from gateway.core.pacing import give_way, is_heavy
 from gateway.core.request import SkillRequest
 from gateway.core.result import Answer, SkillResult
 from gateway.executors.workflow.flow import Flow, passed_on
 from gateway.executors.workflow.graph import Node, order_of
 from gateway.executors.workflow.template import INPUT, MissingField
 from gateway.store import Store
-
-PACED_BYTES = 256 * 1024
 
 
 class _Running:
@@ -39,7 +37,7 @@ class _Running:
             task = asyncio.create_task(self._flow.call(name, child))
             task.add_done_callback(self._ended.put_nowait)
             self._names[task] = name
-            if child.origin.lease and child.origin.lease.size > PACED_BYTES:
+            if is_heavy(child.origin.lease):
                 await give_way()  # each step writes out its own copy of the content
         if not self._names:
             return {}
