@@ -21,21 +21,21 @@ _QUESTIONS = {"input-required": "asked a question", "auth-required": "asked for 
 def explain(record: RunRecord, total: float) -> Json:
     """`total` is the run's `durationMs`."""
     spans = spans_of(record, total)
-    attempts = [span for span in spans if span["kind"] == "attempt"]
-    explanation = {"route": _route(record, attempts), "time": _time(record, spans, total), "spans": spans}
+    explanation = {"route": _route(record, spans), "time": _time(record, spans, total), "spans": spans}
     if outcome := _outcome(record):
         explanation["outcome"] = outcome
     return explanation
 
 
-def _route(record: RunRecord, attempts: list[Json]) -> str:
+def _route(record: RunRecord, spans: list[Json]) -> str:
+    attempts = [span for span in spans if span["kind"] == "attempt"]
     if resumes := sum(attempt.get("move") == "resume" for attempt in attempts):
         # The record has the rule of the last resume, and no longer that of the call.
         times = "once" if resumes == 1 else f"{resumes} times"
         return f"The call went to the workflow {attempts[-1]['agent']}, which stopped and was resumed {times}."
     rationale = explain_run(record)
     if attempts:
-        return " ".join(filter(None, [rationale, *_moves(attempts)]))
+        return " ".join(filter(None, [rationale, *_moves(spans)]))
     if record.mode == "replay" and record.agent:
         return f"The call was answered from a recording of {record.agent}."
     if _lost(record):
@@ -47,8 +47,9 @@ def _route(record: RunRecord, attempts: list[Json]) -> str:
     return "The call was sent to no agent." if record.ended else "No agent is on record for this call yet."
 
 
-def _moves(attempts: list[Json]) -> list[str]:
-    visits = [(agent, len(list(tries))) for agent, tries in groupby(attempts, lambda attempt: attempt["agent"])]
+def _moves(spans: list[Json]) -> list[str]:
+    stops = groupby((span for span in spans if span["kind"] in ("queue", "attempt")), lambda span: span["agent"])
+    visits = [(agent, sum(span["kind"] == "attempt" for span in there)) for agent, there in stops]
     sentences, seen = [], set()
     for (left, tries), (agent, _) in pairwise(visits):
         seen.add(left)
@@ -61,7 +62,7 @@ def _moves(attempts: list[Json]) -> list[str]:
 
 
 def _failed(attempts: int) -> str:
-    return "a failed attempt" if attempts == 1 else f"{attempts} failed attempts"
+    return {0: "a wait for a slot", 1: "a failed attempt"}.get(attempts, f"{attempts} failed attempts")
 
 
 def _time(record: RunRecord, spans: list[Json], total: float) -> str:
@@ -70,7 +71,8 @@ def _time(record: RunRecord, spans: list[Json], total: float) -> str:
         return f"How long it ran is unknown, since its gateway stopped. {end} {format_ms(total)} after its start."
     shares = _shares(spans)
     if shares:
-        shares["outside any attempt"] = total - sum(shares.values())
+        rest = f"at {record.agent}, whose task outlived the call" if _outlived(record, spans) else "outside any attempt"
+        shares[rest] = total - sum(shares.values())
     notable = sorted((where for where in shares if shares[where] > total / 100), key=lambda where: -shares[where])
     said = f"It {'took' if record.ended else 'has taken'} {format_ms(total)}"
     if len(notable) > 1:
@@ -112,6 +114,12 @@ def _outcome(record: RunRecord) -> str | None:
         ended = f"{who} ended the task as {record.state}" if record.attempts else f"The call was {record.state}"
         return f"{ended}: {record.reason}" if record.reason and not record.hidden else f"{ended}."
     return None
+
+
+def _outlived(record: RunRecord, spans: list[Json]) -> bool:
+    """Whether the run went on after its last attempt, as when its agent refuses a cancel or gets consent elsewhere."""
+    last = next((span["state"] for span in reversed(spans) if span["kind"] == "attempt"), record.state)
+    return bool(record.remote_task) and record.state in ("working", "completed") and last != record.state
 
 
 def _lost(record: RunRecord) -> bool:

@@ -87,7 +87,7 @@ async def test_no_view_scrolls_sideways_on_a_narrow_screen(serve, echo, page):
     run = await gateway.execute(long, long, record=True)
     await page.set_viewport_size({"width": 320, "height": 640})
     views = {"agents": ".agents", "skills": ".skills", "runs": ".run-row", f"runs?run={run['runId']}": ".timeline"}
-    views |= {"overview": ".tiles", "connect": ".connect .card >> nth=0"}
+    views |= {"overview": ".tiles", "usage": ".figures", "connect": ".connect .card >> nth=0"}
     for view, drawn in (views | {f"try?skill={long}": ".picker .route:not(:empty)"}).items():
         await visit(page, gateway, view)
         await expect(page.locator(drawn)).to_be_visible()
@@ -134,13 +134,15 @@ async def test_a_key_shows_only_what_its_caller_may_see(serve, agent, echo, page
     await sign_in(page, WEB_KEY)
     await expect(page.locator("tbody strong")).to_have_text(["echoer"])
     await expect(page.locator("main")).not_to_contain_text("127.0.0.1")
-    await expect(page.locator("nav a")).to_have_text(["Agents", "Skills", "Runs", "Try it", "Connect"])
+    await expect(page.locator("nav a")).to_have_text(["Agents", "Skills", "Runs", "Usage", "Try it", "Connect"])
     await visit(page, gateway, f"runs?run={run['runId']}")
     await expect(page.get_by_text("No runs yet")).to_be_visible()
     await expect(page.get_by_role("alert")).to_contain_text("Run not found")
 
 
-async def test_nothing_of_one_user_reaches_the_next_through_the_history(serve, echo, page):
+@pytest.mark.parametrize("path", ["/console", "/console/"])
+async def test_nothing_of_one_user_reaches_the_next_through_the_history(serve, echo, page, path):
+    """Chromium puts the first page in its back/forward cache only when the second has another path."""
     gateway = await serve(agents={"echoer": {"url": echo.url}}, callers=CALLERS)
     await visit(page, gateway, "runs?correlationId=private-flow")
     await sign_in(page, ADMIN_KEY)
@@ -151,7 +153,7 @@ async def test_nothing_of_one_user_reaches_the_next_through_the_history(serve, e
     await expect(page.locator(".received .badge")).to_have_text("completed")
     await page.get_by_label("Text", exact=True).fill("private draft")
 
-    await page.goto(f"{gateway.url}/console")
+    await page.goto(gateway.url + path)
     await button(page, "Forget key").click()
     await sign_in(page, WEB_KEY)
     await expect(page.locator("#who")).to_have_text("Signed in as web")

@@ -79,6 +79,10 @@ async def test_turns_share_a_context_until_a_new_conversation_is_begun(gateway, 
         await send(page, text)
         await expect(page.locator(".received .badge")).to_have_text(["completed"] * (number + 1))
     await expect(page.locator(".received pre")).to_have_text(["one", "two"])
+    first_run = (await gateway.call("run.list"))["runs"][-1]["runId"]
+    await visit(page, gateway, f"try?skill=echo&run={first_run}")
+    await expect(page).not_to_have_url(re.compile(first_run))
+    await expect(page.locator(".received pre")).to_have_text(["one", "two"])
     await button(page, "New conversation").click()
     await send(page, "three")
     await expect(page.locator(".received pre")).to_have_text(["three"])

@@ -26,6 +26,19 @@ async def test_the_overview_charts_calls_errors_and_latency_and_leads_to_the_run
     await expect(page.locator(".run-row .badge")).to_have_text(["failed"])
 
 
+async def test_usage_is_grouped_and_budgets_show_what_is_left(serve, echo, page):
+    callers = CALLERS | {"web": {"key": WEB_KEY, "budget": "1/day"}}
+    gateway = await serve(agents={"echoer": {"url": echo.url, "price": {"call": 0.25}}}, callers=callers)
+    await gateway.with_key(WEB_KEY).execute()
+    await visit(page, gateway, "usage")
+    await sign_in(page, ADMIN_KEY)
+    await expect(page.locator(".figures td")).to_have_text(["web", "1", "unknown", "unknown", "0.25"])
+    await expect(page.locator(".budgets tbody")).to_contain_text("0.25 of 1.00 per day0.75")
+    for group, name in (("agent", "echoer"), ("skill", "echo")):
+        await page.get_by_label("Group").select_option(group)
+        await expect(page.locator(".figures td").first).to_have_text(name)
+
+
 async def test_an_approver_reads_waiting_calls_and_decides_each(serve, echo, page):
     rules = {"all": {"approvers": ["ops"]}}
     gateway = await serve(agents={"echoer": {"url": echo.url}}, callers=CALLERS, approvals=rules)

@@ -77,3 +77,25 @@ async def test_a_call_with_no_route_was_sent_to_no_agent(gateway):
     error = await gateway.error("skill.execute", skill="unknown")
     explanation = await explained(gateway, error.metadata)
     assert (explanation["route"], explanation["outcome"]) == ("The call was sent to no agent.", error.message)
+
+
+async def test_the_time_after_a_refused_cancel_is_the_agents(gateway, worker):
+    worker.queue(fake.ack(), fake.hang()).always(fake.rpc_error(-32002), on="CancelTask")
+    run = await gateway.call("skill.start", skill="echo")
+
+    async def named():
+        return "taskId" in await gateway.call("run.get", runId=run["runId"])
+
+    await eventually(named)
+    shown = await gateway.call("run.cancel", runId=run["runId"])
+    assert shown["state"] == "working" and "at worker, whose task outlived the call" in shown["explanation"]["time"]
+
+
+async def test_only_its_owner_may_answer_a_run_and_an_ended_one_has_no_actions(serve, worker):
+    callers = {"ops": {"key": "ops", "admin": True}, "web": {"key": "web"}}
+    gateway = await serve(agents={"worker": {"url": worker.queue(fake.ask()).url}}, callers=callers)
+    ops, web = gateway.with_key("ops"), gateway.with_key("web")
+    asked, done = await web.execute(), await web.execute()
+    views = ((web, asked), (ops, asked), (web, done))
+    actions = [(await client.call("run.get", runId=run["runId"]))["actions"] for client, run in views]
+    assert actions == [["answer", "cancel"], ["cancel"], []]

@@ -8,14 +8,24 @@ import { call, perform } from "./gateway.js";
 import { poll } from "./poll.js";
 import { empty, field, heading, loading, notice, pager, pageToken, problem, tag } from "./widgets.js";
 
+const AIMING_TIME = 500;
+
 export function approvalsView() {
   const [alerts, feedback, list] = [h("div"), h("div", { tabindex: -1 }), h("div.overview")];
   let params, stop, deciding;
+  let order = [];
+  let shifted = 0;
 
   function draw({ approvals, nextPageToken }) {
     if (!approvals.length && params.pages) return amend({ pages: "" });
+    // A card must not slide under the pointer, so new ones go last.
+    const byId = new Map(approvals.map((held) => [held.runId, held]));
+    const staying = order.filter((runId) => byId.has(runId));
+    if (staying.length < order.length) shifted = performance.now();
+    order = [...new Set([...staying, ...byId.keys()])];
+    const cards = order.map((runId) => card(byId.get(runId)));
     const nothing = h("div.card", empty("Nothing waits for you", "Calls that need your approval appear here."));
-    update(list, approvals.length ? approvals.map(card) : nothing, pager("approvals", params, nextPageToken));
+    update(list, cards.length ? cards : nothing, pager("approvals", params, nextPageToken));
   }
 
   function card(held) {
@@ -43,8 +53,9 @@ export function approvalsView() {
   }
 
   async function decide(event, { runId, skill }, approve) {
-    // The next card moves up under the pointer, and must not take the second click of a double click.
-    if (deciding || event.detail > 1) return;
+    // When a card goes the next moves up, and must not take a click that was meant for the first.
+    const stray = event.detail > 1 || (event.detail === 1 && performance.now() - shifted < AIMING_TIME);
+    if (deciding || stray) return;
     deciding = true;
     const reason = event.currentTarget.parentElement.querySelector("input").value.trim() || undefined;
     try {
@@ -66,13 +77,14 @@ export function approvalsView() {
   return {
     element: h(
       "section",
-      heading("Approvals", h("p.faint", "Nothing of these calls has run.")),
+      heading("Approvals", h("p.faint", "None of these calls has been sent.")),
       alerts,
       feedback,
       list,
     ),
     show(given) {
       params = given;
+      order = [];
       update(feedback);
       update(list, loading());
       watch();

@@ -41,7 +41,8 @@ export function answer({ text, data, error, artifacts = [], message }, streamed 
   for (const artifact of artifacts) add(artifact.parts, !earlier.length);
   seen.add(bare(textOf(artifacts.flatMap((artifact) => artifact.parts))));
   add([{ text: text ?? "" }]);
-  add(message?.parts ?? []);
+  // Beside a result's own text, that of the last message may be mere progress.
+  add((message?.parts ?? []).filter((part) => text === undefined || !("text" in part)));
   if (data !== null && data !== undefined) add([{ data }]);
   return [blocks.map(parts), error && problem(error.message)];
 }

@@ -17,6 +17,7 @@ export function conversation(changed) {
     { tabindex: 0, role: "group", "aria-label": "Transcript" },
     h("div", turns, alerts),
   );
+  const runs = new Set();
   let last, sending, canceling;
   const waiting = () => (WAITING.includes(last?.state) ? last : undefined);
 
@@ -58,6 +59,7 @@ export function conversation(changed) {
     sending = undefined;
     update(alerts);
     const canceled = sent.hangUp.signal.aborted || refusal?.reason === "CANCELED";
+    runs.add(sent.runId);
     if (!refusal) last = { ...result, skill: asked.skill, shown: sent.shown };
     else if (asked.taskId && (canceled || TASK_IS_OVER.includes(refusal.code))) last.state = undefined;
     changed();
@@ -89,6 +91,7 @@ export function conversation(changed) {
   function reset() {
     sending?.hangUp.abort();
     last = sending = undefined;
+    runs.clear();
     turns.replaceChildren(nothing);
     update(alerts);
   }
@@ -103,6 +106,7 @@ export function conversation(changed) {
       if (last || sending) return;
       const shown = add();
       last = { ...run, shown };
+      runs.add(runId).add(run.runId);
       shown.take({ ...run, ...result, state: run.state, type: "result" });
       return run.skill;
     } catch (error) {
@@ -117,6 +121,7 @@ export function conversation(changed) {
     cancel,
     reset,
     reopen,
+    has: (runId) => runs.has(runId),
     state: () => ({ busy: Boolean(sending), question: waiting(), runId: last?.runId }),
   };
 }

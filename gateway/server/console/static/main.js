@@ -14,6 +14,7 @@ import { signInView } from "./sign-in.js";
 import { skillsView } from "./skills.js";
 import { offerThemes } from "./theme.js";
 import { tryView } from "./try.js";
+import { usageView } from "./usage.js";
 import { tag } from "./widgets.js";
 
 const VIEWS = [
@@ -22,6 +23,7 @@ const VIEWS = [
   { name: "skills", title: "Skills", build: skillsView },
   { name: "runs", title: "Runs", build: runsView },
   { name: "approvals", title: "Approvals", build: approvalsView, allowed: () => me.approver },
+  { name: "usage", title: "Usage", build: usageView },
   { name: "try", title: "Try it", build: tryView },
   { name: "connect", title: "Connect", build: connectView },
 ];

@@ -66,6 +66,7 @@ export function runPanel() {
     if (busy.has(run.runId)) return;
     busy.add(run.runId);
     update(feedback, notice(doing));
+    element.focus(); // the button may be about to go
     const said = await work().catch((error) => problem(error.message));
     busy.delete(run.runId);
     if (shown !== run.runId) return;

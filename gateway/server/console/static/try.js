@@ -12,7 +12,7 @@ export function tryView() {
   const [copied, command] = [h("span.faint", { role: "status" }), h("pre", { hidden: true, tabindex: 0 })];
   const calls = conversation(changed);
   const cancel = h("button.cancel", { type: "button", hidden: true, onclick: calls.cancel }, "Cancel");
-  const form = composer(send, [h("button.plain", { type: "button", onclick: copy }, "Copy as curl"), cancel]);
+  const form = composer(send, [h("button.plain.curl", { type: "button", onclick: copy }, "Copy as curl"), cancel]);
   const picker = skillPicker({
     onChange(skill) {
       if (skill?.inputSchema) form.offerPayload(true);
@@ -92,8 +92,7 @@ export function tryView() {
       h("div.split", picker.element, card),
     ),
     async show({ skill, run }) {
-      const { busy, runId } = calls.state();
-      opening = run && run !== runId && !busy ? run : undefined;
+      opening = run && !calls.has(run) && !calls.state().busy ? run : undefined;
       const reopened = opening && calls.reopen(opening);
       if (skill) picker.choose(skill);
       picker.load();

@@ -1,0 +1,93 @@
+// The Usage view: budgets, and what was used by caller, agent, skill or day.
+
+import { amend, to } from "./address.js";
+import { h, update } from "./dom.js";
+import { count, moment, money, number } from "./format.js";
+import { call } from "./gateway.js";
+import { poll } from "./poll.js";
+import { empty, heading, link, loading, select, table } from "./widgets.js";
+
+const GROUPS = { caller: "By caller", agent: "By agent", skill: "By skill", day: "By day" };
+const DAYS = { 1: "Today", 7: "Last 7 days", 30: "Last 30 days" };
+const MOST_ROWS = 200;
+const known = (value, format) => (value === null ? h("span.faint", "unknown") : format(value));
+
+export function usageView() {
+  const [by, days] = [select(GROUPS, { "aria-label": "Group" }), select(DAYS, { "aria-label": "Period" })];
+  const [alerts, body] = [h("div"), h("div.overview")];
+  let stop;
+
+  function draw([{ rows }, { budgets }]) {
+    const name = by.value[0].toUpperCase() + by.value.slice(1);
+    if (by.value !== "day") rows.sort((a, b) => b.cost - a.cost || b.calls - a.calls);
+    update(
+      body,
+      h(
+        "div.card",
+        rows.length
+          ? table(
+              "figures",
+              [name, "Calls", "Input tokens", "Output tokens", "Cost"],
+              rows.slice(0, MOST_ROWS).map(row),
+            )
+          : empty(
+              "Nothing was used in this period",
+              "Tokens are those that agents report. Cost needs an agent's ",
+              h("code", "price"),
+              ".",
+            ),
+        rows.length > MOST_ROWS && h("footer.pager.faint", `The first ${MOST_ROWS} of ${number(rows.length)}`),
+      ),
+      budgets.length > 0 && [
+        h("h2", "Budgets"),
+        h("div.card", table("budgets", ["Caller", "Spent", "Left", "Resets"], budgets.map(budget))),
+      ],
+    );
+  }
+
+  function row({ key, calls, inputTokens, outputTokens, cost, unreported }) {
+    const name = !key
+      ? h("span.faint", "(none)")
+      : by.value === "day"
+        ? key
+        : link(to("runs", { [by.value]: key }), key);
+    const partly = unreported > 0 && unreported < calls && h("p.faint", `${count(unreported, "call")} gave no tokens`);
+    const cells = [
+      name,
+      [number(calls), partly],
+      known(inputTokens, number),
+      known(outputTokens, number),
+      known(cost, money),
+    ];
+    return { key: String(key), cells };
+  }
+
+  by.onchange = days.onchange = () => amend({ by: by.value, days: days.value });
+  return {
+    element: h("section", heading("Usage", h("p.faint", "Days are in UTC."), by, days), alerts, body),
+    show(params) {
+      stop?.();
+      by.value = Object.hasOwn(GROUPS, params.by) ? params.by : "caller";
+      days.value = Object.hasOwn(DAYS, params.days) ? params.days : "7";
+      update(body, loading());
+      const since = () => new Date(Date.now() - (days.value - 1) * 86_400_000).toISOString().slice(0, 10);
+      const load = () => Promise.all([call("usage.report", { by: by.value, since: since() }), call("budget.list")]);
+      stop = poll({ seconds: 5, load, draw, alerts });
+    },
+    hide: () => stop(),
+  };
+}
+
+function budget({ caller, limit, period, spent, remaining, resetsAt }) {
+  const share = limit ? Math.min(spent / limit, 1) : 1;
+  const bar = h(`span.bar.${share >= 1 ? "bad" : "busy"}`, { style: { width: `${100 * share}%` } });
+  return {
+    key: caller,
+    cells: [
+      h("strong", caller),
+      [h("p", `${money(spent)} of ${money(limit)} per ${period}`), h("div.track", bar)],
+      remaining > 0 ? money(remaining) : h("span.bad", "Used up"),
+      moment(resetsAt),
+    ],
+  };
+}
