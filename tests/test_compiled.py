@@ -9,7 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 HOOKS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]["hooks"]
 MODULES = HOOKS["custom"]["modules"]
-EXITS_AT_ONCE = {"asyncio.timeout", "asyncio.timeout_at", "Liveness"}
+EXITS_AT_ONCE = {"asyncio.timeout", "asyncio.timeout_at", "time_left", "Liveness"}
 KNOWN_BASES = {"NamedTuple", "Protocol", "Exception", "ValueError", "Failure", "Refusal"}
 
 

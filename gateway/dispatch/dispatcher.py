@@ -35,7 +35,7 @@ from gateway.runs.events import Relay, Subscription
 from gateway.runs.held import outlives_process
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
-from gateway.runs.stream import Stream
+from gateway.runs.stream import Stream, still_running
 from gateway.store import StoreUnavailable
 from gateway.store.identity import Identity
 
@@ -62,7 +62,7 @@ class Dispatcher:
         self.routing = Routing(directory, services.ownership, services.remote, services.ordering)
         self.steps = EarlierSteps(directory, services, self.routing, self._background)
         locks = Locks(services.store, self._background)
-        self._idempotency = Idempotency(services, self._background)
+        self._idempotency = Idempotency(services, locks, self._background)
         self._questions = Questions(directory, services)
         self._turns = Turns(services, locks)
         self._deadline = Deadline(retention)
@@ -125,9 +125,7 @@ class Dispatcher:
             async with asyncio.timeout(deadline - time.monotonic()):
                 await run.wait()
         except TimeoutError:
-            message = "The first call with this key is still running. Ask again later."
-            ids = {"correlationId": run.record.correlation_id, "runId": run.record.id}
-            raise Failure(Reason.DEADLINE_EXCEEDED, message, ran=True, metadata=ids) from None
+            raise still_running(run) from None
 
     async def recall(self, step: Call) -> SkillResult | Call | None:
         return await self.steps.recall(step)

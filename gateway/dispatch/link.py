@@ -49,7 +49,7 @@ class Link:
         await self._report([{"text": text}], None)
 
     def explain(self, detail: str) -> None:
-        self._run.record.detail = detail
+        self._run.explain(detail)
 
     async def emit(self, event: Json) -> None:
         run, fold = self._run, self._remote.fold

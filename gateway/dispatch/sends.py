@@ -83,7 +83,7 @@ class Sends:
     async def _first_event(self, stream: Stream, immediate: bool) -> None:
         """Wait for the agent's own task where the caller can afford to, and else give it one of the gateway's."""
         run, waited, step = stream.run, 0.0, LOCAL_ID_TIMEOUT
-        while not await stream.subscription.ready(step):
+        while not await stream.ready(step):
             waited += step
             # An outer gateway cannot cancel a call until it has a task id for it, and waits only so long for one.
             wanted = immediate or (bool(run.call.origin.path) and (not run.ran or waited >= CHAIN_ID_TIMEOUT))

@@ -2,12 +2,12 @@
 
 import asyncio
 import logging
-import time
 from contextlib import suppress
 from hashlib import sha256
 
 from gateway.a2a.results import answer_from, result_of
 from gateway.a2a.usage import read_usage, with_usage
+from gateway.core.deadline import time_left
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
@@ -22,8 +22,6 @@ from gateway.store import Store, StoreUnavailable, TaskIdTaken
 log = logging.getLogger("gateway")
 CLAIM_DELAY = 0.05
 TIMELINE_DELAY = 0.25
-LAST_WRITE_TIMEOUT = 0.25
-"""How long a call whose deadline has passed still waits for its record."""
 
 
 class Recorder:
@@ -66,7 +64,7 @@ class Recorder:
         try:
             # A remote task that is being continued is on record already, along with what it asked.
             if not run.record.remote_task:
-                await self._write(run, claim=True)
+                await self._write_in_time(run, claim=True)
         finally:
             del self._holding[run]
             run.events.put([{"task": held_task(run.record, None)}])
@@ -104,19 +102,16 @@ class Recorder:
                 record.away = None if run.scope.keeps_task else record.ended
             elif isinstance(outcome, Failure) and "running" in outcome.metadata and record.remote_task:
                 record.away = record.ended  # the task goes on, and a later read may still learn its outcome
-            if deadline is None:
-                await self._write(run, claim)
-            else:
-                # A write that is no longer waited for still lands.
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(max(deadline - time.monotonic(), LAST_WRITE_TIMEOUT)):
-                        await self._write(run, claim)
+            await (self._write(run, claim) if deadline is None else self._write_in_time(run, claim))
             if record.task_id != task_id:
+                away = record.away
                 self._conclude(run, outcome)
-                await self._write(run, claim=False)
+                record.away = away
+                await self._write_in_time(run, claim=False)
             if record.away:
-                with suppress(StoreUnavailable):
-                    await self._store.put(f"{UNCONFIRMED}/{record.id}", {}, ttl=UNCONFIRMED_TTL)
+                with suppress(StoreUnavailable, TimeoutError):
+                    async with time_left(deadline):
+                        await self._store.put(f"{UNCONFIRMED}/{record.id}", {}, ttl=UNCONFIRMED_TTL)
         finally:
             if run.parent:
                 add_usage(run.parent.record, read_usage(record.usage))
@@ -149,6 +144,12 @@ class Recorder:
         if len(run.record.timeline) > entries:
             self.save_soon(run, TIMELINE_DELAY)
 
+    async def _write_in_time(self, run: Run, claim: bool) -> None:
+        """For a write that the run's deadline cannot cancel. One that is no longer waited for still lands."""
+        with suppress(TimeoutError):
+            async with time_left(run.call.origin.deadline):
+                await self._write(run, claim)
+
     async def _write(self, run: Run, claim: bool) -> None:
         """Never fails: an answer that an agent has given is delivered whether or not it could be recorded."""
         record = run.record
@@ -164,7 +165,7 @@ class Recorder:
                 await self._store.save(record, claim)
         except (StoreUnavailable, TaskIdTaken) as error:
             log.error("a run was not recorded", extra={"run_id": record.id, "cause": getattr(error, "detail", None)})
-            if claim:
+            if claim and self._active.by_id.get(record.id) is run:
                 self._refused.add(run)
         if claim:
             self._active.claim_task(run)

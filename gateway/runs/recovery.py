@@ -45,9 +45,14 @@ class Recovery:
         ours = record.instance in ("", self._store.instance)
         return bool(record.ended) or ours or not await self._store.alive(record.instance)
 
-    async def note(self, record: RunRecord, task: Json) -> None:
+    async def note(self, record: RunRecord, task: Json, asker: Asker | None = None) -> None:
         """Bring the record up to date with its task, which has just been read."""
         if state_of(task) in SETTLED and state_of(task) != record.state and await self.undriven(record):
+            if record.keeps and asker and asker.history_length is not None:
+                # The answer may be in the history that this reader did not want.
+                with suppress(Failure, AgentError):
+                    await self.note(record, await self._remote.get(record, asker._replace(history_length=None)))
+                return
             _settle(record, task)
             with suppress(StoreUnavailable):
                 await self.update(record, task)

@@ -36,6 +36,9 @@ class Asker(NamedTuple):
     history_length: int | None = None
 
 
+Read = Callable[[RunRecord, Asker | None], Awaitable[Json]]
+
+
 class Places(NamedTuple):
     """Where a task may be."""
 
@@ -52,7 +55,7 @@ class RemoteTasks:
     def __init__(
         self, directory: Directory, active: ActiveRuns, ordering: Ordering, limits: Limits, caller_of: CallerOf
     ) -> None:
-        self.screen: Callable[[RunRecord, Awaitable[Json]], Awaitable[Json]] | None = None
+        self.screen: Callable[[RunRecord, Asker | None, Read], Awaitable[Json]] | None = None
         """Set where there are guards, which then see every task that is read."""
         self._caller_of = caller_of
         self._directory = directory
@@ -61,12 +64,10 @@ class RemoteTasks:
         self._limits = limits
 
     async def get(self, record: RunRecord, asker: Asker | None = None) -> Json:
-        read = self.unscreened(record, asker)
-        return await (self.screen(record, read) if self.screen else read)
+        return await (self.screen(record, asker, self.unscreened) if self.screen else self.unscreened(record, asker))
 
     async def cancel(self, record: RunRecord, asker: Asker | None = None) -> Json:
-        read = self._cancel(record, asker)
-        return await (self.screen(record, read) if self.screen else read)
+        return await (self.screen(record, asker, self._cancel) if self.screen else self._cancel(record, asker))
 
     async def unscreened(self, record: RunRecord, asker: Asker | None) -> Json:
         """The task as its agent has it, which is neither to be shown nor to be stored."""

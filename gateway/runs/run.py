@@ -38,7 +38,7 @@ class Remote:
 class Observed:
     """What telemetry and the doors note about a run. Nothing here decides what happens to it."""
 
-    __slots__ = ("activated", "first_event", "span", "trace")
+    __slots__ = ("activated", "detail", "first_event", "span", "trace")
 
     def __init__(self, call: Call) -> None:
         self.trace = call.origin.trace
@@ -47,6 +47,8 @@ class Observed:
         self.first_event: float | None = None
         self.activated: str | None = None
         """The A2A extensions that the agent said it was using."""
+        self.detail: str | None = None
+        """The record's `detail`, until the guards have seen it."""
 
 
 class Run:
@@ -108,6 +110,15 @@ class Run:
     def elapsed(self) -> float:
         """Milliseconds since the run began."""
         return round((time.time() - self.record.started) * 1000, 2)
+
+    def explain(self, detail: str) -> None:
+        """Keep a cause for admins. It may quote content, so it takes the answer's way past any guards."""
+        if self.events.withheld:
+            self.observed.detail = detail
+        elif self.parent and self.record.hidden:
+            self.parent.explain(detail)
+        else:
+            self.record.detail = detail
 
     def stop(self, failure: Failure, keep_task: bool = False) -> None:
         if self.outcome is None:

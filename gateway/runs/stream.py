@@ -1,11 +1,14 @@
 """The one way to read a run's events."""
 
+import asyncio
+import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
 
 from gateway.a2a.changes import changes
 from gateway.a2a.results import news_of
 from gateway.core.codec import Json
-from gateway.core.failure import Failure
+from gateway.core.failure import Failure, Reason
 from gateway.runs.events import Subscription
 from gateway.runs.run import Run
 
@@ -18,6 +21,7 @@ class Stream:
         """From entering on, for a call that repeats an idempotency key, the run that first used the key."""
         self.subscription = Subscription()
         self._start = start
+        self._call = run.call
 
     async def __aenter__(self) -> "Stream":
         try:
@@ -38,9 +42,30 @@ class Stream:
         if self._start and not self.run.detached:
             self.run.cancel("The caller gave up.")
 
+    async def ready(self, seconds: float) -> bool:
+        """Wait at most this long for `take` to have something to say. Raises Failure as it does."""
+        if await self.subscription.ready(seconds):
+            return True
+        if (deadline := self._repeats_until()) is not None and deadline <= time.monotonic():
+            raise still_running(self.run)
+        return False
+
+    async def take(self) -> list[Json]:
+        """The events since the last take, or none at the run's end. Raises Failure at a repeat's deadline."""
+        if (deadline := self._repeats_until()) is None:
+            return await self.subscription.take()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(deadline - time.monotonic()):
+                return await self.subscription.take()
+        raise still_running(self.run)
+
+    def _repeats_until(self) -> float | None:
+        """A run keeps its own call's deadline, but not that of a call that joins it."""
+        return None if self.run.call is self._call else self._call.origin.deadline
+
     async def events(self) -> AsyncGenerator[list[Json], None]:
         """Batches of A2A events, to the run's end. Raises Failure or AgentError if that is no answer."""
-        while batch := await self.subscription.take():
+        while batch := await self.take():
             yield batch
         reply = self.run.reply()
         if isinstance(self.run.outcome, Failure):
@@ -49,7 +74,14 @@ class Stream:
     async def news(self) -> AsyncGenerator[list[Json], None]:
         """Batches, perhaps empty, of `progress` and `step` events. After them, `run.result()` has the outcome."""
         run = self.run
-        while batch := await self.subscription.take():
+        while batch := await self.take():
             # The artifacts that the gateway makes of a result are not news.
             made = run.outcome is not None and not run.holds_tasks
             yield [news for event in batch if not (made and "artifactUpdate" in event) and (news := news_of(event))]
+
+
+def still_running(first: Run) -> Failure:
+    """For a call that repeats an idempotency key, and has run out of time."""
+    message = "The first call with this key is still running. Ask again later."
+    ids = {"correlationId": first.record.correlation_id, "runId": first.record.id}
+    return Failure(Reason.DEADLINE_EXCEEDED, message, ran=True, metadata=ids)

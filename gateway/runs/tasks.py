@@ -45,7 +45,7 @@ class Tasks:
     async def show(self, record: RunRecord, asker: Asker | None = None) -> Json:
         if record.remote_task:
             task = await self._remote.get(record, asker)
-            await self._recovery.note(record, task)
+            await self._recovery.note(record, task, asker)
             if record.usage and state_of(task) in SETTLED:
                 task = with_usage({"task": task}, record.usage)["task"]
             return task

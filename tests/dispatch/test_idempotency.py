@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests import fake_agent as fake
-from tests.harness import eventually, message
+from tests.harness import RpcError, eventually, message
 
 
 @pytest.fixture
@@ -102,3 +102,31 @@ async def test_a_key_holds_although_the_store_loses_it_during_the_call(gateway, 
     release.set()
     await eventually(lambda: store.scan("key"))
     assert ((await gateway.execute(idempotencyKey="k"))["runId"], len(worker.sends)) == (first["runId"], 1)
+
+
+async def test_repeats_at_another_process_share_one_wait_for_the_first_call(serve, worker, tmp_path):
+    release = asyncio.Event()
+    worker.queue(fake.ack(), fake.wait(release))
+    config = {"agents": {"a": {"url": worker.url}}, "gateway": {"store": str(tmp_path / "shared.db")}}
+    one, two = await serve(**config), await serve(**config)
+    call = {"skill": "echo", "content": "hello", "idempotencyKey": "k"}
+    run_id = (await one.call("skill.start", **call))["runId"]
+    assert (await two.error("skill.execute", timeout=0.3, **call)).ran == "perhaps"
+    before = len(asyncio.all_tasks())
+    assert {(await two.call("skill.start", **call))["runId"] for _ in range(30)} == {run_id}
+    assert len(asyncio.all_tasks()) < before + 10
+    release.set()
+    assert (await two.call("skill.execute", **call))["text"] == "hello"
+
+
+@pytest.mark.parametrize("method", ["skill.stream", "SendStreamingMessage"])
+async def test_a_repeat_that_streams_keeps_its_own_deadline(serve, agent, method):
+    worker = (await agent()).always(fake.hang())
+    gateway = await serve(agents={"a": {"url": worker.url}})
+    params, key = {"skill": "echo"} if method == "skill.stream" else {"message": message()}, {"Idempotency-Key": "k"}
+    first = asyncio.create_task(gateway.stream(method, headers=key, **params))
+    await worker.until(lambda: worker.sends)
+    with pytest.raises(RpcError, match="still running"):
+        await asyncio.wait_for(gateway.stream(method, headers=key | {"X-Gateway-Timeout-Ms": "200"}, **params), 5)
+    assert not first.done()
+    first.cancel()

@@ -132,3 +132,18 @@ async def test_subscribers_that_have_left_are_let_go(serve, agent):
             await anext(events)
     [run] = gateway.runtime.active.by_id.values()
     assert len(run.events.subscriptions) < 5
+
+
+async def test_a_read_without_history_does_not_become_the_runs_stored_answer(serve, agent):
+    def task(**more):
+        return fake.result({"id": task_id, "contextId": asked["contextId"], "status": done, **more})
+
+    done = {"state": "TASK_STATE_COMPLETED"}
+    worker = (await agent()).queue(fake.status("auth-required", "Sign in"))
+    gateway = await serve(agents={"a": {"url": worker.url}})
+    asked = await gateway.execute(record=True)
+    task_id, said = asked["taskId"], message("It is 42.", role="ROLE_AGENT")
+    worker.queue(task(), on="GetTask")
+    worker.always(task(history=[said]), on="GetTask")
+    await gateway.call("GetTask", id=task_id, historyLength=0)
+    assert (await gateway.call("run.get", runId=asked["runId"]))["result"]["text"] == "It is 42."

@@ -4,7 +4,8 @@ An answer has two ways out, and both are here: up through this layer, while the 
 `screen`, when its task is read from the agent later.
 """
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.results import status
@@ -19,7 +20,8 @@ from gateway.executors import Host
 from gateway.guards.content import without_progress
 from gateway.guards.guard import Guard, Refusal
 from gateway.guards.settings import GuardSettings, Side
-from gateway.runs.remote import CallerOf
+from gateway.runs.held import lineage
+from gateway.runs.remote import Asker, CallerOf, Read
 from gateway.runs.run import Run
 
 _OWN_METADATA = frozenset({"ran", "running", "agent", "step", "attempts", "runId", "correlationId", "taskId"})
@@ -30,19 +32,36 @@ class Guards:
         self, settings: Mapping[str, GuardSettings], host: Host, directory: Directory, caller_of: CallerOf
     ) -> None:
         self._guards = [Guard(name, entry, host) for name, entry in settings.items()]
+        self._store = host.store
         self._directory = directory
         self._caller_of = caller_of
 
-    def apply(self, job: Job, proceed: Next) -> Awaitable[Answer]:
-        inherited = [name for earlier in job.plan.earlier() for name in earlier.guards or ()]
+    async def apply(self, job: Job, proceed: Next) -> Answer:
+        inherited = [name for earlier in job.plan.earlier() for name in await self._left_by(earlier, job.run)]
         guards = [guard for guard in self._guards if guard.name in inherited or job.within(guard.settings)]
-        return self._guarded(job, proceed, guards) if guards else proceed(job)
+        return await (self._guarded(job, proceed, guards) if guards else proceed(job))
 
-    async def screen(self, record: RunRecord, read: Awaitable[Json]) -> Json:
-        """A task that is being read from its agent, as the caller may see it. Raises Failure or AgentError."""
-        guards = self._of_answer(record)
+    async def _left_by(self, earlier: RunRecord, run: Run) -> set[str]:
+        """The guards of a run that this one continues, and of the flows that hid it, unless they hide this one too."""
+        names, hiding = set(earlier.guards or ()), set[str]()
+        while earlier.hidden:
+            if (flow := await self._store.run(earlier.parent_id or "")) is None:
+                hiding = {guard.name for guard in self._guards}
+                break
+            hiding.update(flow.guards or ())
+            earlier = flow
+        return names | hiding.difference(*[above.record.guards or () for above in lineage(run)[1:]])
+
+    async def screen(self, record: RunRecord, asker: Asker | None, read: Read) -> Json:
+        """Read or cancel a task at its agent, and give it as the caller may see it. Raises Failure or AgentError."""
+        if asker and asker.metadata and (inbound := self._of_task(record, "request")):
+            metadata = None  # what is refused is left out, since a cancel must still arrive
+            with suppress(Refusal):
+                metadata = (await _check(inbound, "request", {"metadata": asker.metadata}, record, None))["metadata"]
+            asker = asker._replace(metadata=metadata)
+        guards = self._of_task(record, "answer")
         try:
-            task = await read
+            task = await read(record, asker)
         except (Failure, AgentError) as error:
             if guards:
                 raise await _guarded_error(guards, error, record, None) from None
@@ -61,13 +80,13 @@ class Guards:
             return {**bare, "status": status("failed", [{"text": str(refusal)}], ids, record.ended or record.started)}
         return shown
 
-    def _of_answer(self, record: RunRecord) -> list[Guard]:
+    def _of_task(self, record: RunRecord, side: Side) -> list[Guard]:
         """Those that applied to the run, and any that the file has had for it since."""
         caller, agent = self._caller_of(record), self._directory.registry.agents.get(record.agent or "")
         return [
             guard
             for guard in self._guards
-            if "answer" in guard.settings.on
+            if side in guard.settings.on
             if guard.name in (record.guards or ())
             or (agent and guard.settings.covers(caller, [record.skill], [agent], targeted=False))
         ]
@@ -91,7 +110,9 @@ class Guards:
         try:
             answer = await proceed(job)
         except Failure as failure:
+            await _pass_detail(outbound, run)
             raise await _guarded_error(outbound, failure, record, run) from None
+        await _pass_detail(outbound, run)
         try:
             return Answer(await _check(outbound, "answer", without_progress(answer.reply), record, run), answer.own)
         except Refusal as refusal:
@@ -113,6 +134,16 @@ async def _check(guards: Sequence[Guard], side: Side, content: Json, record: Run
                 entry = {"kind": "guard", "at": run.elapsed(), "guard": guard.name, "on": side, "action": action}
                 record.timeline.append(entry)
     return content
+
+
+async def _pass_detail(guards: Sequence[Guard], run: Run) -> None:
+    if run.observed.detail:
+        with suppress(Refusal):
+            checked = await _check(guards, "answer", {"error": {"message": run.observed.detail}}, run.record, run)
+            if run.parent and run.record.hidden:
+                run.parent.explain(checked["error"]["message"])
+            else:
+                run.record.detail = checked["error"]["message"]
 
 
 async def _guarded_error(

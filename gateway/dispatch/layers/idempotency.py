@@ -2,41 +2,43 @@
 
 import asyncio
 import json
-import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from hashlib import sha256
 
 from gateway.core.background import Background
-from gateway.core.call import Call
+from gateway.core.call import Call, Origin
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.message import Message
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
 from gateway.dispatch.job import Job, Next
-from gateway.policy.retry import poll_delays
+from gateway.dispatch.locks import Locks, came_to_nothing
 from gateway.runs.records import Outcome, held_task, outcome_of
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.store import StoreUnavailable
 
-log = logging.getLogger("gateway")
-RELEASE_TIMEOUT = 1.0
 RENEW_AFTER = 0.25
 """A run that lasts longer writes its key again at its end, in case the store has lost its data meanwhile."""
 
 
 class Idempotency:
-    def __init__(self, services: RunServices, background: Background) -> None:
+    def __init__(self, services: RunServices, locks: Locks, background: Background) -> None:
         self._store = services.store
         self._active = services.active
         self._observers = services.observers
         self._recovery = services.recovery
         self._background = background
+        self._locks = locks
         self._held: dict[str, Json] = {}
         """The keys of this process's runs, which hold whatever becomes of the store."""
         self._launching: dict[str, asyncio.Event] = {}
+        self._mirrors: dict[str, Run] = {}
+        """One for each run that is not under way here, however many repeats wait for it."""
 
     async def deduplicate(self, run: Run, launch: Callable[[Run], Awaitable[Run]]) -> Run:
         """Launch the run, or else return the one that has its key."""
@@ -53,9 +55,8 @@ class Idempotency:
                 self._held[key] = note
                 return await launch(run)
         except BaseException:
-            # Even a claim that failed may land, and must not stand for a run that never began.
-            self._held.pop(key, None)
-            self._background.spawn(self._release_later(key, run.record.id))
+            if self._held.pop(key, None):  # a claim that failed has left nothing in the store
+                self._locks.release_later(key, partial(_is_of, run))
             raise
         finally:
             del self._launching[key]
@@ -75,12 +76,12 @@ class Idempotency:
         try:
             return await proceed(job)
         except Exception as error:
-            unused = not (run.ran or (isinstance(error, Failure) and error.ran))
+            unused = came_to_nothing(run, error)
             raise
         finally:
             note = self._held.pop(key, None)  # a run that was taken over has its key only in the store
             if unused:
-                await self._release(key, run.record.id)
+                await self._locks.release(run, key, partial(_is_of, run))
             elif note and time.time() - run.record.started > RENEW_AFTER:
                 self._background.spawn(self._renew(key, note))
 
@@ -96,35 +97,20 @@ class Idempotency:
         with suppress(StoreUnavailable):
             await self._store.put(key, note, only_new=True)
 
-    async def _release(self, key: str, run_id: str) -> None:
-        try:
-            async with asyncio.timeout(RELEASE_TIMEOUT):
-                await self._store.delete(key)
-        except (StoreUnavailable, TimeoutError):
-            log.error("an idempotency key is not free yet", extra={"run_id": run_id})
-            self._background.spawn(self._release_later(key, run_id))
-
-    async def _release_later(self, key: str, run_id: str) -> None:
-        """An earlier release may have landed after all, and another run may have the key by now."""
-        for delay in poll_delays():
-            with suppress(StoreUnavailable):
-                if (note := await self._store.get(key)) and note["run"]["id"] == run_id:
-                    await self._store.delete(key)
-                return
-            await asyncio.sleep(delay)
-
     def _repeat(self, call: Call, first: RunRecord) -> Run:
         for observer in self._observers.on_repeat:
             observer(call, first)
         original = self._active.by_id.get(first.id)
         if original and original.outcome is None:
             return original
-        mirror = Run(call, first)
-        self._background.spawn(self._mirror(mirror, original))
+        if (mirror := self._mirrors.get(first.id)) is None:
+            shared = Call(Origin(call.origin.caller, call.origin.trace), Message(), detached=True)
+            self._mirrors[first.id] = mirror = Run(shared, first)
+            self._background.spawn(self._mirror(mirror, original))
         return mirror
 
     async def _mirror(self, mirror: Run, ending: Run | None) -> None:
-        """End a repeat, which has no record of its own, with the outcome of a run that is elsewhere or `ending`."""
+        """End the repeats, which have no record, with the outcome of a run that is elsewhere or `ending`."""
 
         def show(record: RunRecord) -> None:
             mirror.record.become(record)
@@ -139,11 +125,11 @@ class Idempotency:
                 show(ending.record)
                 outcome = ending.outcome
                 return
-            with suppress(Failure, AgentError, TimeoutError):
-                async with asyncio.timeout_at(mirror.call.origin.deadline):
-                    show(await self._recovery.ended(mirror.record, show))
+            with suppress(Failure, AgentError):
+                show(await self._recovery.ended(mirror.record, show))
                 outcome = outcome_of(mirror.record)
         finally:
+            del self._mirrors[mirror.record.id]
             unknown = "The first call with this key may have run, but its outcome cannot be had now. Ask again later."
             ids = {"correlationId": mirror.record.correlation_id, "runId": mirror.record.id}
             mirror.release(outcome or Failure(Reason.OUTCOME_UNKNOWN, unknown, ran=True, metadata=ids), unseen=True)
@@ -152,6 +138,10 @@ class Idempotency:
 def _is_keyed(run: Run) -> bool:
     """A step's key is only for its agent: the flow's journal keeps the step from running twice."""
     return bool(run.call.origin.idempotency_key) and run.parent is None
+
+
+def _is_of(run: Run, note: Json) -> bool:
+    return bool(note["run"]["id"] == run.record.id)
 
 
 def _key(call: Call) -> str:

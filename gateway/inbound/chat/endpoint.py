@@ -74,7 +74,7 @@ class ChatEndpoint:
         async def frames() -> AsyncGenerator[bytes, None]:
             async with call.runtime.dispatcher.stream(work) as stream:
                 chunks = Chunks(stream.run.record.id, chat.model, chat.wants_json)
-                while events := await stream.subscription.take():
+                while events := await stream.take():
                     yield chunks.of_events(events)
                 yield chunks.of_result(stream.run.result(), chat.include_usage)
 
