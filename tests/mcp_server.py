@@ -67,7 +67,15 @@ def build(log):
     @server.tool()
     async def aside(ctx: Context) -> str:
         """Asks outside of its call's reply, as servers on the TypeScript SDK do by default."""
-        return str((await ctx.session.elicit_form("How many seats?", Seats.model_json_schema())).content["seats"])
+        try:
+            seats = (await ctx.session.elicit_form("How many seats?", Seats.model_json_schema())).content["seats"]
+            if not seats:
+                note("stuck")
+                await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            note("gave up")
+            raise
+        return str(seats)
 
     @server.tool()
     async def slow(ctx: Context) -> str:
@@ -85,6 +93,16 @@ def build(log):
     @server.tool()
     async def process() -> str:
         return json.dumps({"pid": os.getpid(), "env": sorted(os.environ)})
+
+    @server.tool()
+    async def whose(ctx: Context) -> str:
+        """Names whatever the server would keep this client's state under."""
+        request = ctx.request_context.request
+        return request.headers.get("Mcp-Session-Id", "none") if request else str(os.getpid())
+
+    @server.tool()
+    async def large(size: int):
+        return "x" * size
 
     return server
 

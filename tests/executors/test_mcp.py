@@ -3,6 +3,8 @@ import json
 import os
 import signal
 import sys
+from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,8 +13,10 @@ from aiohttp import web
 from gateway.config.load import ConfigError, load_settings
 from tests import mcp_server
 from tests.harness import eventually, free_port
+from tests.redis_server import RedisServer
 
 VERSIONS = {"stateless": "2026-07-28", "session": "2025-11-25"}
+CALLERS = {"callers": {"ann": {"key": "a" * 32}, "app": {"key": "b" * 32, "delegates": True}}}
 everywhere = pytest.mark.parametrize("kind", [f"{way} {age}" for way in ("http", "stdio") for age in VERSIONS])
 
 
@@ -26,13 +30,13 @@ def log(tmp_path):
 def front(serve, stack, log):
     """`await front("http session")` is a gateway with that kind of server behind it."""
 
-    async def front(kind, **keys):
+    async def front(kind, tables=None, **keys):
         transport, generation = kind.split()
         if transport == "http":
             keys["url"] = await stack.enter_async_context(mcp_server.over_http(log.path, generation))
         else:
             keys["command"] = [sys.executable, mcp_server.__file__, str(log.path), generation]
-        return await ready(await serve(agents={"tools": {"type": "mcp", **keys}}))
+        return await ready(await serve(agents={"tools": {"type": "mcp", **keys}}, **(tables or {})))
 
     return front
 
@@ -115,6 +119,49 @@ async def test_a_process_ends_with_its_entry(front):
     await eventually(lambda: not os.path.exists(f"/proc/{pid}"), 30)
 
 
+async def test_a_process_ends_when_its_gateway_is_killed(spawn, tmp_path):
+    gateway = await spawn(agents={"tools": {"type": "mcp", "command": ["sh", "-c", "echo $$ > pid; exec sleep 90"]}})
+    pid = await eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text().strip())
+    await gateway.stop()
+
+    def ended():
+        with suppress(OSError):
+            return ") Z " in Path(f"/proc/{pid}/stat").read_text()
+        return True
+
+    await eventually(ended)
+
+
+async def whose(gateway, key, user=None):
+    headers = {"X-On-Behalf-Of": user} if user else None
+    return (await gateway.with_key(key * 32).execute("whose", "", headers=headers))["text"]
+
+
+@pytest.mark.parametrize("kind", ["stdio stateless", "http session"])
+async def test_each_caller_and_user_has_a_session_or_process_of_its_own(front, kind):
+    gateway = await front(kind, CALLERS)
+    owners = [("a",), ("b", "kim"), ("b", "lee")]
+    first = [await whose(gateway, *owner) for owner in owners]
+    assert len(set(first)) == 3
+    assert [await whose(gateway, *owner) for owner in owners] == first
+
+
+async def test_callers_share_a_session_where_the_entry_says_so(front):
+    gateway = await front("http session", CALLERS, shared_session=True)
+    assert await whose(gateway, "a") == await whose(gateway, "b")
+
+
+async def test_past_the_limit_an_idle_session_makes_room_and_a_busy_one_does_not(front, monkeypatch):
+    monkeypatch.setattr("gateway.executors.mcp.sessions.MAX_SESSIONS", 1)
+    gateway = await front("http session", CALLERS, retry=1)
+    ann, app = gateway.with_key("a" * 32), gateway.with_key("b" * 32)
+    first, asked = await whose(gateway, "a"), await ann.execute("book", "Oslo")
+    error = await app.error("skill.execute", skill="whose")
+    assert (error.reason, error.ran) == ("OVERLOADED", "no")
+    assert (await ann.call("skill.execute", taskId=asked["taskId"], content="2"))["text"] == "2 to Oslo"
+    assert len({first, await whose(gateway, "b"), await whose(gateway, "a")}) == 3
+
+
 @pytest.mark.parametrize("kind", ["stdio session", "http session"])
 async def test_a_question_outside_a_reply_is_shown_only_if_it_can_be_for_one_call_alone(front, kind):
     gateway = await front(kind)
@@ -125,6 +172,49 @@ async def test_a_question_outside_a_reply_is_shown_only_if_it_can_be_for_one_cal
         result = await gateway.execute("aside", "")
     assert result["state"] == "failed"
     assert "cannot tell" in result["error"]["message"]
+
+
+@pytest.mark.parametrize("kind", ["stdio session", "http session"])
+async def test_cancelling_a_task_that_waits_stops_its_tool(front, log, kind):
+    gateway = await front(kind)
+    asked = await gateway.execute("aside", "")
+    await gateway.call("CancelTask", id=asked["taskId"], headers={"A2A-Version": "1.0"})
+    await eventually(lambda: "gave up" in log.lines())
+
+
+@pytest.fixture
+async def replicas(serve, stack, log, tmp_path):
+    """Two gateways on one store, before an older server."""
+    url = await stack.enter_async_context(mcp_server.over_http(log.path, "session"))
+    redis = await stack.enter_async_context(RedisServer(tmp_path / "redis"))
+    config = {"gateway": {"store": redis.url}, "agents": {"tools": {"type": "mcp", "url": url}}}
+    return [await ready(await serve(**config)) for _ in range(2)]
+
+
+async def test_an_older_servers_question_is_answered_on_another_replica(replicas, log):
+    first, second = replicas
+    asked = await first.execute("book", "Oslo")
+    assert (await second.error("skill.execute", taskId=asked["taskId"], content="a few")).ran == "no"
+    assert (await second.call("skill.execute", taskId=asked["taskId"], content="2"))["text"] == "2 to Oslo"
+    assert log.lines() == ["book"]
+
+
+async def test_a_hang_up_on_another_replica_stops_the_tool_that_was_answered(replicas, log):
+    first, second = replicas
+    asked = await first.execute("aside", "")
+    answering = asyncio.create_task(second.call("skill.execute", taskId=asked["taskId"], content="0"))
+    await eventually(lambda: "stuck" in log.lines())
+    answering.cancel()
+    await eventually(lambda: "gave up" in log.lines())
+
+
+async def test_an_answer_that_no_replica_takes_was_not_sent(replicas, log, monkeypatch):
+    monkeypatch.setattr("gateway.executors.mcp.waiting.HANDOVER_TIMEOUT", 0.3)
+    first, second = replicas
+    asked = await first.execute("book", "Oslo")
+    await first.runtime.fleet.registry.agents["tools"].endpoints[0].close()
+    error = await second.error("skill.execute", taskId=asked["taskId"], content="2")
+    assert (error.reason, error.ran, log.lines()) == ("UNSUPPORTED_OPERATION", "no", [])
 
 
 @pytest.mark.parametrize("after", ["session", "stateless"])

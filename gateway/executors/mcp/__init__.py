@@ -1,18 +1,22 @@
 """Agents that are MCP servers, over HTTP or stdio: their tools are their skills."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import ConfigDict, Field, model_validator
 from yarl import URL
 
+from gateway.core.caller import Caller
 from gateway.core.executor import Executor
 from gateway.core.settings import OneOrMany
 from gateway.executors import AgentSettings, Host
 from gateway.executors._program import Argv, Environment, Folder, environment_of
+from gateway.executors.mcp.channel import Channel
 from gateway.executors.mcp.executor import McpExecutor
 from gateway.executors.mcp.http import HttpChannel
+from gateway.executors.mcp.sessions import Sessions
 from gateway.executors.mcp.stdio import StdioChannel
 from gateway.transport.remote import Remote
 from gateway.transport.settings import HttpUrl, RemoteSettings
@@ -31,6 +35,8 @@ class Settings(RemoteSettings, AgentSettings):
     """The folder to run that program in. By default that of this file."""
     env: Environment = Field(default_factory=dict)
     """Variables to add to its minimal environment."""
+    shared_session: bool = False
+    """Lets all callers use one session or process, and so see whatever the server keeps there."""
 
     @model_validator(mode="after")
     def _one_transport(self) -> Self:
@@ -42,8 +48,10 @@ class Settings(RemoteSettings, AgentSettings):
         return self
 
     def build(self, name: str, host: Host) -> Executor | Mapping[str, Executor]:
-        if self.command:
-            channel = StdioChannel(name, self.command, self.cwd, environment_of(self.env), host.background)
-            return McpExecutor(name, channel, self, host)
+        def executor(channel_for: Callable[[Caller | None], Channel]) -> Executor:
+            return McpExecutor(name, Sessions(name, channel_for, host.background, self.shared_session), self, host)
+
+        if command := self.command:
+            return executor(lambda _: StdioChannel(name, command, self.cwd, environment_of(self.env), host.background))
         remote = Remote(name, self, self.timeout, host)
-        return {url: McpExecutor(name, HttpChannel(URL(url), remote, host.background), self, host) for url in self.url}
+        return {url: executor(partial(HttpChannel, URL(url), remote, host.background)) for url in self.url}

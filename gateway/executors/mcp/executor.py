@@ -3,7 +3,6 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import asdict
-from typing import NamedTuple
 
 from gateway.core.codec import Json
 from gateway.core.executor import Offer
@@ -12,41 +11,32 @@ from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
 from gateway.executors import AgentSettings, Host
 from gateway.executors._calling import keep_for_admins
-from gateway.executors.mcp.channel import Channel, Stale
-from gateway.executors.mcp.server import Server
+from gateway.executors.mcp.channel import Stale
 from gateway.executors.mcp.session import Exchange
+from gateway.executors.mcp.sessions import Sessions
+from gateway.executors.mcp.waiting import Waiting, call_key
 from gateway.mcp.content import read_result
 from gateway.mcp.messages import object_at, text_at
 from gateway.mcp.questions import question_of, requests_in, responses_to
 from gateway.store import StoreUnavailable
 from gateway.transport import failures
 
-ANSWER_TIMEOUT = 600.0
-"""An older server holds its request open while it waits for an answer."""
-MAX_WAITING = 1000
 _MAX_ROUNDS = 100
-
-
-class _Waiting(NamedTuple):
-    exchange: Exchange
-    question: Json
-    timer: asyncio.TimerHandle
 
 
 class McpExecutor:
     type = "mcp"
     discovers = True
 
-    def __init__(self, name: str, channel: Channel, settings: AgentSettings, host: Host) -> None:
+    def __init__(self, name: str, sessions: Sessions, settings: AgentSettings, host: Host) -> None:
         self._name = name
-        self._channel = channel
-        self._server = Server(name, channel, host.background)
+        self._sessions = sessions
+        self._server = sessions.common
         self._listed = settings.skills
         # Giving up on a handshake before the attempt runs out is what makes "nothing ran" certain.
         self._handshake_timeout = settings.timeout / 2
         self._store = host.store
-        self._running = 0
-        self._waiting: dict[str, _Waiting] = {}
+        self._waiting = Waiting(name, sessions, host.store, host.background)
 
     @property
     def offer(self) -> Offer | None:
@@ -60,12 +50,11 @@ class McpExecutor:
             self._server.offer = Offer(**memory)
 
     async def probe(self) -> None:
-        await self._server.refresh(lambda: not (self._running or self._waiting))
+        await self._sessions.refresh()
 
     async def aclose(self) -> None:
-        for task_id in list(self._waiting):
-            self._give_up(task_id)
-        await self._server.close()
+        self._waiting.close()
+        await self._sessions.close()
 
     def payload_of(self, schema: Json, text: str, payload: Json) -> Json:
         """Text fills the tool's one required string, unless the payload has it."""
@@ -75,17 +64,18 @@ class McpExecutor:
         return payload
 
     async def execute(self, request: SkillRequest) -> SkillResult:
-        self._running += 1
+        self._sessions.hold(request.caller)
         try:
             if request.task_id:
                 return await self._continue(request, request.task_id)
-            await self._server.session(self._handshake_timeout)
+            if self.offer is None:
+                await self._server.session(self._handshake_timeout)
             return await self._call(request, self._params(request))
         except Failure:
-            keep_for_admins(request, self._channel.stderr)
+            keep_for_admins(request, self._sessions.stderr(request.caller))
             raise
         finally:
-            self._running -= 1
+            self._sessions.release(request.caller)
 
     def _params(self, request: SkillRequest) -> Json:
         tools = self.offer.skills if self.offer else {}
@@ -114,7 +104,9 @@ class McpExecutor:
                 raise
             result = object_at(message, "result")
             if result.get("resultType") != "input_required":
-                return self._outcome(request, exchange, message)
+                if "method" in message:
+                    await self._waiting.hold(request.task_id or request.run_id, request, exchange, message)
+                return self._outcome(message)
             params = {"name": params["name"], "arguments": params["arguments"]}
             if "requestState" in result:
                 params["requestState"] = result["requestState"]
@@ -126,24 +118,20 @@ class McpExecutor:
         raise failures.invalid(self._name, "asked for input in a way that cannot be answered.")
 
     async def _begin(self, request: SkillRequest, params: Json, renew: bool = True) -> tuple[Exchange, Json]:
-        session = await self._server.session(self._handshake_timeout)
+        server = await self._sessions.server_for(request.caller, self._handshake_timeout)
+        session = await server.session(self._handshake_timeout)
         tool = self.offer.skills.get(params["name"], {}) if self.offer else {}
         try:
             exchange = await session.begin("tools/call", params, request, tool.get("inputSchema"))
             return exchange, await exchange.advance()
         except Stale as stale:
-            self._server.drop(session)
+            server.drop(session)
             if not renew:
                 raise stale.failure from None
         return await self._begin(request, params, renew=False)
 
-    def _outcome(self, request: SkillRequest, exchange: Exchange, message: Json) -> SkillResult:
+    def _outcome(self, message: Json) -> SkillResult:
         if "method" in message:
-            if len(self._waiting) >= MAX_WAITING:
-                self._give_up(next(iter(self._waiting)))
-            task_id = request.task_id or request.run_id
-            timer = asyncio.get_running_loop().call_later(ANSWER_TIMEOUT, self._give_up, task_id)
-            self._waiting[task_id] = _Waiting(exchange, message, timer)
             return question_of(_requests_of(message))
         if error := object_at(message, "error"):
             return SkillResult.failed(text_at(error, "message") or "The tool failed.", code=error.get("code"))
@@ -155,33 +143,29 @@ class McpExecutor:
     async def _ask(self, request: SkillRequest, params: Json, requests: dict[str, Json]) -> SkillResult:
         """The stateless generation wants the whole call again with the answer, so that is kept for any replica."""
         try:
-            await self._store.put(_key(request.task_id or request.run_id), {"params": params, "requests": requests})
+            await self._store.put(call_key(request.task_id or request.run_id), {"params": params, "requests": requests})
         except StoreUnavailable as failure:
             failure.ran = failure.healthy = True
             raise
         return question_of(requests)
 
     async def _continue(self, request: SkillRequest, task_id: str) -> SkillResult:
-        if waiting := self._waiting.get(task_id):
-            (response,) = self._responses(_requests_of(waiting.question), request).values()
-            self._waiting.pop(task_id).timer.cancel()
-            exchange = waiting.exchange
-            exchange.call = request
-            try:
-                await exchange.answer(waiting.question, response)
-            except BaseException:
-                exchange.abandon()
-                raise
-            return self._outcome(request, exchange, await exchange.advance())
-        note = await self._store.get(_key(task_id))
-        if note is None:
-            why = "is not waiting for this answer here: its question has expired, or another replica holds it."
+        if question := self._waiting.question(task_id):
+            (response,) = self._responses(_requests_of(question), request).values()
+            return self._outcome(await self._waiting.answer(task_id, response, request))
+        note = await self._store.get(call_key(task_id))
+        if note and "holder" in note:
+            (response,) = self._responses(_requests_of(note["question"]), request).values()
+            if message := await self._waiting.hand_over(task_id, response, note["holder"]):
+                return self._outcome(message)
+        if note is None or "holder" in note:
+            why = "is not waiting for this answer: its question has expired, or the gateway that held it has stopped."
             raise self._unfit(Reason.UNSUPPORTED_OPERATION, why)
         responses = self._responses(note["requests"], request)
         result = await self._call(request, note["params"] | {"inputResponses": responses})
         if result.state != "input-required":
             with suppress(StoreUnavailable):
-                await self._store.delete(_key(task_id))
+                await self._store.delete(call_key(task_id))
         return result
 
     def _responses(self, requests: dict[str, Json], request: SkillRequest) -> dict[str, Json]:
@@ -190,15 +174,6 @@ class McpExecutor:
         except ValueError as problem:
             raise self._unfit(Reason.INVALID_PARAMS, f"cannot use this answer. {problem}") from None
 
-    def _give_up(self, task_id: str) -> None:
-        waiting = self._waiting.pop(task_id)
-        waiting.timer.cancel()
-        waiting.exchange.abandon()
-
 
 def _requests_of(question: Json) -> dict[str, Json]:
     return {"question": {"method": question["method"], "params": object_at(question, "params")}}
-
-
-def _key(task_id: str) -> str:
-    return f"mcp-call/{task_id}"

@@ -10,6 +10,7 @@ from yarl import URL
 
 from gateway.a2a.sse import SseReader
 from gateway.core.background import Background
+from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps, loads
 from gateway.core.failure import Failure
 from gateway.core.memory import Intake
@@ -30,7 +31,9 @@ class HttpChannel:
     is_process = False
     stderr = ""
 
-    def __init__(self, url: URL, remote: Remote, background: Background) -> None:
+    def __init__(self, url: URL, remote: Remote, background: Background, owner: Caller | None) -> None:
+        """Every request goes with the credentials for the `owner`, since a server may tie a session to its user."""
+        self._owner = owner
         self._url = url
         self._remote = remote
         self._background = background
@@ -104,7 +107,7 @@ class HttpChannel:
     async def _listen(self, headers: Mapping[str, str], opened: asyncio.Event) -> None:
         while True:
             with suppress(Failure):
-                response = await self._remote.send(self._url, CIMultiDict({**headers, **ACCEPT}))
+                response = await self._remote.send(self._url, CIMultiDict({**headers, **ACCEPT}), caller=self._owner)
                 opened.set()
                 with closing(_HttpReply(self._remote, response, None)) as stream:
                     if response.status != 200 or response.content_type != "text/event-stream":
@@ -130,13 +133,15 @@ class HttpChannel:
         self._stop_listening()
         if SESSION_ID in headers:
             with suppress(Failure):
-                (await self._remote.send(self._url, CIMultiDict(headers), method="DELETE")).release()
+                (
+                    await self._remote.send(self._url, CIMultiDict(headers), method="DELETE", caller=self._owner)
+                ).release()
 
     async def _post(self, message: Json, headers: Mapping[str, str], call: SkillRequest | None) -> Response:
         fields = self._remote.headers_for(call, message.get("method") == "tools/call") if call else CIMultiDict()
         fields.update(ACCEPT)
         fields.update(headers)
-        return await self._remote.send(self._url, fields, dumps(message), caller=call.caller if call else None)
+        return await self._remote.send(self._url, fields, dumps(message), caller=call.caller if call else self._owner)
 
 
 class _HttpReply:

@@ -28,22 +28,24 @@ _MAX_PAGES = 1000
 
 
 class Server:
-    def __init__(self, agent: str, channel: Channel, background: Background) -> None:
+    def __init__(self, agent: str, channel: Channel, background: Background, common: "Server | None" = None) -> None:
+        """One that is a single caller's leaves the list of tools to the `common` one."""
         self.offer: Offer | None = None
+        self._common = common
         self._agent = agent
-        self._channel = channel
+        self.channel = channel
         self._background = background
         self._ids = count(1)
         self._session: Session | None = None
         self._connecting: asyncio.Task[Session | Failure] | None = None
         self._restart_delay = self._restart_at = 0.0
-        self._closed = False
+        self.closed = False
 
     async def session(self, seconds: float | None = None) -> Session:
         """All who wait share one handshake, and none of them stops it by giving up. Raises Failure."""
         if self._session:
             return self._session
-        if self._closed:
+        if self.closed:
             raise failures.unreachable(self._agent, "has been removed.", again=Again.OTHER_AGENT)
         if self._connecting is None or (self._connecting.done() and time.monotonic() >= self._restart_at):
             self._connecting = self._background.spawn(self._connect())
@@ -68,14 +70,24 @@ class Server:
             except Stale:
                 self.drop(session)
             except Failure:
-                if not (self._channel.is_process and is_idle()):
+                if not (self.channel.is_process and is_idle()):
                     raise
                 self.drop(session)
         await self.session()
         return None
 
+    async def hangs(self) -> bool:
+        """Whether it has a session, and does not answer in it."""
+        try:
+            if self._session:
+                async with asyncio.timeout(LIST_TIMEOUT):
+                    await self._session.ask("tools/list", {})
+        except (Failure, Stale, TimeoutError):
+            return True
+        return False
+
     async def close(self) -> None:
-        self._closed = True
+        self.closed = True
         if self._connecting:
             self._connecting.cancel()
         session, self._session = self._session, None
@@ -84,15 +96,17 @@ class Server:
     async def _end(self, headers: dict[str, str]) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(CLOSE_TIMEOUT):
-                await self._channel.close(headers)
+                await self.channel.close(headers)
 
     async def _connect(self) -> Session | Failure:
         await self._end({})
-        session = Session(self._agent, self._channel, self._background, self._ids)
+        session = Session(self._agent, self.channel, self._background, self._ids)
         try:
             async with asyncio.timeout(START_TIMEOUT):
-                await session.shake_hands()
-            await self._list_tools(session)
+                known = self._common and self._common._session
+                await session.shake_hands(older=known is not None and known.version != STATELESS)
+            if self._common is None:
+                await self._list_tools(session)
         except TimeoutError:
             failure = failures.unreachable(self._agent, f"did not finish its handshake within {START_TIMEOUT:g} s.")
         except (Failure, Stale) as error:
@@ -101,7 +115,7 @@ class Server:
             self._session, self._restart_delay = session, 0.0
             return session
         await self._end(session.headers)
-        if self._channel.is_process:
+        if self.channel.is_process:
             self._restart_delay = min(2 * self._restart_delay + 0.25, MAX_RESTART_DELAY)
             self._restart_at = time.monotonic() + self._restart_delay
         return failure
@@ -127,7 +141,7 @@ class Server:
 
     def _can_call(self, tool: object, session: Session) -> bool:
         name = text_at(object_at(tool), "name")
-        uses_headers = session.version == STATELESS and not self._channel.is_process
+        uses_headers = session.version == STATELESS and not self.channel.is_process
         if name and uses_headers and not marks_are_valid(object_at(tool, "inputSchema")):
             if self.offer is None:
                 log.warning(

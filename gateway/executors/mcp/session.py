@@ -33,11 +33,11 @@ class Session:
         self.headers: dict[str, str] = {}
         self._ids = ids
 
-    async def shake_hands(self) -> None:
-        """Raises Failure or Stale."""
+    async def shake_hands(self, older: bool) -> None:
+        """Raises Failure or Stale. `older` says that the server is known to want a session."""
         try:
             async with asyncio.timeout(DISCOVER_TIMEOUT):
-                if await self._discover():
+                if not older and await self._discover():
                     return
         except TimeoutError:
             pass
