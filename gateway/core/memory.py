@@ -187,6 +187,10 @@ class Intake:
         """This may wait, which holds the agent back, but it never fails."""
         await self._hold(_COPIES * size)
 
+    def count(self, size: int) -> None:
+        """For an answer that is in memory already, where waiting would hold nothing back."""
+        self._lease.charge(self._lease.capped(_COPIES * size))
+
     async def _hold(self, size: int) -> None:
         lease, memory = self._lease, self._lease.memory
 

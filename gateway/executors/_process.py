@@ -13,12 +13,14 @@ from subprocess import DEVNULL, PIPE, Popen
 from typing import NamedTuple
 
 from gateway.core.background import Background
+from gateway.core.memory import UNCOUNTED, Intake
 from gateway.core.meter import MAX_BYTES
 from gateway.executors import _reaper
 from gateway.executors._reaper import GRACE_SECONDS, process_groups, signal_groups
 
 STDERR_CHARACTERS = 4000
 _CHUNK = 65536
+_READ_AHEAD = 4 * _CHUNK
 
 
 class Exit(NamedTuple):
@@ -59,8 +61,15 @@ class Child:
         self._stdin, *outputs = self._pipes
         for fd in self._pipes:
             os.set_blocking(fd, False)
-        for fd, unread in zip(outputs, self.unread, strict=True):
-            self._loop.add_reader(fd, self._read, fd, unread)
+        self._paused = dict(zip(outputs, self.unread, strict=True))
+        self._read_ahead = 0
+        self._resume()
+
+    async def output(self) -> None:
+        """Wait until there is more in `unread`, or it has `finished`. A program that nobody waits for is held back."""
+        self._resume()
+        await self.changed.wait()
+        self.changed.clear()
 
     def send(self, data: bytes, last: bool = False) -> None:
         """Write to its stdin as it reads, and after the `last` data close that."""
@@ -115,6 +124,18 @@ class Child:
         else:
             unread += data
             self.changed.set()
+            self._read_ahead += len(data)
+            # What is left after its exit must be read within the grace period.
+            if self._read_ahead >= _READ_AHEAD and not self.exited.is_set():
+                self._loop.remove_reader(fd)
+                self._paused[fd] = unread
+
+    def _resume(self) -> None:
+        self._read_ahead = 0
+        while self._paused:
+            fd, unread = self._paused.popitem()
+            if fd in self._pipes:
+                self._loop.add_reader(fd, self._read, fd, unread)
 
     def _close(self, fd: int) -> None:
         (self._loop.remove_writer if fd == self._stdin else self._loop.remove_reader)(fd)
@@ -122,6 +143,7 @@ class Child:
 
     def _exit(self) -> None:
         self.exited.set()
+        self._resume()
         self._check()
         if not self.finished:
             self._loop.call_later(GRACE_SECONDS, self._finish)
@@ -151,11 +173,12 @@ class Processes:
         env: Mapping[str, str],
         stdin: bytes,
         report: Callable[[str], Awaitable[None]],
+        intake: Intake | None = None,
     ) -> Exit:
         """Raises OSError if it cannot start. However this ends, nothing of the process group is left running."""
         async with self.started(argv, cwd, env) as child:
             child.send(stdin, last=True)
-            stdout, stderr = await _output(child, report)
+            stdout, stderr = await _output(child, report, intake)
             return Exit(child.process.returncode if child.size <= MAX_BYTES else None, stdout, stderr)
 
     @asynccontextmanager
@@ -196,18 +219,19 @@ class Processes:
                 self._reaper.stdin.write(b"%d\n" % number)
 
 
-async def _output(child: Child, report: Callable[[str], Awaitable[None]]) -> tuple[str, str]:
+async def _output(child: Child, report: Callable[[str], Awaitable[None]], intake: Intake | None) -> tuple[str, str]:
     decoders = [codecs.getincrementaldecoder("utf-8")("replace") for _ in child.unread]
-    stdout, stderr, last = [], "", False
+    stdout, stderr, size, last = [], "", 0, False
     while not last:
-        await child.changed.wait()
-        child.changed.clear()
-        last = child.finished
+        await child.output()
+        last, size = child.finished, size + len(child.unread[0])
         out, err = (decoder.decode(unread, last) for decoder, unread in zip(decoders, child.unread, strict=True))
         for unread in child.unread:
             unread.clear()
         stdout.append(out)
         stderr = (stderr + err)[-STDERR_CHARACTERS:]
+        if intake and size > UNCOUNTED:
+            await intake.grow_to(size)
         for text in filter(None, (out, err)):
             await report(text)
     return "".join(stdout), stderr

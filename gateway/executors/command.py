@@ -88,7 +88,7 @@ class CommandExecutor:
             **self._env,
         }
         try:
-            ended = await self._processes.run(self._argv, folder, env, task, request.progress)
+            ended = await self._processes.run(self._argv, folder, env, task, request.progress, request.intake)
         except OSError as error:
             why = f"could not be started ({error.strerror}). Check `command` in its entry."
             raise unreachable(self._name, why, str(error), Again.OTHER_AGENT) from None

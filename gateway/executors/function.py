@@ -6,11 +6,13 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from gateway.a2a.parts import size_of
 from gateway.a2a.results import answer_from
 from gateway.core.calling import THREADS, ThreadsStuck, UserFunction
 from gateway.core.executor import Executor
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.importing import Function, check_function
+from gateway.core.memory import UNCOUNTED
 from gateway.core.request import SkillRequest
 from gateway.core.result import Answer, SkillResult
 from gateway.executors import AgentSettings, Host
@@ -41,7 +43,11 @@ class FunctionExecutor:
     async def execute(self, request: SkillRequest) -> SkillResult | Answer:
         threaded = _ThreadRequest(request) if self._function.plain else None
         try:
-            return answer_from(checked_result(await self._function(threaded or request)))
+            result = checked_result(await self._function(threaded or request))
+            size = len(result.text) + size_of(result.data) + size_of(result.artifacts)
+            if request.intake and size > UNCOUNTED:
+                request.intake.count(size)
+            return answer_from(result)
         except Failure as failure:
             if "correlationId" not in failure.metadata:
                 raise

@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import socket
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from gateway.core.meter import MAX_VALUES
 from gateway.inbound import replies
 from tests import fake_agent as fake
+from tests import mcp_server
 from tests.harness import eventually
 
 MIB = 1 << 20
@@ -155,3 +157,37 @@ async def test_a_batch_names_the_notifications_that_it_could_not_take(serve, wor
     status, errors = await post(gateway, [notification()] * 4)
     assert (status, [error["error"]["data"][0]["metadata"]["member"] for error in errors]) == (200, ["2", "3"])
     assert (await post(gateway, [notification()] * 2))[0] == (await post(gateway, notification()))[0] == 503
+
+
+async def answer_at_length(request):
+    return "x" * MIB
+
+
+@pytest.mark.parametrize("kind", ["function", "command", "mcp"])
+async def test_a_steps_answer_is_counted_whatever_kind_of_agent_gave_it(serve, worker, tmp_path, kind):
+    entry = {
+        "function": {"call": f"{__name__}:answer_at_length"},
+        "command": {"command": ["head", "-c", str(MIB), "/dev/zero"]},
+        "mcp": {"command": [sys.executable, mcp_server.__file__, str(tmp_path / "log"), "stateless"]},
+    }[kind]
+    steps = [{"id": "a", "skill": "large"}, {"id": "b", "skill": "echo"}]
+    agents = {"big": {"type": kind, "skills": ["large"], **entry}, "flow": {"type": "workflow", "steps": steps}}
+    gateway = await serve(agents={"worker": {"url": worker.url}, **agents})
+    worker.always(fake.wait(asyncio.Event()))
+    await gateway.call("skill.start", skill="flow", payload={"size": MIB})
+    await eventually(lambda: worker.sends, 60)
+    assert gateway.runtime.memory.held >= MIB
+
+
+async def test_a_command_is_held_back_while_memory_is_short_and_loses_nothing(serve, tmp_path):
+    script = f"touch began; head -c {2 * MIB} /dev/zero | tr '\\0' x; touch done"
+    gateway = await serve(agents={"big": {"type": "command", "command": ["sh", "-c", script]}})
+    memory = gateway.runtime.memory
+    calling = asyncio.create_task(gateway.execute("big"))
+    (other := memory.lease()).charge(memory.limit - 1024)
+    memory.take_turn(other)
+    await eventually((tmp_path / "began").exists)
+    await asyncio.sleep(0.3)
+    assert not (tmp_path / "done").exists()
+    other.release()
+    assert (await calling)["text"] == "x" * 2 * MIB

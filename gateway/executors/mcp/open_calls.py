@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from gateway.core.codec import Json
 from gateway.core.failure import Reason
+from gateway.core.memory import Intake
 from gateway.mcp.messages import error_response, response
 
 BACKLOG = 64
@@ -15,6 +16,7 @@ _CANCEL_SETTLES = 30.0
 
 class QueuedReply:
     session_id: str | None = None
+    intake: Intake | None = None
 
     def __init__(self, on_close: Callable[[], object]) -> None:
         self.messages: asyncio.Queue[Json | Exception] = asyncio.Queue()

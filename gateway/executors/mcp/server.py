@@ -103,7 +103,7 @@ class Server:
         session = Session(self._agent, self.channel, self._background, self._ids)
         try:
             async with asyncio.timeout(START_TIMEOUT):
-                known = self._common and self._common._session
+                known = self._common._session if self._common else None
                 await session.shake_hands(older=known is not None and known.version != STATELESS)
             if self._common is None:
                 await self._list_tools(session)

@@ -10,6 +10,7 @@ from pathlib import Path
 from gateway.core.background import Background
 from gateway.core.codec import Json, dumps, loads
 from gateway.core.failure import Again, Failure, Reason
+from gateway.core.memory import UNCOUNTED
 from gateway.core.meter import MAX_BYTES
 from gateway.core.request import SkillRequest
 from gateway.executors._process import STDERR_CHARACTERS, Child, Exit, Processes
@@ -58,6 +59,7 @@ class StdioChannel:
         self._write(message)
         reply = self._replies[message["id"]] = QueuedReply(partial(self._forget, message["id"]))
         if call:
+            reply.intake = call.intake
             self._calls.add(reply)
         return reply
 
@@ -110,28 +112,31 @@ class StdioChannel:
         stdout, stderr = child.unread
         searched, last = 0, False
         while not last:
-            await child.changed.wait()
-            child.changed.clear()
+            await child.output()
             last = child.finished
             if stderr:
                 self.stderr = (self.stderr + stderr.decode(errors="replace"))[-STDERR_CHARACTERS:]
                 stderr.clear()
             while (end := stdout.find(b"\n", searched)) >= 0:
                 # Many servers also print banners here.
-                with suppress(ValueError):
-                    self._route(object_at(loads(stdout[:end])))
+                line, searched = stdout[:end], 0
                 del stdout[: end + 1]
-                searched = 0
+                if not child.finished:
+                    child.size = len(stdout)  # the limit is on one message, and not on the process's whole life
+                with suppress(ValueError):
+                    await self._route(object_at(loads(line)), end)
             searched = len(stdout)
-            if not last:
-                child.size = searched  # the limit is on one message, and not on the process's whole life
+            if not child.finished:
+                child.size = searched
 
-    def _route(self, message: Json) -> None:
+    async def _route(self, message: Json, size: int) -> None:
         method = message.get("method")
         if method is None:
             key = message.get("id")
             if type(key) is int and (reply := self._replies.pop(key, None)):
                 self._calls.finish(reply)
+                if reply.intake and size > UNCOUNTED:
+                    await reply.intake.grow_to(size)  # the process's further output waits too
                 reply.messages.put_nowait(message)
         elif "id" not in message:
             key = object_at(message, "params").get("progressToken")
