@@ -7,7 +7,6 @@ leaves, and forgets its tasks when it is killed. It speaks HTTP itself, so that 
 
 import asyncio
 import gc
-import itertools
 import os
 import re
 import socket
@@ -33,14 +32,12 @@ class Agent:
         self.card = wire.card(f"http://127.0.0.1:{port}/", [skill], streaming=style == "streaming")
         self.ledger = os.open(ledger, os.O_WRONLY | os.O_APPEND)
         self.tasks: dict[str, Json] = {}
-        prefix = os.urandom(8).hex()
-        self.ids = (f"{prefix}-{number}" for number in itertools.count())
 
     def note(self, what: str, token: str) -> None:
         os.write(self.ledger, f"{what} {token} {self.name} {time.monotonic()}\n".encode())
 
     def new_task(self) -> Json:
-        task = {"id": next(self.ids), "contextId": next(self.ids), "status": {"state": wire.WORKING}}
+        task = wire.new_task()
         self.tasks[task["id"]] = task
         return task
 
