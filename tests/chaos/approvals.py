@@ -12,7 +12,7 @@ import aiohttp
 from tests.bench import wire
 from tests.bench.wire import Json
 from tests.chaos.doors import TIMEOUT
-from tests.chaos.faults import DRAIN, KILL_GATEWAY
+from tests.chaos.faults import DRAIN, KILL_AGENT, KILL_GATEWAY
 from tests.chaos.fleet import ONCE
 from tests.chaos.verdict import Check, Evidence
 
@@ -100,7 +100,7 @@ class Approvals:
                     return False
                 # It may have been on its way to the agent, but was not sent again.
                 unknown = call.run.get("error", {}).get("code") == -31004
-                return not (unknown and any(one.caught(call.decided, call.ended) for one in evidence.of(KILL_GATEWAY)))
+                return not (unknown and evidence.caught(call.decided, call.ended, KILL_GATEWAY, KILL_AGENT))
             # It never came to wait.
             struck = any(one.start - 0.5 <= call.began <= one.end + 5 for one in evidence.faults)
             return call.ended == float("inf") or not struck
