@@ -39,6 +39,8 @@ class Memory:
         self.limit = limit
         self.held = 0
         self.arriving = 0
+        self.on_charge: Callable[[int], None] | None = None
+        """Told the size of any content past `UNCOUNTED` as it is counted."""
         self._waiting: dict[asyncio.Future[None], Callable[[], bool]] = {}
         self._queued_requests = 0
         self._turn: Lease | None = None
@@ -132,6 +134,8 @@ class Lease:
         if self.users:
             self.size += size
             self.memory.held += size
+            if size > UNCOUNTED and self.memory.on_charge:
+                self.memory.on_charge(size)
 
     def refund(self, size: int) -> None:
         self.charge(-min(size, self.size))

@@ -1,10 +1,14 @@
 """Settings of the whole process, which suit one that does nothing but serve."""
 
+import asyncio
 import ctypes
 import gc
 import resource
 from contextlib import suppress
 
+from gateway.core.memory import Memory
+
+_GARBAGE_SHARE = 1 / 4
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -22,7 +26,21 @@ def return_large_blocks() -> None:
         mallopt(_M_TRIM_THRESHOLD, 4 << 20)
 
 
-def tune_collector() -> None:
-    """What exists once the gateway has started stays for good, and a call's objects are freed without the collector."""
+def tune_collector(memory: Memory) -> None:
+    """What exists once the gateway has started stays for good, and an answered call is freed without the collector.
+
+    A failed one is not: an exception and the frames of its traceback form a cycle, which holds the call's content.
+    Python collects by the number of objects, whatever they weigh, so a share of `max_memory` starts a collection too.
+    """
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    loop, charged = asyncio.get_running_loop(), 0
+
+    def count(size: int) -> None:
+        nonlocal charged
+        charged += size
+        if charged > memory.limit * _GARBAGE_SHARE:
+            charged = 0
+            loop.call_soon(gc.collect)
+
+    memory.on_charge = count

@@ -60,7 +60,7 @@ async def serve(path: Path, listen: str | None = None) -> None:
 
             await ports.enter_async_context(serve_grpc(runner.app[ADMISSION], settings.gateway.grpc, url))
         log.info("listening", extra={"url": url, "agents": len(settings.agents)})
-        tune_collector()
+        tune_collector(runtime.memory)
         runtime.background.supervise(watch, runtime, path, reload, loaded)
         await stop.wait()
 
