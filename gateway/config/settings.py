@@ -122,7 +122,7 @@ AgentEntry = Annotated[AgentSettings, BeforeValidator(_typed)]
 
 class ServerTlsSettings(Model):
     cert: LocalPath
-    """A PEM file with the gateway's certificate chain, and its key unless `key` is given."""
+    """A PEM file with the certificate chain, and perhaps its key."""
     key: LocalPath | None = None
     """A PEM file with that certificate's key."""
 
@@ -146,7 +146,7 @@ class GatewaySettings(Model):
     description: str = "Routes each message to an agent that has the skill."
     """The description on its card."""
     listen: Annotated[str, BeforeValidator(_address, json_schema_input_type=str | int)] = "127.0.0.1:8080"
-    """The address to serve on."""
+    """`host:port`, `[v6]:port`, or a port on loopback. Any other host needs callers or `anonymous`."""
     public_url: HttpUrl | None = None
     """The address that cards advertise. By default, the one that the card was asked for at."""
     grpc: Annotated[str, BeforeValidator(_grpc_address, json_schema_input_type=str | int)] | None = None
@@ -156,7 +156,7 @@ class GatewaySettings(Model):
     default: str | None = None
     """The agent that takes skills which no agent has."""
     store: Annotated[str | None, Field(repr=False)] = None
-    """An SQLite file or a `redis://` address. By default, a file beside this one that ends in `.db`."""
+    """An SQLite file, or a Redis address that replicas share. By default `agents.db` beside `agents.toml`."""
     retention: Duration = 7 * 86400.0
     """How long runs, tasks, stored results and idempotency keys are kept."""
     refresh: Duration = 30.0
@@ -166,7 +166,7 @@ class GatewaySettings(Model):
     max_calls: Annotated[int, Field(ge=1)] = 20_000
     """The most calls at once. Further ones get `OVERLOADED`."""
     max_memory: Annotated[ByteSize, AfterValidator(_budget)] = Field(default="512MiB", validate_default=True)
-    """The most content held for calls, streams and replies together. Past it new work waits or gets `OVERLOADED`."""
+    """The most content held for calls, streams and replies together."""
     grace: Duration = 30.0
     """How long running calls get to finish at shutdown."""
     balanced: bool | None = None
@@ -177,12 +177,11 @@ class GatewaySettings(Model):
     audit: LocalPath | None = None
     """A file to append one JSON line to for each call and refusal."""
     capture: Literal["none", "failures", "all"] = "none"
-    """Whose requests and answers to keep, for `run.get` and `run.retry`."""
+    """Which calls' requests and answers to keep, for `run.get` and `run.retry`."""
     tls: ServerTlsSettings | None = None
     """Serves HTTPS."""
     signing_keys: Annotated[list[SigningKeyFile], OneOrMany] = Field(default_factory=list)
-    """PEM files of P-256 or RSA keys for `identity`: the first signs, and all are published. By default the gateway
-    makes a new key each day, and keeps it in the store."""
+    """PEM files of P-256 or RSA keys for `identity`: the first signs, and all are published."""
 
     @field_validator("store")
     @classmethod
@@ -199,7 +198,8 @@ class GatewaySettings(Model):
 
 
 class DefaultSettings(SharedSettings, CredentialSettings):
-    """Each key goes to every agent whose type has it, unless the agent sets its own."""
+    """Each key goes to every agent whose type has it, unless the agent sets its own. That includes credentials.
+    `retry` and `headers` are merged key by key."""
 
 
 class Permissions(Model):
@@ -210,8 +210,7 @@ class Permissions(Model):
     rate: Annotated[str, AfterValidator(_rate)] | None = None
     """The most calls in a period, such as "50/second". Each member of a batch counts."""
     budget: Annotated[str, BeforeValidator(_spending)] | None = None
-    """The most that may be spent, in the unit of `price`: "25/day", or /hour or /month, in UTC. A group shares its
-    budget. Under `[jwt]`, each subject has its own."""
+    """The most that may be spent, in the unit of `price`: "25/day", or /hour or /month."""
 
     @property
     def allowance(self) -> Budget | None:
@@ -219,18 +218,20 @@ class Permissions(Model):
 
 
 class CallerSettings(Permissions):
+    """A caller needs a `key`, a `subject` or a `group`, and shares none with another."""
+
     key: Annotated[list[Annotated[SecretStr, AfterValidator(_key)]], OneOrMany] = Field(default_factory=list)
     """The API key, sent as `Authorization: Bearer` or as `X-API-Key`. With several, a rotation can overlap."""
     subject: Name | None = None
     """The `sub` of the JWTs that stand for this caller."""
     group: Name | None = None
-    """Applies these rules to every JWT that has this in `[jwt] groups_claim`. Each subject stays its own owner."""
+    """Applies these rules to every JWT that has this in `[jwt] groups_claim`."""
     delegates: bool = False
-    """Whether it may name the user that it acts for, in `X-On-Behalf-Of`. Its users are kept apart like callers."""
+    """Whether it may name the user that it acts for, in `X-On-Behalf-Of`."""
     registers: Names = Field(default_factory=list, alias="register")  # every model has a method of that name
-    """The agents that it may register; `*` matches any text. A replica of an entry is sent that entry's credentials."""
+    """The agents that it may register; `*` matches any text."""
     admin: bool = False
-    """Whether it sees every caller's runs, agents' addresses and `/metrics`."""
+    """Whether it may read and cancel every caller's runs, and see agents' addresses and `/metrics`."""
 
     @model_validator(mode="after")
     def _has_credentials(self) -> Self:
@@ -240,7 +241,7 @@ class CallerSettings(Permissions):
 
 
 class JwtSettings(Permissions):
-    """The permissions here go to each subject that no entry under `callers` names, by `subject` or by `group`."""
+    """Its permissions go to each subject that no entry under `callers` covers."""
 
     issuer: str
     """The `iss` that tokens must have."""

@@ -41,7 +41,7 @@ class Host:
 
 class RetrySettings(Model):
     attempts: Annotated[int, Field(ge=1, le=100)] = 3
-    """How often one call may be tried at this agent, the first time included."""
+    """The most tries of one call at this agent, from 1 to 100."""
     initial: Duration = 0.5
     """The first sleep. Each further one is twice as long, less up to a quarter for jitter."""
     max: Duration = 10.0
@@ -71,15 +71,15 @@ class SharedSettings(Model):
     priority: int = 0
     """Among the agents that have a skill, the highest goes first."""
     timeout: Duration = 300.0
-    """The time for one attempt whose caller waits. It also bounds silence, until the agent has named a task."""
+    """The time for one attempt whose caller waits."""
     idle_timeout: Duration | None = None
-    """The longest silence of a task on a stream or a background run. By default it lives while its agent reports it."""
+    """The longest silence of a task on a stream or a background run."""
     retry: RetrySettings = Field(default_factory=RetrySettings)
-    """How often, and how soon, a call is tried again."""
+    """A table, or a number for `attempts` alone."""
     idempotent: bool = False
-    """Whether running a call twice is harmless."""
+    """Whether running a call twice is harmless, so that one which may have run can be sent again."""
     max_concurrency: Annotated[int, Field(ge=1)] | None = None
-    """The most calls at once. Further ones go to the next candidate, or else wait."""
+    """The most calls at once. By default 16 for a command, 32 for a plain function, and otherwise no limit."""
     tier: Name | None = None
     """The label by which a profile prefers this agent."""
     read_only: bool = False
@@ -98,15 +98,16 @@ def _as_schema(value: dict[str, Any]) -> Any:
 
 class AgentSettings(SharedSettings):
     type: str = "a2a"
-    """The kind of executor."""
+    """How the work gets done. Each type has further keys."""
     skills: Names | None = None
     """By default the skills on the agent's card or, for a type with no card, the agent's own name."""
     description: str = ""
     """Shown in listings and on cards."""
     examples: Annotated[list[str], OneOrMany] | None = None
-    """Requests that its skills are meant for, shown by search, tools and the console. By default the card's."""
+    """Sample requests, for search, tools and the console. By default the card's."""
     input_schema: Annotated[dict[str, Any], AfterValidator(_as_schema)] | None = None
-    """The JSON Schema of the payload that its skills take. A call whose payload does not fit is refused."""
+    """The JSON Schema that a new call's payload must fit. No `$ref` is fetched, and a `pattern` can have no look-around
+    or back-reference. By default an MCP tool's own, unless that cannot be used."""
     weight: Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False)] | None = None
     """Its share of new work among agents of equal priority. Beside one that has a weight, one without counts 100."""
     price: PriceSettings | None = None

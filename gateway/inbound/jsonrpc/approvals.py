@@ -28,7 +28,8 @@ class DecideParams(Params):
 
 
 async def list_approvals(call: Invocation, params: ListParams) -> Json:
-    """Lists the calls that wait for this approver, newest first, each as it will be sent."""
+    """Lists the calls that wait for this approver, newest first: `{approvals: [{runId, caller, user, skill, agents,
+    rules, expiresAt, text, payload, parts}], nextPageToken}`."""
     if decisions := call.runtime.decisions:
         return await decisions.page(call.caller, params.page_size, params.page_token)
     return {"approvals": [], "nextPageToken": None}

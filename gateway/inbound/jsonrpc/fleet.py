@@ -22,7 +22,7 @@ class ReplicaParams(Params):
 
 class RegisterParams(ReplicaParams):
     ttl: Annotated[float, Field(ge=1, le=86400)] = 60
-    """The seconds for which it lasts unless it is renewed."""
+    """The seconds for which it lasts unless it is sent again, at most a day."""
 
 
 class SearchParams(Params):
@@ -33,23 +33,25 @@ class SearchParams(Params):
 
 
 async def resolve(call: Invocation, params: SkillParams) -> Json:
-    """Tells where a call would go, and why."""
+    """Tells where a call would go: `{agent, rule, candidates, shares, rationale, type, tier, skills}`. An admin also
+    gets a command's or a flow's `plan`."""
     return await listing.explain(call.runtime.dispatcher.routing, call_of(call, params))
 
 
 async def list_skills(call: Invocation, params: NoParams) -> Json:
-    """Lists the skills, each with its agents in the order in which they would be tried."""
+    """Answers `{skills: [{id, name, description, agents}], default}`, with `agents` in routing order."""
     await call.runtime.fleet.settled()
     return listing.list_skills(call.runtime.fleet.registry, call.runtime.dispatcher.routing, call.caller)
 
 
 async def search_skills(call: Invocation, params: SearchParams) -> Json:
-    """Ranks the skills by how well their names, descriptions, tags and examples match a need."""
+    """Ranks the skills for a need: `{skills: [{id, description, score}]}`. The best scores 1."""
     return {"skills": await call.runtime.fleet.search(call.caller, params.query, params.limit)}
 
 
 async def list_agents(call: Invocation, params: NoParams) -> Json:
-    """Lists the agents, with their health."""
+    """Answers `{agents: [{name, type, healthy, priority, weight, drain, default, registered, skills, protocol,
+    cardMissing, replicas}]}`. A replica has `healthy`, `inFlight`, `latencyMs`, `lastError` and `lastErrorAt`."""
     await call.runtime.fleet.settled()
     runtime = call.runtime
     listed = await listing.list_agents(runtime.fleet.registry, runtime.health, runtime.store, call.caller)
@@ -60,7 +62,7 @@ async def list_agents(call: Invocation, params: NoParams) -> Json:
 
 
 async def register(call: Invocation, params: RegisterParams) -> Json:
-    """Adds a replica to the agent of that name, or else a new agent, until `ttl` is over. Call it again to renew."""
+    """Adds a replica to the agent of that name, or else a new agent, and answers with the agent."""
     runtime = call.runtime
     agent = await runtime.fleet.add_address(call.caller, params.name, params.url, params.ttl)
     return listing.describe_agent(agent, agent.name == runtime.settings.gateway.default, runtime.health, call.caller)

@@ -36,11 +36,11 @@ class Hints(Params):
     skill: Name | None = None
     """The skill to run. Required unless `targets` or `taskId` says where to go."""
     targets: Annotated[list[Name], Field(max_length=100), OneOrMany] | None = None
-    """Agents to prefer, in order. Names that this gateway does not know travel on."""
+    """Agents to prefer, in order."""
     profile: Name | None = None
     """The profile whose tiers go first."""
     mode: Mode | None = None
-    """How much really runs. By default `real`."""
+    """How much really runs. By default all."""
 
 
 class SkillParams(Hints):
@@ -54,7 +54,7 @@ class SkillParams(Hints):
         Annotated[list[Annotated[dict[str, Any], AfterValidator(_part)]], Field(max_length=MAX_PARTS, fail_fast=True)]
         | None
     ) = None
-    """Further A2A parts, such as files."""
+    """Further A2A parts, in either version. A file is `{raw, filename, mediaType}` with base64 in `raw`, or `{url}`."""
     metadata: dict[str, Any] | None = None
     """For the agent, as the metadata of an A2A request and its message."""
     correlation_id: Name | None = None
@@ -112,7 +112,9 @@ class SkillParams(Hints):
 
 class Authentication(Params):
     scheme: str = "Bearer"
+    """The header's first word."""
     credentials: str
+    """The rest."""
 
 
 class Webhook(Params):

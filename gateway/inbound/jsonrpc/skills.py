@@ -28,7 +28,7 @@ async def execute(call: Invocation, params: SkillParams) -> Json:
 
 
 async def stream(call: Invocation, params: SkillParams) -> Stream:
-    """Runs a skill over SSE. Each event's `type` is `started`, `progress`, `step` or `result`."""
+    """Runs a skill over SSE. The last event is the result."""
     work = call_of(call, params)._replace(waits=False)
 
     async def events() -> Stream:
@@ -44,7 +44,7 @@ async def stream(call: Invocation, params: SkillParams) -> Stream:
 
 
 async def start(call: Invocation, params: StartParams) -> Json:
-    """Runs a skill in the background, and answers with the run's id at once."""
+    """Runs a skill in the background, and keeps its result. Answers `{runId, correlationId}` at once."""
     work = call_of(call, params)._replace(waits=False, detached=True, record=True)
     starting, pushes, webhook = partial(call.runtime.dispatcher.start, work), call.runtime.pushes, params.webhook
     if webhook is None:
@@ -58,12 +58,12 @@ async def start(call: Invocation, params: StartParams) -> Json:
 
 
 async def get_run(call: Invocation, params: RunParams) -> Json:
-    """Shows a run: its state, its timeline, an explanation and, once it has ended, its result if that was kept."""
+    """Shows a run, with its result if that was kept."""
     return await call.runtime.runs.get(call.origin(), params.run_id)
 
 
 async def cancel_run(call: Invocation, params: RunParams) -> Json:
-    """Cancels a run, and its task at the agent. An admin may cancel anyone's."""
+    """Cancels a run and its task, and answers with the run. If the agent refuses, that is still `working`."""
     if call.caller.admin:
         record = await call.runtime.services.ownership.run(call.caller, params.run_id, to_show=True)
         if not call.caller.owns(record):
@@ -87,7 +87,7 @@ async def retry_run(call: Invocation, params: RetryParams) -> Json:
 
 
 async def list_runs(call: Invocation, params: RunListParams) -> Json:
-    """Lists the caller's runs, newest first. An admin gets every caller's."""
+    """Answers `{runs, nextPageToken}`, newest first."""
     if not call.caller.admin and params.caller not in (None, call.caller.name):
         return {"runs": [], "nextPageToken": None}
     query = RunQuery(
@@ -108,7 +108,7 @@ async def list_runs(call: Invocation, params: RunListParams) -> Json:
 
 
 async def subscribe(call: Invocation, params: TopicParams) -> Stream:
-    """Streams the outcome of each of the caller's calls that has this `replyTopic`, from now on."""
+    """Streams the outcomes of the caller's calls that have this `replyTopic`. Earlier ones are not kept."""
 
     async def events() -> Stream:
         async with call.runtime.store.subscribe(topic_channel(call.caller, params.topic)) as messages:

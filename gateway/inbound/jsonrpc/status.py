@@ -14,7 +14,8 @@ class TrafficParams(Params):
 
 
 async def get_caller(call: Invocation, params: NoParams) -> Json:
-    """Tells the caller its name, its limits and what it may do."""
+    """Tells who is calling: `{name, user, groups, expiresAt, admin, approver, skills, agents, rate, register,
+    maxRequestBytes}`."""
     caller, settings, decisions = call.caller, call.runtime.settings, call.runtime.decisions
     entries = [settings.callers[name] for name in caller.entries if name in settings.callers]
     return {
@@ -33,7 +34,7 @@ async def get_caller(call: Invocation, params: NoParams) -> Json:
 
 
 async def report_traffic(call: Invocation, params: TrafficParams) -> Json:
-    """Counts every caller's calls and errors over time, with their latency, on all replicas. For admins."""
+    """For admins, over all replicas: `{step, total, points: [{at, calls, errors, p50Ms, p95Ms}]}`."""
     if not (call.caller.admin or call.caller.anonymous):
         raise Failure(Reason.FORBIDDEN, "Traffic needs the key of a caller that has admin = true.")
     return await call.runtime.reporter.traffic.report(params.window)

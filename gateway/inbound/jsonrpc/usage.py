@@ -42,7 +42,8 @@ class ReportParams(Params):
 
 
 async def report(call: Invocation, params: ReportParams) -> Json:
-    """Adds up the caller's calls, tokens and cost over whole days. An admin gets every caller's."""
+    """Adds up whole days: `{rows: [{key, calls, inputTokens, outputTokens, cost, unreported}]}`. `unreported` counts
+    the calls whose tokens are unknown."""
     _not_for_a_user(call)
     caller = None if call.caller.admin else call.caller.name
     rows = await call.runtime.totals.report(params.by, params.since or date.min, params.until or date.max, caller)
@@ -50,7 +51,7 @@ async def report(call: Invocation, params: ReportParams) -> Json:
 
 
 async def list_budgets(call: Invocation, params: NoParams) -> Json:
-    """Shows the caller's budget, and what is spent of it. An admin gets every one in the file."""
+    """Answers `{budgets: [{caller, limit, period, spent, remaining, resetsAt}]}`."""
     _not_for_a_user(call)
     return {"budgets": await call.runtime.budgets.describe(call.caller)}
 
