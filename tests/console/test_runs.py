@@ -191,11 +191,12 @@ async def test_a_question_is_answered_from_its_run_which_then_offers_no_cancel(g
 
 
 async def test_a_cancel_at_a_hung_agent_shows_at_once_and_blames_the_agent(serve, echo, page):
-    gateway = await serve(agents={"echoer": {"url": echo.url, "timeout": "2s", "retry": {"attempts": 1}}})
+    gateway = await serve(agents={"echoer": {"url": echo.url, "timeout": "3s", "retry": {"attempts": 1}}})
     echo.queue(fake.ask()).always(fake.hang(), on="CancelTask")
     await visit(page, gateway, f"runs?run={(await gateway.execute())['runId']}")
-    await button(page, "Cancel run").click()
-    await expect(page.get_by_text("Canceling")).to_be_visible()
+    # Read in the same turn as the click, so before any answer can have come.
+    said = await button(page, "Cancel run").evaluate("(button) => (button.click(), button.closest('.run').innerText)")
+    assert "Canceling" in said
     await expect(page.get_by_role("alert")).to_contain_text("echoer")
 
 

@@ -8,6 +8,7 @@ from playwright.async_api import expect
 
 from tests import fake_agent as fake
 from tests.console.browser import ADMIN_KEY, CALLERS, MARKUP, WEB_KEY, button, sign_in, visit
+from tests.harness import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -44,6 +45,11 @@ async def test_an_approver_reads_waiting_calls_and_decides_each(serve, echo, pag
     gateway = await serve(agents={"echoer": {"url": echo.url}}, callers=CALLERS, approvals=rules)
     caller = gateway.with_key(WEB_KEY)
     runs = [await caller.call("skill.start", skill="echo", content=text) for text in ("Refund 17", MARKUP)]
+
+    async def both_wait():
+        return len((await gateway.with_key(ADMIN_KEY).call("approval.list"))["approvals"]) == 2
+
+    await eventually(both_wait)
     await visit(page, gateway, "approvals")
     await sign_in(page, ADMIN_KEY)
     await expect(page.locator(".approval .prose")).to_have_text([MARKUP, "Refund 17"])

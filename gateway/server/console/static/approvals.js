@@ -14,7 +14,7 @@ export function approvalsView() {
   const [alerts, feedback, list] = [h("div"), h("div", { tabindex: -1 }), h("div.overview")];
   let params, stop, deciding;
   let order = [];
-  let shifted = 0;
+  let shifted = -Infinity;
 
   function draw({ approvals, nextPageToken }) {
     if (!approvals.length && params.pages) return amend({ pages: "" });
