@@ -38,10 +38,7 @@ def answer_of(reply: Json) -> tuple[str, Any, list[Json]]:
 
 def last_message(task: Json) -> Json | None:
     """The agent's last message since the caller spoke."""
-    message = _status_message(task)
-    if message or "history" not in task:
-        return message
-    return next(reversed(since_caller(task)), None)
+    return _status_message(task) or next(reversed(since_caller(task)), None)
 
 
 def _status_message(task: Json) -> Json | None:
@@ -77,7 +74,9 @@ def _files_of(message: Json) -> list[Json]:
 
 def since_caller(task: Json) -> list[Json]:
     """The history after the caller's last message."""
-    return list(takewhile(lambda message: message.get("role") != "ROLE_USER", reversed(task.get("history", ()))))[::-1]
+    if "history" not in task:
+        return []
+    return list(takewhile(lambda message: message.get("role") != "ROLE_USER", reversed(task["history"])))[::-1]
 
 
 def add_message(messages: list[Json], message: Json) -> None:

@@ -1,7 +1,7 @@
 """Adds up the tokens that an agent reports in one turn. A2A has no field for them, so each framework uses metadata."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from gateway.a2a.answer import since_caller
@@ -109,7 +109,7 @@ class UsageCounter:
 
     def _add_task(self, task: Json, stale: bool) -> None:
         """A task shows again what its events have shown, and its own metadata keeps only the last call's figures."""
-        reports = list(filter(None, map(_report, self._holders(task))))
+        reports = [report for holder in self._holders(task) if "metadata" in holder and (report := _report(holder))]
         if latest := _report(task):
             # Its event id is that of the last event, which need not be the one that had the figures.
             reports.append((None, latest[1]))
@@ -125,13 +125,11 @@ class UsageCounter:
             elif event_id or usage not in self._shown:
                 self._record(event_id, usage)
 
-    def _holders(self, task: Json) -> Iterator[Json]:
-        yield from since_caller(task)
+    def _holders(self, task: Json) -> list[Json]:
         artifacts = task.get("artifacts", [])
-        for artifact in artifacts:
-            if not self._continued or _invocation(artifact) == _invocation(artifacts[-1]):
-                yield artifact
-        yield task["status"].get("message", {})
+        if self._continued:
+            artifacts = [artifact for artifact in artifacts if _invocation(artifact) == _invocation(artifacts[-1])]
+        return [*since_caller(task), *artifacts, task["status"].get("message", {})]
 
     def _record(self, event_id: str | None, usage: Usage) -> None:
         if event_id in self._earlier:

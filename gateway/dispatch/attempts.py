@@ -109,7 +109,7 @@ class Attempts:
             entry.setdefault("outcome", "canceled")
             if worked:
                 self._charge(run, answer, entry)
-            entry["ms"] = round((time.monotonic() - began) * 1000, 2)
+            entry["ms"] = round((time.monotonic() - began) * 100_000) / 100
             if tracer:
                 tracer.attempt_ended(run, entry)
 

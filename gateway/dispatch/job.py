@@ -1,7 +1,6 @@
 """What passes through the dispatcher's layers."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
 from typing import NamedTuple, Protocol, TypeAlias
 
 from gateway.core.call import Call
@@ -60,5 +59,9 @@ class Layer(Protocol):
 def stack(layers: Sequence[Layer], last: Next) -> Next:
     """The layers, outermost first, around `last`."""
     for layer in reversed(layers):
-        last = partial(layer, proceed=last)
+        last = _around(layer, last)
     return last
+
+
+def _around(layer: Layer, proceed: Next) -> Next:
+    return lambda job: layer(job, proceed)

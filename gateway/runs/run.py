@@ -109,7 +109,7 @@ class Run:
 
     def elapsed(self) -> float:
         """Milliseconds since the run began."""
-        return round((time.time() - self.record.started) * 1000, 2)
+        return round((time.time() - self.record.started) * 100_000) / 100
 
     def explain(self, detail: str) -> None:
         """Keep a cause for admins. It may quote content, so it takes the answer's way past any guards."""

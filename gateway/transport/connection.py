@@ -8,13 +8,13 @@ import asyncio
 import ssl
 import time
 from collections.abc import Callable, Container
+from typing import Any
 
 import aiohttp
 from aiohttp.connector import Connection
 from aiohttp.helpers import parse_content_type
-from aiohttp.http import RawResponseMessage
 from aiohttp.http_writer import _serialize_headers
-from multidict import CIMultiDict
+from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
 _SEND_APART = 65536
@@ -30,9 +30,10 @@ class NotConnected(Exception):
 
 
 class Response:
-    def __init__(self, message: RawResponseMessage, content: aiohttp.StreamReader, connection: Connection) -> None:
-        self.status = message.code
-        self.headers = message.headers
+    def __init__(self, message: Any, content: aiohttp.StreamReader, connection: Connection) -> None:
+        """`message` is a RawResponseMessage, but that of aiohttp's C parser is not the tuple that its stubs say."""
+        self.status: int = message.code
+        self.headers: CIMultiDictProxy[str] = message.headers
         self.content = content
         self.waited = 0.0
         """The seconds from the request's first byte to a status that is no success."""
@@ -134,9 +135,10 @@ class Destination:
             sent = time.monotonic()
             # Nothing waits for the body to go out, which would miss an agent that refuses it early.
             _write(protocol.transport, _serialize_headers(f"{method} {self._prefix}{target} HTTP/1.1", fields), body)
-            message, content = await protocol.read()
+            replies: aiohttp.DataQueue[tuple[Any, aiohttp.StreamReader]] = protocol
+            message, content = await replies.read()
             while message.code < 200:
-                message, content = await protocol.read()
+                message, content = await replies.read()
         except BaseException:
             if connection.transport:
                 connection.transport.abort()

@@ -13,10 +13,10 @@ from gateway.dispatch.job import Job, Next
 
 def check_input(job: Job, proceed: Next) -> Awaitable[Answer]:
     """Cut the plan down to the agents whose schemas the payload fits. An answer to a question is not held to them."""
-    plan = job.plan
-    if plan.task or job.call.held or not any(agent.schemas for agent, _ in plan.choices):
-        return proceed(job)
-    return _check_aside(job, proceed) if is_heavy(job.call.origin.lease) else proceed(_fitting(job))
+    for agent, _ in job.plan.choices:
+        if agent.schemas and not (job.plan.task or job.call.held):
+            return _check_aside(job, proceed) if is_heavy(job.call.origin.lease) else proceed(_fitting(job))
+    return proceed(job)
 
 
 async def _check_aside(job: Job, proceed: Next) -> Answer:
