@@ -34,7 +34,7 @@ from gateway.runs.services import RunServices
 from gateway.runs.sweep import keep_sweeping
 from gateway.runs.tasks import Tasks
 from gateway.runs.totals import Totals
-from gateway.store import create_store
+from gateway.store.backends import create_store
 from gateway.store.identity import Identity
 from gateway.telemetry.reporter import Reporter
 from gateway.transport.identity import Signer

@@ -66,7 +66,7 @@ def to_status(error: Json) -> Json:
     if not info:
         metadata = {} if error["code"] in KINDS else {"code": str(error["code"])}
         details = [{"@type": ERROR_INFO, "reason": kind.reason, "domain": _DOMAIN, "metadata": metadata}, *details]
-    elif kind.http in (429, 503) and isinstance(facts := info.get("metadata"), dict) and facts.get("ran") == "perhaps":
+    elif kind.http in (429, 503) and isinstance(given := info.get("metadata"), dict) and given.get("ran") == "perhaps":
         kind = KINDS[Reason.OUTCOME_UNKNOWN]
     return {"code": kind.http, "status": kind.status, "message": error["message"], "details": details}
 

@@ -15,7 +15,7 @@ from gateway.executors.a2a.client import Unreadable
 from gateway.fleet.dns import Dns
 from gateway.fleet.member import Member
 from gateway.fleet.replicas import Address, Replicas
-from gateway.store import create_store
+from gateway.store.backends import create_store
 from gateway.transport.remote import open_session
 
 _MAX_CONCURRENCY = 200

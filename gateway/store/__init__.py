@@ -9,7 +9,7 @@ from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.store.query import Page, RunQuery
 
-__all__ = ["Page", "RunQuery", "Store", "StoreUnavailable", "TaskIdTaken", "create_store", "is_redis"]
+__all__ = ["Page", "RunQuery", "Store", "StoreUnavailable", "TaskIdTaken", "is_redis"]
 
 
 class StoreUnavailable(Failure):
@@ -102,13 +102,3 @@ class Store(Protocol):
 
 def is_redis(location: str) -> bool:
     return location.startswith(("redis://", "rediss://", "unix://"))
-
-
-def create_store(location: str, retention: float) -> Store:
-    if is_redis(location):
-        from gateway.store.redis import RedisStore
-
-        return RedisStore(location, retention)
-    from gateway.store.sqlite import SqliteStore
-
-    return SqliteStore(location, retention)

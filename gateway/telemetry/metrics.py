@@ -17,7 +17,7 @@ from gateway.core.record import RunRecord
 from gateway.policy.health import Health, Vitals
 from gateway.runs.active import ActiveRuns
 from gateway.runs.run import Run
-from gateway.telemetry.facts import attempts_of, delegates, outcome_of, plain
+from gateway.telemetry.fields import attempts_of, delegates, outcome_of, plain
 from gateway.telemetry.lines import LineWriter
 
 PREFIX = "a2a_gateway_"

@@ -18,7 +18,7 @@ from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.telemetry.audit import AuditLog
 from gateway.telemetry.exporters import wanted_exporters
-from gateway.telemetry.facts import MAX_TEXT, describe_call, describe_run, seconds_of
+from gateway.telemetry.fields import MAX_TEXT, describe_call, describe_run, seconds_of
 from gateway.telemetry.logs import log_through_logging, stderr_handler
 from gateway.telemetry.metrics import Metrics
 from gateway.telemetry.traffic import Traffic
@@ -48,10 +48,10 @@ class Reporter:
             services.observers.tracer = self._tracing
             services.observers.on_end.append(self._tracing.run_ended)
 
-    def refused(self, reason: Reason, facts: dict[str, object]) -> None:
-        """Report an error that ended no run. Of the facts, those that are not text are left out."""
+    def refused(self, reason: Reason, details: dict[str, object]) -> None:
+        """Report an error that ended no run. Of the details, those that are not text are left out."""
         self.metrics.refused(reason)
-        fields = {key: value[:MAX_TEXT] for key, value in facts.items() if value and isinstance(value, str)}
+        fields = {key: value[:MAX_TEXT] for key, value in details.items() if value and isinstance(value, str)}
         self._write("refused", fields | {"reason": reason.name})
 
     def acted(self, event: str, caller: Caller, record: RunRecord) -> None:

@@ -11,7 +11,7 @@ from gateway.core.directory import Directory
 from gateway.core.failure import Failure, Reason
 from gateway.core.result import ERROR_STATES
 from gateway.runs.run import Run
-from gateway.telemetry.facts import MAX_TEXT, delegates, outcome_of, plain
+from gateway.telemetry.fields import MAX_TEXT, delegates, outcome_of, plain
 from gateway.telemetry.spans import Span, Spans
 
 _ERRORS = ERROR_STATES | Reason.__members__.keys()
@@ -78,8 +78,8 @@ class Tracing:
         record, events = run.record, []
         for entry in record.timeline[spans.earlier :]:
             if entry["kind"] in ("wait", "queue", "passed"):
-                facts = {f"a2a_gateway.{key}": entry[key] for key in entry.keys() & {"ms", "agent", "why"}}
-                events.append(Event(entry["kind"], facts, int(record.started * 1e9 + entry["at"] * 1e6)))
+                noted = {f"a2a_gateway.{key}": entry[key] for key in entry.keys() & {"ms", "agent", "why"}}
+                events.append(Event(entry["kind"], noted, int(record.started * 1e9 + entry["at"] * 1e6)))
         attributes: Json = {
             "a2a_gateway.run.id": record.id,
             "a2a_gateway.correlation.id": record.correlation_id,

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from gateway.core.record import RunRecord
-from gateway.store import create_store
+from gateway.store.backends import create_store
 
 OLDEST = "oldest"
 AT_ONCE = 1000

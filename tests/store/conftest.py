@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.store import create_store
+from gateway.store.backends import create_store
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from tests.store.samples import record, usual_record
 
 HOLD = """
 import asyncio, sys
-from gateway.store import create_store
+from gateway.store.backends import create_store
 
 async def main():
     store = create_store(sys.argv[1], 3600)

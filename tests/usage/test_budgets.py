@@ -9,7 +9,8 @@ from gateway import SkillResult
 from gateway.config.load import ConfigError, load_settings
 from gateway.core.prices import Budget
 from gateway.runs.accounts import Accounts
-from gateway.store import StoreUnavailable, create_store
+from gateway.store import StoreUnavailable
+from gateway.store.backends import create_store
 from tests import fake_agent as fake
 from tests.harness import RpcError, eventually
 from tests.issuer import Issuer

@@ -31,5 +31,5 @@ def failure_result(failure: Failure) -> Json:
     """A result and not a protocol error, since a model sees only results."""
     advice = "The work may have run: check before you call again." if failure.ran else "Nothing ran."
     text = failure.message if failure.message.endswith(advice) else f"{failure.message} {advice}"
-    facts = {**failure.metadata, "reason": failure.reason.name, "ran": "perhaps" if failure.ran else "no"}
-    return {"content": [text_block(text)], "isError": True, "_meta": {ERROR: facts}}
+    details = {**failure.metadata, "reason": failure.reason.name, "ran": "perhaps" if failure.ran else "no"}
+    return {"content": [text_block(text)], "isError": True, "_meta": {ERROR: details}}
