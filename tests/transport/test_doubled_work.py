@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from gateway import Failure, Reason
 from tests import fake_agent as fake
 from tests.harness import eventually, free_port
 
@@ -99,3 +100,13 @@ async def test_a_known_refusal_is_retried(serve, worker, steps, entry):
     gateway = await serve(agents={"a": {"url": worker.url, "retry": {"initial": "1ms"}, **entry}})
     result = await gateway.execute()
     assert (result["text"], result["attempts"], len(worker.executions)) == ("hello", 2, 1)
+
+
+async def test_only_a_gateway_is_believed_when_it_says_that_nothing_ran(serve, agent):
+    """An ordinary agent may pass on the error of a gateway that it called half-way through its own work."""
+    relayed = Failure(Reason.NO_ROUTE, "No agent has the skill 'lookup'.").to_json()
+    first, spare = (await agent()).always(fake.work(), fake.rpc_error(**relayed)), await agent()
+    gateway = await serve(agents={"first": {"url": first.url}, "spare": {"url": spare.url}})
+    for _ in range(2):
+        assert (await gateway.error("skill.execute", skill="echo", idempotencyKey="k")).ran == "perhaps"
+    assert (len(first.executions), spare.sends) == (1, [])

@@ -100,11 +100,17 @@ class A2AExecutor(TaskHolder):
     async def _exchange(self, request: SkillRequest) -> Answer:
         client = self._client or await self.connect()
         try:
-            answer = await Exchange(client, request, self._background).run()
-        except StreamingRefused:
-            self._streams = False
-            self._client = client = replace(client, streaming=False)
-            answer = await Exchange(client, request, self._background).run()
+            try:
+                answer = await Exchange(client, request, self._background).run()
+            except StreamingRefused:
+                self._streams = False
+                self._client = client = replace(client, streaming=False)
+                answer = await Exchange(client, request, self._background).run()
+        except Failure as failure:
+            if "ran" in failure.metadata and self.card and read_via(self.card.extensions) is None:
+                # No gateway, so it has passed on one's error, which says nothing of its own work.
+                failure.ran, failure.again = True, Again.NOWHERE
+            raise
         if "error" in answer.reply and answer.reply["error"]["code"] in _WRONG_VERSION:
             self._client, self._streams = None, True
         return answer
