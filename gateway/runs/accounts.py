@@ -17,8 +17,8 @@ from gateway.store import Store, StoreUnavailable
 log = logging.getLogger("gateway")
 ADVANCE_TTL = 1.0
 """What was taken ahead and not spent goes back after this long."""
-_ADVANCE_SHARE = 100
-"""At most one part in so many of what is left is taken ahead."""
+_ADVANCE, _MAX_ADVANCE = 200, 100
+"""One part in so many of what is left is taken ahead, and may be kept while other processes use up the rest."""
 _SCALE: int = 10**DIGITS
 _PRECISION = 2**50
 """The store's counters are floats, so a large one may be off by one part in so many."""
@@ -44,15 +44,17 @@ class Account:
         """Its counter in the store."""
         self._others = 0
         self._known = False
-        """Whether the last two are what the store last said, with no failure since."""
+        """Whether the store has said what the last two are."""
+        self._in_doubt = False
+        """Whether a write may have landed since."""
         self._waiting: list[tuple[int, asyncio.Future[bool | StoreUnavailable]]] = []
         self._syncing: asyncio.Task[None] | None = None
 
     @property
     def settled(self) -> bool:
         """Whether the store has all that was spent, and no more than may be taken ahead."""
-        error = self._used // _PRECISION
-        return -error <= self._booked - self._used <= self._advance(self._used) + error
+        ahead, error = self._booked - self._used, self._used // _PRECISION
+        return not self._in_doubt and -error <= ahead <= self._advance(self._used, _MAX_ADVANCE) + error
 
     def set_budget(self, budget: Budget) -> None:
         self.budget, self._limit = budget, _units(budget.limit)
@@ -60,7 +62,7 @@ class Account:
     def try_take(self, amount: float) -> bool:
         """Pay from what was taken ahead, if that is enough."""
         units = _units(amount)
-        if self._syncing or not self._known or self._used + max(units, 1) > self._booked:
+        if self._syncing or self._in_doubt or self._used + max(units, 1) > self._booked:
             return False
         if fits := self._fits(self._used, units):
             self._spend(units)
@@ -107,8 +109,8 @@ class Account:
     def _fits(self, used: int, units: int) -> bool:
         return self._others + used + max(units, 1) <= self._limit
 
-    def _advance(self, used: int) -> int:
-        return max(min(self._recent, (self._limit - self._others - used) // _ADVANCE_SHARE), 0)
+    def _advance(self, used: int, share: int) -> int:
+        return max(min(self._recent, (self._limit - self._others - used) // share), 0)
 
     async def _sync(self) -> None:
         batch: list[tuple[int, asyncio.Future[bool | StoreUnavailable]]] = []
@@ -127,7 +129,7 @@ class Account:
                     else:
                         self._waiting.append((units, verdict))
         except StoreUnavailable as error:
-            self._known = False
+            self._in_doubt = True
             for _, verdict in (*batch, *self._waiting):
                 if not verdict.done():
                     verdict.set_result(error)
@@ -138,13 +140,13 @@ class Account:
     async def _book(self, asked: list[int]) -> None:
         """Bring this process's counter to what it has spent, and as much of what is asked as seems to fit."""
         # Asking for more than is left would hide the rest from other processes, until it had been given back.
-        fresh = not self._known or (bool(asked) and not self._fits(self._used, sum(asked)))
+        fresh = self._in_doubt or not self._known or (bool(asked) and not self._fits(self._used, sum(asked)))
         if fresh:
             self._learn(await self._store.get(self._key) or {})
         target = self._used
         for units in asked:
             target += units if self._fits(target, units) else 0
-        if change := target + self._advance(target) - self._booked:
+        if change := target + self._advance(target, _ADVANCE) - self._booked:
             ttl = max(self.ends - time.time(), 0) + 3600
             self._learn(await self._store.add(self._key, {self._store.instance: float(change)}, ttl=ttl))
         elif not fresh:
@@ -153,7 +155,7 @@ class Account:
     def _learn(self, note: dict[str, float]) -> None:
         self._booked = int(note.get(self._store.instance, 0))
         self._others = sum(map(int, note.values())) - self._booked
-        self._known = True
+        self._known, self._in_doubt = True, False
 
 
 class Accounts:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gateway.a2a.usage import Usage, read_usage, sum_usage, usage_of
 from gateway.core.codec import Json
-from gateway.core.prices import DIGITS, Price
+from gateway.core.prices import Price
 from gateway.core.record import Mode, RunRecord
 from gateway.core.registry import Agent
 
@@ -77,7 +77,7 @@ def _priced(price: Price, reported: Usage, fee: float) -> Usage | None:
         cost = ((read or 0) * price.input + (written or 0) * price.output) / 1e6
     elif cost is None and not fee:
         return None
-    return Usage(read, written, round(fee + (cost or 0.0), DIGITS))
+    return Usage(read, written, fee + (cost or 0.0))
 
 
 def _beyond(total: Usage, counted: Usage, own_cost: bool) -> Usage | None:

@@ -2,6 +2,7 @@ import asyncio
 import random
 from collections import Counter
 from datetime import datetime
+from types import SimpleNamespace
 
 import pytest
 
@@ -204,6 +205,16 @@ async def test_replicas_never_grant_more_than_the_limit_and_lose_nothing(store, 
             await account.sync()
     assert [await account.spent() for account in accounts] == [sum(granted)] * 3
     assert sum(granted) > 1900
+
+
+async def test_a_refused_call_whose_payment_landed_gets_it_back_unasked(tmp_path, stack):
+    rolls = iter([1, 0])
+    rng = SimpleNamespace(random=lambda: next(rolls, 1))
+    _, mine = await replica(stack, str(tmp_path / "shared.db"), rng, failures=0.5)
+    _, theirs = await replica(stack, str(tmp_path / "shared.db"))
+    with pytest.raises(StoreUnavailable):
+        await mine.current("web", Budget(1, "month")).take(1)
+    await eventually(lambda: theirs.current("web", Budget(1, "month")).take(1), 5)
 
 
 async def test_quick_spending_needs_few_writes_and_what_was_taken_ahead_goes_back(tmp_path, stack):

@@ -38,8 +38,10 @@ class Budgets:
         return proceed(job) if name is None else self._paid_for(job, proceed, name)
 
     def charged(self, record: RunRecord, charge: Charge) -> None:
-        if record.budget and charge.usage and charge.usage.cost and (account := self._account(record.budget)):
-            account.spend(charge.usage.cost - charge.fee)
+        """The fee was paid beforehand."""
+        cost = charge.usage.cost if charge.usage else None
+        if record.budget and cost and cost > charge.fee and (account := self._account(record.budget)):
+            account.spend(cost - charge.fee)
 
     async def describe(self, caller: Caller) -> list[Json]:
         """The caller's own budget or, for an admin, every entry's."""
