@@ -1,0 +1,54 @@
+"""A reader that is behind holds its run back, but not for ever."""
+
+import asyncio
+import json
+import socket
+
+import pytest
+
+from gateway.inbound import replies, sse
+from gateway.runs.events import BACKLOG, Broadcast, Subscription
+from tests import fake_agent as fake
+
+
+async def has_ended(task):
+    for _ in range(5):
+        await asyncio.sleep(0)
+    return task.done()
+
+
+@pytest.mark.parametrize("then", ["reads", "leaves"])
+async def test_a_run_waits_for_a_reader_whose_backlog_is_full(then):
+    events, slow, quick = Broadcast(None), Subscription(), Subscription()
+    events.add(slow), events.add(quick)
+    for _ in range(2):
+        assert await has_ended(asyncio.create_task(events.send([{}] * (BACKLOG - 1))))
+        await quick.take()
+        sending = asyncio.create_task(events.send([{}]))
+        assert not await has_ended(sending)
+        if then == "leaves":
+            break
+        assert len(await slow.take()) == BACKLOG
+        assert await has_ended(sending)
+        await quick.take()
+    slow.close()
+    assert await has_ended(sending)
+    await slow.take()
+    assert (slow.put([{}] * BACKLOG), await slow.take()) == (False, [])
+
+
+async def test_a_reader_that_takes_none_of_many_small_events_is_dropped(gateway, worker, monkeypatch):
+    async def chatter(turn):
+        for _ in range(10_000):
+            await fake.progress("x" * (sse.SMALL // 2))(turn)
+            await asyncio.sleep(0)
+
+    monkeypatch.setattr(sse, "KEEP_ALIVE_INTERVAL", 0.02)
+    monkeypatch.setattr(replies, "STALL_TIMEOUT", 0.2)
+    worker.always(fake.ack(), chatter, fake.hang())
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "skill.stream", "params": {"skill": "echo"}}).encode()
+    with socket.socket() as reader:
+        reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        reader.connect(("127.0.0.1", int(gateway.url.rpartition(":")[2])))
+        reader.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+        await worker.until(lambda: worker.cancels, 30)

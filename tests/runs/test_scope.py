@@ -1,0 +1,122 @@
+import asyncio
+import time
+import weakref
+from contextlib import suppress
+
+import pytest
+
+from gateway.core.failure import Failure, Reason
+from gateway.runs.scope import CancelScope
+
+SOON = 0.01
+
+
+def late():
+    return Failure(Reason.DEADLINE_EXCEEDED, "late")
+
+
+def stop():
+    return Failure(Reason.CANCELED, "stop")
+
+
+def expire(scope, seconds=SOON):
+    """By way of `touch`, since `expire_at` raises at once if a busy machine has let so short a time pass."""
+    idle, scope.idle = scope.idle, seconds
+    scope.expire_at(time.monotonic() + 60, late)
+    scope.touch()
+    scope.idle = idle
+
+
+def test_work_that_was_cancelled_or_is_late_already_never_begins():
+    scope = CancelScope()
+    with pytest.raises(Failure, match="late"):
+        scope.expire_at(time.monotonic() - 1, late)
+    scope.cancel(stop())
+    with pytest.raises(Failure, match="stop"):
+        scope.__enter__()
+
+
+async def test_the_first_reason_stands_and_the_task_goes_on_uncancelled():
+    with pytest.raises(Failure, match="stop"), CancelScope() as scope:
+        scope.cancel(stop())
+        scope.cancel(late(), keep_task=True)
+        await asyncio.sleep(5)
+    assert (scope.keeps_task, asyncio.current_task().cancelling()) == (False, 0)
+
+
+async def test_an_answer_given_in_spite_of_the_cancellation_stands():
+    with CancelScope() as scope, suppress(asyncio.CancelledError):
+        scope.cancel(stop())
+        await asyncio.sleep(5)
+    assert asyncio.current_task().cancelling() == 0
+
+
+@pytest.mark.parametrize("also_inside", [False, True])
+@pytest.mark.parametrize("instead", [asyncio.CancelledError, KeyError])
+async def test_a_cancellation_from_outside_comes_out_whatever_the_work_raises(also_inside, instead):
+    async def work():
+        with CancelScope() as scope:
+            asyncio.current_task().cancel()
+            if also_inside:
+                scope.cancel(stop())
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(5)
+            raise instead
+
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.create_task(work())
+
+
+async def test_a_cancellation_from_before_the_scope_is_not_taken_for_a_new_one():
+    async def clean_up():
+        asyncio.current_task().cancel()
+        with suppress(asyncio.CancelledError):
+            await asyncio.sleep(5)
+        with CancelScope() as scope:
+            scope.cancel(stop())
+            await asyncio.sleep(5)
+
+    with pytest.raises(Failure, match="stop"):
+        await asyncio.create_task(clean_up())
+
+
+async def test_a_scope_that_has_ended_cancels_nothing_and_is_not_kept_by_a_timer():
+    class Tracked(CancelScope):
+        pass
+
+    with Tracked() as scope:
+        expire(scope, 30)
+    scope.cancel(stop())
+    scope.idle = 30
+    scope.touch()
+    await asyncio.sleep(0)
+    left = weakref.ref(scope)
+    del scope
+    assert left() is None
+
+
+async def test_a_sign_of_life_puts_the_end_off_but_not_for_ever():
+    with pytest.raises(Failure, match="late"), CancelScope() as scope:
+        expire(scope)
+        scope.idle, touched = 5 * SOON, time.monotonic()
+        scope.touch()
+        await asyncio.sleep(5)
+    assert time.monotonic() - touched >= 5 * SOON
+
+
+@pytest.mark.parametrize("how", ["pause", "suspend", "touch with no idle time"])
+async def test_time_stands_still_until_the_next_touch(how):
+    survived = False
+    with pytest.raises(Failure, match="late"), CancelScope() as scope:
+        expire(scope)
+        if how == "pause":
+            scope.pause()
+        elif how == "suspend":
+            scope.suspended = True
+        else:
+            scope.touch()
+        await asyncio.sleep(3 * SOON)
+        survived, scope.suspended, scope.idle = True, False, SOON
+        scope.touch()
+        await asyncio.sleep(5)
+    assert survived
