@@ -165,14 +165,14 @@ class Run:
                 waiter.set_result(None)
 
     async def wait(self) -> None:
-        if self._waiters is not None:
+        if (waiters := self._waiters) is not None:
             waiter = asyncio.get_running_loop().create_future()
-            self._waiters.append(waiter)
+            waiters.append(waiter)
             try:
                 await waiter
             finally:
-                if self._waiters:
-                    self._waiters.remove(waiter)
+                if self._waiters is waiters:
+                    waiters.remove(waiter)
 
     def result(self) -> SkillResult:
         """An ended run as `skill.execute` shows it. Raises Failure."""
