@@ -63,7 +63,7 @@ class Saboteur:
         start = time.monotonic()
         async with broken:
             onset = time.monotonic()
-            await asyncio.sleep(self.random.uniform(2.5, 7))
+            await asyncio.sleep(self.random.uniform(3.5, 7))
         await ready()
         self.faults.append(Fault(kind, "store", start, onset, time.monotonic()))
 

@@ -22,6 +22,7 @@ MIX = [name for name, door in DOORS.items() for _ in range(door.share)]
 class Traffic:
     def __init__(self, doors: Doors, seed: int) -> None:
         self.doors, self.random = doors, random.Random(seed)
+        """Only `draw` uses it, so that the seed fixes every call whatever the order of the answers."""
         self.calls: list[Call] = []
         self.looks: list[tuple[Call, Answer, Answer]] = []
         """What a stranger and then the owner were shown of a call's task or run."""
@@ -81,7 +82,7 @@ class Traffic:
         if call.duplicated:
             await asyncio.gather(self.persist(call), self.persist(call))
         answer = await self.persist(call)
-        if (answer.task or answer.run) and self.random.random() < 0.02:
+        if (answer.task or answer.run) and random.random() < 0.02:
             method, params = ("GetTask", {"id": answer.task}) if answer.task else ("run.get", {"runId": answer.run})
             stranger = next(name for name in NAMES if name != call.caller)
             self.looks.append((call, *[await self.doors.ask(who, method, params) for who in (stranger, call.caller)]))
@@ -111,9 +112,7 @@ class Traffic:
             last = call.answers[-1]
             if call.door == "skill.start" and last.run:
                 return partial(self.doors.ask, call.caller, "run.get", {"runId": last.run})
-            wanted = last.outcome == "STORE_UNAVAILABLE" or (
-                last.outcome == "completed" and self.random.random() < 0.05
-            )
+            wanted = last.outcome == "STORE_UNAVAILABLE" or (last.outcome == "completed" and random.random() < 0.05)
             return partial(self.doors.send, call) if call.key and wanted and not DOORS[call.door].background else None
 
         async def work_through(calls: list[Call]) -> None:
