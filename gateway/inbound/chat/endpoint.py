@@ -14,7 +14,7 @@ from gateway.core.trace import new_id
 from gateway.inbound.admission.gate import Admission
 from gateway.inbound.chat.reply import Chunks, completion_of, error_of, status_of
 from gateway.inbound.chat.request import ChatRequest, read_request
-from gateway.inbound.chat.retries import allow_retry, check_retry
+from gateway.inbound.chat.retries import Retries
 from gateway.inbound.chat.ui_tasks import answer_ui_task
 from gateway.inbound.errors import Refusal, status_headers
 from gateway.inbound.replies import json_response
@@ -28,6 +28,7 @@ class ChatEndpoint:
         self.models = admission.guard(self._models, _error_response)
         self.completions = admission.guard(self._completions, _error_response)
         self._admission = admission
+        self._retries = Retries(admission.runtime)
 
     async def _models(self, call: Invocation) -> web.Response:
         call.method = "models.list"
@@ -47,11 +48,14 @@ class ChatEndpoint:
         call.method = "chat.completions"
         chat = read_request(await self._admission.read_json(call), call.http.headers)
         try:
+            # Before anything else can refuse it, since a refusal lets the next attempt through.
+            if (text := answer_ui_task(chat.text, call.http.headers)) is None:
+                await self._retries.check(call, chat)
             if call.caller.rate:
                 await self._admission.spend(call)
-            if (text := answer_ui_task(chat.text, call.http.headers)) is not None:
+            if text is not None:
                 return _answer_without_a_run(chat, text)
-            await check_retry(call, chat)
+            await self._retries.note_arrival(call, chat)
             work = Call(
                 call.origin(),
                 message_of(chat.text, chat.payload, chat.files, chat.metadata),
@@ -66,7 +70,8 @@ class ChatEndpoint:
             return json_response(completion_of(run.result(), chat.model, chat.wants_json))
         except Failure as failure:
             self._report(call, chat, failure)
-            return _error_response(failure, status_of(failure) in _WORTH_RETRYING and await allow_retry(call, chat))
+            retry = status_of(failure) in _WORTH_RETRYING and await self._retries.allow(call, chat)
+            return _error_response(failure, retry)
 
     async def _stream(self, call: Invocation, chat: ChatRequest, work: Call) -> web.StreamResponse:
         """Nothing is written before there is something to say, so that an early failure still gets its status."""

@@ -8,7 +8,9 @@ import openai
 import pytest
 
 from gateway import Gateway, SkillResult
+from gateway.store import StoreUnavailable
 from tests import fake_agent as fake
+from tests.harness import eventually, free_port
 
 PNG = base64.b64encode(b"\x89PNG").decode()
 KEYS = {"ann": {"key": "ann-0123456789"}, "bob": {"key": "bob-0123456789", "skills": ["echo"]}}
@@ -196,6 +198,47 @@ async def test_the_clients_retry_after_its_time_out_runs_only_where_that_is_safe
         with pytest.raises(openai.APIStatusError, match="may have run"):
             await calling
     assert len(worker.sends) == runs
+
+
+async def attempt(gateway, number, text="hi"):
+    """The status of one of the client's numbered attempts."""
+    headers = gateway.headers | {"X-Stainless-Retry-Count": str(number)}
+    body = {"model": "echo", "messages": said(text)}
+    async with gateway.session.post(f"{gateway.url}/v1/chat/completions", json=body, headers=headers) as response:
+        return response.status
+
+
+async def test_the_clients_retry_after_a_refused_connection_runs(gateway, worker, client):
+    async def on_request(request):
+        if request.headers["x-stainless-retry-count"] == "0":
+            request.url = request.url.copy_with(port=free_port())
+
+    chat = client(gateway, http_client=openai.DefaultAsyncHttpxClient(event_hooks={"request": [on_request]}))
+    assert (await chat.chat.completions.create(model="echo", messages=said("hi"))).choices[0].message.content == "hi"
+    assert (await attempt(gateway, 2), len(worker.sends)) == (424, 1)
+
+
+async def test_a_refused_retry_does_not_clear_the_attempt_that_ran_before_it(serve, worker):
+    callers = {"ann": {**KEYS["ann"], "rate": "1/hour"}}
+    gateway = await serve(agents={"a": {"url": worker.url}}, callers=callers)
+    ann = gateway.with_key(KEYS["ann"]["key"])
+    assert await attempt(ann, 0) == 200
+    await attempt(ann, 1)
+    await gateway.reload('rate = "1/hour"', "")
+    assert (await attempt(ann, 2), len(worker.sends)) == (424, 1)
+
+
+async def test_an_attempt_that_the_store_missed_runs_and_is_not_repeated_on_any_replica(serve, worker, monkeypatch):
+    first, second = [await serve(agents={"a": {"url": worker.url}}, gateway={"store": "both.db"}) for _ in range(2)]
+
+    async def away(*_, **__):
+        raise StoreUnavailable("away")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(first.runtime.store, "put", away)
+        assert [await attempt(first, 0), await attempt(first, 1)] == [200, 424]
+    await eventually(lambda: second.runtime.store.scan("chat-retry"))
+    assert (await attempt(second, 1), len(worker.sends)) == (424, 1)
 
 
 async def test_hanging_up_on_a_stream_cancels_the_task(gateway, worker, client):
