@@ -23,6 +23,7 @@ from gateway.client.exchange import (
     background_params,
     outcome_of,
     read_result,
+    unwatched,
 )
 from gateway.core.background import Background
 from gateway.core.codec import Json
@@ -94,9 +95,20 @@ class AsyncClient:
         """The events of `skill.stream`, from `started` to `result`. Closing it cancels a run that has no key."""
         return self.subscribe("skill.stream", skill=skill, content=content, **fields)
 
-    def start(self, skill: str | None = None, content: str = "", **fields: Unpack[Fields]) -> "AsyncClientHandle":
-        """Run a skill in the background. The run outlives this client."""
-        events = self.subscribe("skill.stream", **background_params(skill, content, fields))
+    def start(
+        self,
+        skill: str | None = None,
+        content: str = "",
+        *,
+        webhook: str | Json | None = None,
+        **fields: Unpack[Fields],
+    ) -> "AsyncClientHandle":
+        """Run a skill in the background. The run outlives this client.
+
+        `webhook` is as in `skill.start`. With one, the handle polls for the result, and has no events.
+        """
+        params = background_params(skill, content, fields)
+        events = self.subscribe("skill.stream", **params) if webhook is None else self._posted(params, webhook)
         return AsyncClientHandle(self, events, self._followers, self._unsent)
 
     async def resume(self, run_id: str, *, repeat: bool = False) -> SkillResult:
@@ -132,6 +144,11 @@ class AsyncClient:
                     raise exchange.broken()
             except Failure as failure:
                 await asyncio.sleep(exchange.retry_delay(failure))
+
+    async def _posted(self, params: Json, webhook: str | Json) -> Events:
+        started = await self.call("skill.start", webhook=webhook, **params)
+        yield {"type": "started", **started}
+        raise unwatched(started.get("runId", ""))
 
     @asynccontextmanager
     async def _post(self, exchange: Exchange) -> AsyncIterator[aiohttp.ClientResponse]:

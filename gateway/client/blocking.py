@@ -18,6 +18,7 @@ from gateway.client.exchange import (
     background_params,
     outcome_of,
     read_result,
+    unwatched,
 )
 from gateway.core.codec import Json
 from gateway.core.failure import Failure
@@ -78,9 +79,21 @@ class Client:
         """The events of `skill.stream`, from `started` to `result`. Closing it cancels a run that has no key."""
         return self.subscribe("skill.stream", skill=skill, content=content, **fields)
 
-    def start(self, skill: str | None = None, content: str = "", **fields: Unpack[Fields]) -> "ClientHandle":
-        """Run a skill in the background. Returns once the gateway has accepted the run, which outlives this client."""
-        return ClientHandle(self, self.subscribe("skill.stream", **background_params(skill, content, fields)))
+    def start(
+        self,
+        skill: str | None = None,
+        content: str = "",
+        *,
+        webhook: str | Json | None = None,
+        **fields: Unpack[Fields],
+    ) -> "ClientHandle":
+        """Run a skill in the background. Returns once the gateway has accepted the run, which outlives this client.
+
+        `webhook` is as in `skill.start`. With one, the handle polls for the result, and has no events.
+        """
+        params = background_params(skill, content, fields)
+        events = self.subscribe("skill.stream", **params) if webhook is None else self._posted(params, webhook)
+        return ClientHandle(self, events)
 
     def resume(self, run_id: str, *, repeat: bool = False) -> SkillResult:
         """Go on with a workflow that failed or was interrupted. `repeat` sends again a step that may have run."""
@@ -113,6 +126,11 @@ class Client:
                     raise exchange.broken()
             except Failure as failure:
                 time.sleep(exchange.retry_delay(failure))
+
+    def _posted(self, params: Json, webhook: str | Json) -> Events:
+        started = self.call("skill.start", webhook=webhook, **params)
+        yield {"type": "started", **started}
+        raise unwatched(started.get("runId", ""))
 
     @contextmanager
     def _post(self, exchange: Exchange) -> Iterator[HTTPResponse]:

@@ -171,6 +171,12 @@ def background_params(skill: str | None, content: str, fields: Mapping[str, Any]
     }
 
 
+def unwatched(run_id: str) -> NoAnswer:
+    """Ends the events of a run that has no stream, so that its handle polls, as after a broken one."""
+    message = "The run was started, but the gateway could not be asked for its outcome. run.get shows it."
+    return NoAnswer(Reason.OUTCOME_UNKNOWN, message, ran=True, metadata={"runId": run_id})
+
+
 def read_result(result: Json) -> SkillResult:
     try:
         return SkillResult.from_json(result)

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from aiohttp import web
 
 from gateway import AsyncClient, Failure, Reason, SkillResult
 from gateway.core.handle import RunError
@@ -90,6 +91,24 @@ async def test_a_handle_has_events_and_can_cancel(connect, gateway, worker):
         await handle.wait()
     assert (caught.value.result.state, caught.value.result.run_id) == ("canceled", handle.id)
     await worker.until(lambda: worker.cancels)
+
+
+async def test_a_started_run_is_posted_to_its_webhook(connect, serve, worker, aiohttp_raw_server):
+    posted = []
+
+    async def receive(request):
+        posted.append((request.headers["X-A2A-Notification-Token"], await request.json()))
+        return web.Response()
+
+    webhook = {"url": str((await aiohttp_raw_server(receive)).make_url("/")), "token": "t"}
+    gateway = await serve(agents={"a": {"url": worker.url}}, push={"allow": "127.0.0.1"})
+    handle = await connect(gateway.url).start("echo", "hi", webhook=webhook)
+    assert (await handle.wait()).text == "hi"
+    ((token, run),) = await eventually(lambda: posted)
+    assert (token, run["result"]["runId"], len(worker.sends)) == ("t", handle.id, 1)
+    with pytest.raises(Failure) as caught:
+        await connect(gateway.url).start("echo", webhook="ftp://127.0.0.1/")
+    assert (caught.value.reason, len(worker.sends)) == (Reason.INVALID_PARAMS, 1)
 
 
 async def test_a_started_run_outlives_its_client(gateway, worker):
