@@ -84,12 +84,13 @@ class _Resolver(ThreadedResolver):
 
     def __init__(self, address: Address, permits: Callable[[str, str], bool] | None) -> None:
         super().__init__()
-        self._name, self._ip, self._permits = URL(address.url).raw_host, address.ip, permits
+        self._name, self._ip, self._permits = (URL(address.url).raw_host or "").rstrip("."), address.ip, permits
 
     async def resolve(
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
     ) -> list[ResolveResult]:
-        if host != self._name:  # such as the token issuer, which the file names
+        # The connector drops some trailing dots before it asks.
+        if host.rstrip(".") != self._name:  # such as the token issuer, which the file names
             return await super().resolve(host, port, family)
         found = await super().resolve(self._ip or host, port, family)
         # These very addresses are connected to, so a name cannot change its answer after the check.

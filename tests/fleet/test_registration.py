@@ -7,7 +7,7 @@ import pytest
 
 from gateway.core.registry import Endpoint
 from tests import fake_agent as fake
-from tests.harness import eventually
+from tests.harness import eventually, free_port
 from tests.redis_server import RedisServer
 
 CONFIG = {
@@ -96,6 +96,20 @@ async def test_a_name_is_checked_by_the_address_that_it_resolves_to(serve, worke
     await gateway.call("agent.register", name="billing", url=f"http://agent.test:{worker.port}")
     await eventually(lambda: worker.card_fetches or not reached)
     assert bool(worker.card_fetches) == reached
+
+
+@pytest.mark.parametrize("host", ["agent.test", "agent.test.", "agent.test.."])
+@pytest.mark.parametrize("binding", ["jsonrpc", "grpc"])
+async def test_no_spelling_of_a_name_and_no_binding_gets_past_the_check(serve, stack, monkeypatch, host, binding):
+    real, connections = socket.getaddrinfo, []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest, **more: real("127.0.0.1", *rest, **more))
+    listener = await asyncio.start_server(lambda _, writer: connections.append(writer.close()), "127.0.0.1", 0)
+    await stack.enter_async_context(listener)
+    entry = {"url": f"http://127.0.0.1:{free_port()}", "binding": binding, "protocol": "1.0", "skills": ["echo"]}
+    gateway = (await serve(callers=CONFIG["callers"], agents={"billing": entry | {"retry": 2}})).with_key("k")
+    await gateway.call("agent.register", name="billing", url=f"http://{host}:{listener.sockets[0].getsockname()[1]}")
+    error = await gateway.error("skill.execute", skill="echo")
+    assert (error.ran, error.metadata["attempts"], connections) == ("no", "2", [])
 
 
 async def test_a_reload_that_takes_the_right_away_ends_the_registration(serve, worker):
