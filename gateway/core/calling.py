@@ -36,6 +36,14 @@ class UserFunction:
                 raise
             raise RuntimeError(f"the function raised {error!r}") from error
 
+    async def free_thread(self) -> None:
+        """Wait until a call would begin at once. Raises ThreadsStuck."""
+        while len(self._busy) >= self._threads:
+            if all(other.cancelled() for other in self._busy):
+                raise ThreadsStuck
+            self._changed.clear()
+            await self._changed.wait()
+
     async def _on_thread(self, arguments: tuple[Any, ...]) -> Any:
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
@@ -55,11 +63,7 @@ class UserFunction:
             with suppress(RuntimeError):  # the loop has closed
                 loop.call_soon_threadsafe(deliver, value, error)
 
-        while len(self._busy) >= self._threads:
-            if all(other.cancelled() for other in self._busy):
-                raise ThreadsStuck
-            self._changed.clear()
-            await self._changed.wait()
+        await self.free_thread()
         # Not a pool's thread: the interpreter waits for those, and so one stuck call would keep it from exiting.
         threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
         self._busy.add(outcome)

@@ -23,6 +23,11 @@ class RunLink(Protocol):
     def explain(self, detail: str) -> None:
         """Keep, for admins alone, a cause that may quote the caller's content."""
 
+    def preparing(self) -> None:
+        """Say, first of all, that no work begins before `sending`. A call that is stopped until then has not run."""
+
+    def sending(self) -> None: ...
+
     # For an executor that holds tasks
 
     async def emit(self, event: Json) -> None:

@@ -75,8 +75,9 @@ class Attempts:
                 raise
         entry: Json = {"kind": "attempt", "at": run.elapsed(), "agent": agent.name, "replica": endpoint.label}
         answer: Answer | None = None
-        worked = True
-        ran_before, run.ran = run.ran, True
+        link: Link | None = None
+        worked: bool | None = None
+        ran_before = run.ran
         began = time.monotonic()
         try:
             remote = self._begin(run, agent, endpoint)
@@ -84,7 +85,11 @@ class Attempts:
             run.record.timeline.append(entry)
             if tracer:
                 tracer.attempt_began(run, entry)
-            answer = await self._execute(job, remote, began)
+            envelope = job.call.message.envelope
+            message_id = envelope["message"]["messageId"] if envelope else run.record.id
+            link = Link(run, remote, message_id, self._recorder, self._tasks, self._steps)
+            answer = await self._execute(job, remote, link, began)
+            run.ran = worked = True
             vitals.answered(time.monotonic() - began)
             entry["outcome"] = state_in(answer.reply)
             return answer
@@ -107,7 +112,7 @@ class Attempts:
             vitals.in_flight -= 1
             self._limits.leave(agent)
             entry.setdefault("outcome", "canceled")
-            if worked:
+            if worked or (worked is None and link and link.sent):
                 self._charge(run, answer, entry)
             entry["ms"] = round((time.monotonic() - began) * 100_000) / 100
             if tracer:
@@ -138,7 +143,7 @@ class Attempts:
         run.record.timeline.append(entry)
         if call.origin.acknowledge:
             call.origin.acknowledge()
-        unattended = call.origin.acknowledge is not None or (call.detached and not call.waits)
+        unattended = call.origin.acknowledge is not None or ((call.detached or run.detached) and not call.waits)
         try:
             await self._limits.wait(agent, turn, None if unattended else agent.timeout)
         finally:
@@ -156,27 +161,18 @@ class Attempts:
             record.agent, record.holder = agent.name, endpoint.holder
         return remote
 
-    async def _execute(self, job: Job, remote: Remote, now: float) -> Answer:
+    async def _execute(self, job: Job, remote: Remote, link: Link, now: float) -> Answer:
         run, call, agent = job.run, job.call, remote.agent
         timeout = _timeout(job, remote)
         deadline = call.origin.deadline
         if timeout is not None and call.waits:
             deadline = now + timeout if deadline is None else min(now + timeout, deadline)
-        envelope = call.message.envelope
-        link = Link(
-            run,
-            remote,
-            envelope["message"]["messageId"] if envelope else run.record.id,
-            self._recorder,
-            self._tasks,
-            self._steps,
-        )
         request = SkillRequest(call, _details(job, remote, deadline), link)
         with CancelScope() as scope:
             if not call.waits:
                 scope.idle, run.events.idle_timer = timeout, scope
             scope.expire_at(
-                float("inf") if timeout is None else now + timeout, partial(_timed_out, run, scope, timeout)
+                float("inf") if timeout is None else now + timeout, partial(_timed_out, run, link, scope, timeout)
             )
             try:
                 given = await remote.endpoint.executor.execute(request)
@@ -206,7 +202,7 @@ def _timeout(job: Job, remote: Remote) -> float | None:
     return timeout
 
 
-def _timed_out(run: Run, scope: CancelScope, timeout: float | None) -> Failure:
+def _timed_out(run: Run, link: Link, scope: CancelScope, timeout: float | None) -> Failure:
     if scope.idle is None:
         late = f"did not finish within its timeout of {timeout:g} s"
     else:
@@ -214,7 +210,7 @@ def _timed_out(run: Run, scope: CancelScope, timeout: float | None) -> Failure:
     # Work that was acknowledged is never sent again, idempotent or not.
     again = Again.NOWHERE if run.record.remote_task else Again.ANYWHERE
     message = f"Agent {run.record.agent!r} {late}. {run.aftermath()}"
-    return Failure(Reason.DEADLINE_EXCEEDED, message, ran=True, again=again)
+    return Failure(Reason.DEADLINE_EXCEEDED, message, ran=link.sent, again=again)
 
 
 def _travels(task: RunRecord, agent: Agent) -> bool:

@@ -31,7 +31,18 @@ class Steps(Protocol):
 
 
 class Link:
-    __slots__ = ("_heartbeat", "_message_id", "_recalled", "_recorder", "_remote", "_run", "_steps", "_tasks")
+    __slots__ = (
+        "_heartbeat",
+        "_message_id",
+        "_ran_before",
+        "_recalled",
+        "_recorder",
+        "_remote",
+        "_run",
+        "_steps",
+        "_tasks",
+        "sent",
+    )
 
     def __init__(
         self, run: Run, remote: Remote, message_id: str, recorder: Recorder, tasks: RemoteTasks, steps: Steps
@@ -43,10 +54,19 @@ class Link:
         self._tasks = tasks
         self._steps = steps
         self._recalled = False
+        self._ran_before, run.ran = run.ran, True
+        self.sent = True
+        """Whether this attempt's work may have begun. Unless its executor says otherwise, it may."""
         self._heartbeat = -HEARTBEAT_INTERVAL
 
     async def progress(self, text: str) -> None:
         await self._report([{"text": text}], None)
+
+    def preparing(self) -> None:
+        self.sent, self._run.ran = False, self._ran_before
+
+    def sending(self) -> None:
+        self.sent = self._run.ran = True
 
     def explain(self, detail: str) -> None:
         self._run.explain(detail)

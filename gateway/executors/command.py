@@ -75,11 +75,13 @@ class CommandExecutor:
 
     async def execute(self, request: SkillRequest) -> SkillResult:
         if self.setup:
+            request.run.preparing()
             try:
                 await self.setup.ensure()
             except Failure:
                 keep_for_admins(request, self.setup.stderr)
                 raise
+            request.run.sending()
         folder, task = self._folder(request.payload.get(_FOLDER)), self._task(request)
         env = {
             "TRACEPARENT": request.trace.traceparent,

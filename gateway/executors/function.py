@@ -43,6 +43,10 @@ class FunctionExecutor:
     async def execute(self, request: SkillRequest) -> SkillResult | Answer:
         threaded = _ThreadRequest(request) if self._function.plain else None
         try:
+            if threaded:
+                request.run.preparing()
+                await self._function.free_thread()
+                request.run.sending()
             result = checked_result(await self._function(threaded or request))
             size = len(result.text) + size_of(result.data) + size_of(result.artifacts)
             if request.intake and size > UNCOUNTED:

@@ -87,13 +87,16 @@ class HttpExecutor:
 
     async def execute(self, request: SkillRequest) -> SkillResult | Answer:
         remote = self._remote
+        request.run.preparing()
         url = self._template.fill(request.payload)
         body = await self._body(request) if self._has_body else None
         headers = remote.headers_for(request)
         headers["Accept"] = "application/json, text/plain;q=0.9, */*;q=0.1"
         headers["X-Workstream-Trace-Id"] = str(UUID(request.trace.trace_id))
         headers["X-Workstream-Attempt"] = str(request.attempt)
-        response = await remote.send(url, headers, body, method=self._method, caller=request.caller)
+        response = await remote.send(
+            url, headers, body, request.run.sending, method=self._method, caller=request.caller
+        )
         reply = await remote.read(response, request.intake)
         if response.status >= 300:
             if failures.is_service_answer(response, reply):

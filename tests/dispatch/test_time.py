@@ -1,9 +1,11 @@
 import asyncio
+import threading
 
 import pytest
 
+from gateway import Failure, Gateway
 from tests import fake_agent as fake
-from tests.harness import RpcError, message
+from tests.harness import RpcError, eventually, message
 
 
 @pytest.mark.parametrize("how", [{"timeout": 0.3}, {"headers": {"X-Gateway-Timeout-Ms": "300"}}])
@@ -96,3 +98,47 @@ async def test_reads_and_cancels_carry_neither_the_key_nor_the_deadline_of_the_s
     await worker.until(lambda: worker.cancels)
     seen = {(c.name, "Idempotency-Key" in c.headers, "X-Gateway-Timeout-Ms" in c.headers) for c in worker.calls}
     assert seen == {("SendStreamingMessage", True, True), ("GetTask", False, False), ("CancelTask", False, False)}
+
+
+async def no_credentials_yet(method, url, body):
+    await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize("kind", ["command", "mcp", "a2a", "http"])
+async def test_a_call_that_times_out_before_it_is_sent_did_not_run_and_frees_its_key(serve, worker, kind):
+    remote = {"url": worker.url, "auth": f"{__name__}:no_credentials_yet"}
+    entry = {"command": {"command": ["cat"], "setup": [["sleep", "60"]]}, "mcp": {"command": ["sleep", "60"]}}
+    gateway = await serve(agents={"a": {"type": kind, "skills": ["echo"], **entry.get(kind, remote)}})
+    errors = [await gateway.error("skill.execute", skill="echo", timeout=0.5, idempotencyKey="k") for _ in range(2)]
+    assert [(error.reason, error.ran) for error in errors] == [("DEADLINE_EXCEEDED", "no")] * 2
+    assert "Nothing ran" in errors[0].message
+    assert errors[0].metadata.get("runId", 1) != errors[1].metadata.get("runId", 2)
+
+
+async def test_an_agent_whose_time_is_up_during_its_setup_leaves_the_call_to_a_spare(serve, worker):
+    slow = {"type": "command", "command": ["cat"], "setup": [["sleep", "60"]], "timeout": 0.2, "priority": 1}
+    gateway = await serve(agents={"slow": slow | {"skills": ["echo"]}, "spare": {"url": worker.url}})
+    assert (await gateway.execute())["agent"] == "spare"
+
+
+async def test_a_call_that_times_out_behind_a_hung_thread_did_not_run(write_config):
+    release, entered = threading.Event(), []
+    async with Gateway.from_file(write_config(agents={})) as gateway:
+        gateway.register("f", lambda request: entered.append(1) or release.wait(60), max_concurrency=2)
+        try:
+            hung, _ = gateway.start("f"), gateway.start("f")
+            await eventually(lambda: len(entered) == 2)
+            await hung.cancel()
+            with pytest.raises(Failure) as caught:
+                await gateway.execute("f", timeout=0.2)
+        finally:
+            release.set()
+    assert (caught.value.ran, len(entered)) == (False, 2)
+
+
+async def test_a_keyed_stream_that_was_told_it_has_started_keeps_its_place_in_the_queue(serve, worker):
+    gateway = await serve(agents={"a": {"url": worker.url, "max_concurrency": 1, "timeout": 1}})
+    worker.queue(fake.ack(), fake.sleep(1.5), fake.echo())
+    await gateway.call("skill.start", skill="echo")
+    events = await gateway.stream("skill.stream", skill="echo", content="hi", idempotencyKey="k")
+    assert events[-1]["text"] == "hi"

@@ -45,6 +45,7 @@ class Exchange:
         self._settled = False
         self._consenting = False
         """Whether the stream is being read on although the task has asked for consent."""
+        self._awaited: asyncio.Future[tuple[Replies, Json | None]] | None = None
         self._sent = False
         self._partial = False
         """Whether the events leave out part of the task: earlier turns, or what was `_cut` for its size."""
@@ -89,11 +90,12 @@ class Exchange:
             # The first event names the task, so it is still wanted if the call is given up in the meantime.
             self._opening = asyncio.create_task(self._open())
             try:
-                replies, event = await asyncio.shield(self._opening)
+                self._awaited = asyncio.shield(self._opening)
+                replies, event = await self._awaited
             except Exception:
-                self._opening = None
+                self._opening = self._awaited = None
                 raise
-            self._opening = None
+            self._opening = self._awaited = None
         else:
             replies, event = await self._open()
         if self._request.call.origin.extensions and (activated := self._client.activated(replies)):
@@ -154,7 +156,10 @@ class Exchange:
             raise
 
     def _sending(self) -> None:
+        if self._awaited and self._awaited.cancelled() and not self._sent:
+            raise asyncio.CancelledError  # the call has just been stopped, with the verdict that nothing ran
         self._sent = True
+        self._run.sending()
 
     async def _receive(self, event: Json) -> bool:
         if message := event.get("message"):

@@ -52,6 +52,7 @@ class A2AExecutor(TaskHolder):
         """False once the agent has turned out to have no streaming method, until its card changes."""
 
     async def execute(self, request: SkillRequest) -> Answer:
+        request.run.preparing()
         if self._remote.session_header and request.context_id is None:
             # A session is derived from its conversation's id, which must therefore exist from the first message on.
             named = request.details._replace(context_id=request.run_id, proposed=True)

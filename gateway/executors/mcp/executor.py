@@ -68,6 +68,7 @@ class McpExecutor:
         try:
             if request.task_id:
                 return await self._continue(request, request.task_id)
+            request.run.preparing()
             if self.offer is None:
                 await self._server.session(self._handshake_timeout)
             return await self._call(request, self._params(request))
@@ -121,6 +122,7 @@ class McpExecutor:
         server = await self._sessions.server_for(request.caller, self._handshake_timeout)
         session = await server.session(self._handshake_timeout)
         tool = self.offer.skills.get(params["name"], {}) if self.offer else {}
+        request.run.sending()
         try:
             exchange = await session.begin("tools/call", params, request, tool.get("inputSchema"))
             return exchange, await exchange.advance()
