@@ -8,6 +8,7 @@ from gateway.core.request import AgentRequest, SkillRequest
 CHAIN = "urn:a2a-gateway:chain:1"
 MAX_HOPS = 8
 _SKILL_KEYS = ("skillHint", "skill", "skillId")
+_HINT_KEYS = (*reversed(_SKILL_KEYS), "targets", "mode", "profile")
 # Agents' parsers variously ignore case and underscores, so these are matched without either.
 _OUR_HINTS = frozenset({"skillhint", "skill", "skillid", "targets", "mode", "profile", "tenant"})
 _OUR_PARAMS = frozenset({"tenant", "message", "configuration", "metadata"})
@@ -22,8 +23,8 @@ def read_hints(params: Json) -> Json:
     hints: Json = {}
     for metadata in (params["message"].get("metadata"), params.get("metadata")):
         if metadata:
-            for key in (*reversed(_SKILL_KEYS), "targets", "mode", "profile"):
-                if (value := metadata.get(key)) is not None:
+            for key in filter(metadata.__contains__, _HINT_KEYS):
+                if (value := metadata[key]) is not None:
                     hints["skill" if key in _SKILL_KEYS else key] = value
     return hints
 

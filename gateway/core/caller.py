@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from hashlib import sha256
-from uuid import UUID
 
 from gateway.core.record import RunRecord
 
@@ -59,7 +58,9 @@ class Caller:
     def scoped(self, *words: str) -> str:
         """An id that no other caller can arrive at. It has the shape of a UUID, since some agents insist on one."""
         owner = self.name if self.user is None else (self.name, self.user)
-        return str(UUID(bytes=sha256(ascii((owner, *words)).encode()).digest()[:16], version=4))
+        digits = sha256(ascii((owner, *words)).encode()).hexdigest()
+        variant = "89ab"[int(digits[16], 16) % 4]
+        return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"
 
 
 ANONYMOUS = Caller("")

@@ -9,8 +9,9 @@ import re
 from dataclasses import MISSING, fields
 from functools import lru_cache
 from hashlib import blake2b
+from itertools import compress
 from math import isnan, nan
-from operator import attrgetter, itemgetter
+from operator import attrgetter, itemgetter, ne
 from struct import Struct
 from typing import Any, NamedTuple
 
@@ -36,8 +37,8 @@ _OTHERS = [
     for each in fields(RunRecord)
     if each.name not in _PLACED
 ]
-_DEFAULTS = tuple(default for _, default in _OTHERS)
-_usual, _ids, _others = attrgetter(*_USUAL), attrgetter(*_IDS), attrgetter(*(name for name, _ in _OTHERS))
+_OTHER_NAMES, _DEFAULTS = zip(*_OTHERS, strict=True)
+_usual, _ids, _others = attrgetter(*_USUAL), attrgetter(*_IDS), attrgetter(*_OTHER_NAMES)
 _attempt = itemgetter(*_ATTEMPT)
 _is_hex = re.compile("[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}|[0-9a-f]{32}").fullmatch
 
@@ -67,7 +68,7 @@ def pack(run: RunRecord, revision: int) -> Stored:
     if (others := _others(run)) == _DEFAULTS:
         row.append({})
     else:
-        row.append({name: value for (name, default), value in zip(_OTHERS, others, strict=True) if value != default})
+        row.append(dict(compress(zip(_OTHER_NAMES, others, strict=True), map(ne, others, _DEFAULTS))))
     ended, deadline = run.ended, run.deadline
     head = _HEAD.pack(run.started, nan if ended is None else ended, nan if deadline is None else deadline, len(numbers))
     return Stored(
