@@ -20,7 +20,7 @@ class Patterns:
         chunked = _chunked(passages)
         for pattern in self._block:
             wholes = [joiner.join([texts[place] for place in places]) for places in chunked for joiner in _JOINERS]
-            if any(map(pattern.search, texts)) or any(map(pattern.search, wholes)):
+            if any(map(pattern.search, set(texts))) or any(map(pattern.search, wholes)):
                 return None
         for pattern in self._redact:
             texts = list(texts)
@@ -28,7 +28,9 @@ class Patterns:
             for places in chunked:
                 for joiner in _JOINERS:
                     _redact_across(pattern, texts, places, joiner)
-            texts = [_redact(pattern, text) if pattern.search(text) else text for text in texts]
+            # Rows of data repeat their keys, so each text is searched only once.
+            if changed := {text: _redact(pattern, text) for text in filter(pattern.search, set(texts))}:
+                texts = [changed.get(text, text) for text in texts]
         return texts
 
 
