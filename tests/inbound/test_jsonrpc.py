@@ -6,6 +6,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from gateway.a2a.hints import chain_extension
 from gateway.core import meter
 from gateway.core.failure import Failure, Reason
 from gateway.inbound.admission import body as request_body
@@ -164,7 +165,9 @@ async def test_a_notification_that_cannot_run_is_refused_by_its_status(gateway, 
 
 
 @pytest.mark.parametrize(("ran", "status"), [(False, 503), (True, 200)])
-async def test_only_work_that_did_not_run_gets_a_status_that_invites_a_retry(gateway, worker, ran, status):
+async def test_only_work_that_did_not_run_gets_a_status_that_invites_a_retry(serve, worker, ran, status):
+    worker.card["capabilities"]["extensions"] = [chain_extension({"echo": ["inner"]})]
+    gateway = await serve(agents={"inner": {"url": worker.url}})
     error = Failure(Reason.OVERLOADED, "A later step's agent is full.", ran=ran).to_json()
     worker.always(fake.rpc_error(**error))
     async with gateway.post("skill.execute", skill="echo") as response:

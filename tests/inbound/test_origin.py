@@ -1,3 +1,4 @@
+import aiohttp
 import pytest
 
 from gateway.config.load import ConfigError, load_settings
@@ -18,6 +19,7 @@ async def status_for(gateway, headers):
         ({"Host": "localhost:1", "Origin": "http://localhost:2"}, 403),
         ({"Host": "other.example:8080", "Origin": "http://other.example:8080"}, 403),
         ({"Forwarded": "for=192.0.2.1"}, 403),
+        ({"Via": "1.1 proxy"}, 403),
         ({"x-forwarded-for": "192.0.2.1"}, 403),
         ({"X-Forwarded-Proto": "https"}, 403),
         ({"X-Real-IP": "192.0.2.1"}, 403),
@@ -69,3 +71,8 @@ async def test_a_listed_page_may_call_a_gateway_with_no_callers(serve, worker):
     gateway = await serve(gateway={"cors_origins": APP}, agents={"w": {"url": worker.url}})
     assert await status_for(gateway, {"Origin": APP}) == 200
     assert await status_for(gateway, {"Origin": "https://other.example"}) == 403
+
+
+async def test_an_open_gateway_refuses_the_http_version_of_a_proxy_that_adds_no_header(gateway):
+    async with aiohttp.ClientSession(version=aiohttp.HttpVersion10) as gateway.session:
+        assert await status_for(gateway, {}) == 403

@@ -106,7 +106,7 @@ async def test_a_message_id_that_two_callers_may_share_proves_nothing(gateway, w
 async def test_an_agent_that_refuses_a_name_for_its_conversation_is_offered_none_again(serve, agent):
     async def refuse_names(turn):
         if "contextId" in turn.call.message:
-            await fake.rpc_error(-32602)(turn)
+            await fake.rpc_error(-32602, "Unknown contextId")(turn)
 
     worker = (await agent()).always(refuse_names)
     alice = (await serve(agents={"a": {"url": worker.url}}, callers=CALLERS)).with_key("alice")
@@ -134,8 +134,8 @@ def test_only_ids_that_look_random_count_as_unique():
 
 
 async def test_an_agent_that_takes_named_conversations_is_not_sent_a_message_again_for_an_error(serve, agent):
-    worker = (await agent()).queue(fake.echo()).queue(fake.work(), fake.rpc_error(-32602, "No such order"))
+    worker = (await agent()).queue(fake.work(), fake.rpc_error(-32602, "No such order"))
     alice = (await serve(agents={"a": {"url": worker.url}}, callers=CALLERS)).with_key("alice")
     states = [(await alice.execute())["state"] for _ in range(3)]
-    assert states == ["completed", "failed", "completed"]
+    assert states == ["failed", "completed", "completed"]
     assert ["contextId" in send.message for send in worker.sends] == [True] * 3

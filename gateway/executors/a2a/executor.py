@@ -46,7 +46,7 @@ class A2AExecutor(TaskHolder):
         self._discovery = Discovery(url, remote, overrides)
         self._client: Client | None = None
         self._channel: Channel | None = None
-        self._takes_contexts: bool | None = None
+        self._takes_contexts = True
         """Whether the agent lets the gateway name a conversation, once that has been seen."""
         self._streams = True
         """False once the agent has turned out to have no streaming method, until its card changes."""
@@ -59,12 +59,9 @@ class A2AExecutor(TaskHolder):
             request = SkillRequest(request.call, named, request.run)
         if not request.details.proposed:
             return await self._exchange(request)
-        if self._takes_contexts is not False:
+        if self._takes_contexts:
             answer = await self._exchange(request)
-            if "error" not in answer.reply or request.run.acknowledged():
-                self._takes_contexts = True
-                return answer
-            if not self._refuses_context(answer.reply["error"]):
+            if request.run.acknowledged() or not _refuses_context(answer.reply.get("error")):
                 return answer
         # An agent may refuse a conversation that it did not name itself. It has then started nothing.
         unnamed = request.details._replace(context_id=None, proposed=False)
@@ -72,10 +69,6 @@ class A2AExecutor(TaskHolder):
         if "error" not in answer.reply:
             self._takes_contexts = False
         return answer
-
-    def _refuses_context(self, error: Json) -> bool:
-        """From an agent that has taken such a name before, the code alone may just as well come from its work."""
-        return error["code"] in _CONTEXT_REFUSED and (not self._takes_contexts or "context" in str(error).lower())
 
     async def get(self, request: AgentRequest, history_length: int | None = None) -> Json:
         client = self._client or await self.connect()
@@ -200,3 +193,8 @@ class A2AExecutor(TaskHolder):
             if self.card and failure.again is Again.ANYWHERE:
                 raise
             return public
+
+
+def _refuses_context(error: Json | None) -> bool:
+    """The code alone is no evidence: it may just as well come from the agent's work."""
+    return error is not None and error["code"] in _CONTEXT_REFUSED and "context" in str(error).lower()

@@ -34,6 +34,7 @@ class _Request(web.Request):
 
     headers: Any = None
     match_info: Any = None
+    version: Any = None
     remote: Any = None
     path: Any = None
     scheme: Any = None

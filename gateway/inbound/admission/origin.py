@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from functools import lru_cache
 
-from aiohttp import web
+from aiohttp import HttpVersion10, web
 from yarl import URL
 
 from gateway.config.settings import Settings
@@ -19,7 +19,8 @@ def check_origin(http: web.Request, settings: Settings) -> None:
     headers = http.headers
     if not settings.gateway.anonymous:
         names = " ".join(headers).lower()
-        if "forwarded" in names or "x-real-ip" in names:
+        # A bare `proxy_pass` in nginx adds no header at all, but speaks HTTP/1.0.
+        if "forwarded" in names or "x-real-ip" in names or "Via" in headers or http.version == HttpVersion10:
             raise _forbidden(f"it takes no requests through a proxy. {_OPEN_IT}")
         # A page whose own name has been pointed at this machine is same-origin to the browser, but not by this name.
         if not _is_local(headers.get("Host")):
