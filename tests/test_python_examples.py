@@ -45,7 +45,7 @@ def test_an_example_prints_what_the_manual_says(files, command, output, tmp_path
             (tmp_path / name).write_text(text.replace(PORT, str(listener.getsockname()[1])))
         if "pyproject.toml" in files:
             install(files["pyproject.toml"], tmp_path)
-        if PORT in files["agents.toml"]:
+        if PORT in files.get("agents.toml", ""):
             serve = [sys.executable, "-m", "uvicorn", "judge:app", "--fd", str(listener.fileno())]
             stack.callback(
                 stack.enter_context(subprocess.Popen(serve, cwd=tmp_path, pass_fds=[listener.fileno()])).kill

@@ -1,4 +1,4 @@
-"""The README's example and the chaining page, typed as they stand into a shell, against the demo."""
+"""The README's example, the tutorial and the chaining page, typed as they stand into a shell, against the demo."""
 
 import asyncio
 import json
@@ -7,6 +7,7 @@ import re
 import shutil
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
@@ -17,8 +18,19 @@ from tests.harness import Client, eventually, free_port
 ROOT = Path(__file__).parent.parent
 
 
-def blocks(page):
-    return re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+def blocks(page, language="sh"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+async def follow(demo, session):
+    for step in session.split("$ ")[1:]:
+        command, _, shown = step.partition("\n")
+        assert (await demo.type(command)).strip() == shown.strip(), command
+
+
+async def skills(gateway):
+    with suppress(aiohttp.ClientError):
+        return (await gateway.call("skill.list"))["skills"]
 
 
 async def stop(process):
@@ -35,16 +47,26 @@ async def demo(stack, session, tmp_path):
     ports = {name: str(free_port()) for name in re.findall(r"DEMO_\w+_PORT", config.read_text())}
     demo = Client(session, f"http://127.0.0.1:{ports['DEMO_GATEWAY_PORT']}")
     demo.edge = Client(session, f"http://127.0.0.1:{free_port()}")
+    agent_port = free_port()
     moved = {
+        "9000": str(agent_port),
+        "~/gateway": str(tmp_path / "own"),
+        "a2a-gateway serve\n": f"a2a-gateway serve --listen {ports['DEMO_GATEWAY_PORT']}\n",
+        ".venv/bin/python": sys.executable,
         "127.0.0.1:8080": demo.url.removeprefix("http://"),
         "127.0.0.1:8081": demo.edge.url.removeprefix("http://"),
         "/tmp/edge": str(tmp_path / "edge"),
-        ".venv/bin/a2a-gateway": f"{sys.executable} -m gateway",
+        ".venv/bin/a2a-gateway": "a2a-gateway",
     }
+    env = (
+        os.environ
+        | ports
+        | {"A2A_GATEWAY_URL": demo.url, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    )
 
     async def start(commands):
         commands = re.sub("|".join(map(re.escape, moved)), lambda match: moved[match[0]], commands)
-        options = {"stdout": asyncio.subprocess.PIPE, "env": os.environ | ports, "start_new_session": True}
+        options = {"stdout": asyncio.subprocess.PIPE, "env": env, "cwd": tmp_path, "start_new_session": True}
         process = await asyncio.create_subprocess_exec("bash", "-ec", commands, **options)
         stack.push_async_callback(stop, process)
         return process
@@ -52,8 +74,14 @@ async def demo(stack, session, tmp_path):
     async def type_in(commands):
         return (await (await start(commands)).communicate())[0].decode()
 
+    async def agent_listens():
+        with suppress(aiohttp.ClientError):
+            async with session.get(f"http://127.0.0.1:{agent_port}/.well-known/agent-card.json") as card:
+                return card.ok
+
+    demo.agent_listens = agent_listens
     demo.start, demo.type, demo.ports = start, type_in, ports.values()
-    demo.process = await start(f"exec {sys.executable} {tmp_path}/scripts/examples/demo.py")
+    demo.process = await start("exec .venv/bin/python scripts/examples/demo.py")
     demo.invitation = (await demo.process.stdout.readuntil(b"Ctrl-C")).decode()
     return demo
 
@@ -74,16 +102,28 @@ async def test_the_demo_does_what_the_readme_says_and_ctrl_c_stops_it_all(demo):
 
 
 async def test_the_chaining_page_can_be_followed(demo):
-    serve, call, target, look = blocks("docs/chaining.md")
+    await demo.start(*blocks("docs/chaining.md"))
+    await eventually(lambda: skills(demo.edge), 60)
+    await follow(demo, *blocks("docs/chaining.md", "console"))
+
+
+async def test_the_tutorial_can_be_followed(demo, tmp_path):
+    start_agent, serve = blocks("docs/tutorial.md")
+    on_the_demo, on_the_agent, on_the_standby = blocks("docs/tutorial.md", "console")
+    await follow(demo, on_the_demo)
+    await stop(demo.process)
+
+    agent = await demo.start(start_agent)
+    await eventually(demo.agent_listens, 60)
     await demo.start(serve)
+    await eventually(lambda: skills(demo), 60)
+    await follow(demo, on_the_agent)
 
-    async def serving():
-        try:
-            return await demo.edge.call("skill.list")
-        except aiohttp.ClientError:
-            return None
+    async def reloaded():
+        return (await skills(demo))[0]["agents"] == ["summarizer", "standby"]
 
-    await eventually(serving, 60)
-    assert (await demo.type(call)).strip() == "words: 3, sentences: 1"
-    assert json.loads(await demo.type(target))["result"]["text"] == "One."
-    assert [run["agent"] for run in json.loads(await demo.type(look))["result"]["runs"]] == ["skimmer"]
+    with (tmp_path / "own/agents.toml").open("a") as config:
+        config.write(*blocks("docs/tutorial.md", "toml"))
+    await eventually(reloaded, 60)
+    await stop(agent)
+    await follow(demo, on_the_standby)
