@@ -38,7 +38,8 @@ _A2A = {
     -32603: Kind("INTERNAL_ERROR", 500, "INTERNAL"),
     -32700: Kind("PARSE_ERROR", 400, "INVALID_ARGUMENT"),
 }
-# Proxies and clients send a request again on 503, 429 and UNAVAILABLE, so those are only for work that did not run.
+_SENT_AGAIN = (401, 429, 503)
+"""Proxies and clients send a request again on these, and on gRPC's like, so they are only for work that did not run."""
 _GATEWAY = {
     Reason.NO_ROUTE: (404, "NOT_FOUND"),
     Reason.AGENT_UNAVAILABLE: (503, "UNAVAILABLE"),
@@ -66,7 +67,7 @@ def to_status(error: Json) -> Json:
     if not info:
         metadata = {} if error["code"] in KINDS else {"code": str(error["code"])}
         details = [{"@type": ERROR_INFO, "reason": kind.reason, "domain": _DOMAIN, "metadata": metadata}, *details]
-    elif kind.http in (429, 503) and isinstance(given := info.get("metadata"), dict) and given.get("ran") == "perhaps":
+    elif kind.http in _SENT_AGAIN and isinstance(given := info.get("metadata"), dict) and given.get("ran") == "perhaps":
         kind = KINDS[Reason.OUTCOME_UNKNOWN]
     return {"code": kind.http, "status": kind.status, "message": error["message"], "details": details}
 

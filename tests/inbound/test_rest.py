@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from gateway import Failure, Reason
 from gateway.a2a.rest import ROUTES
 from tests import fake_agent as fake
 from tests.harness import message
@@ -134,3 +135,21 @@ async def test_no_odd_request_crashes(gateway, caplog):
         async with gateway.session.request(route.verb, gateway.url + path, json=body) as response:
             assert response.status < 500, (path, body, await response.text())
     assert not [record for record in caplog.records if record.levelname == "ERROR"]
+
+
+async def refuse_the_user(request):
+    raise Failure(Reason.UNAUTHENTICATED, "The user's token has expired.")
+
+
+async def test_a_flow_that_has_done_work_is_not_answered_with_401_which_clients_send_again(serve, worker):
+    flow = {"type": "workflow", "steps": [{"skill": "echo"}, {"skill": "late"}]}
+    late = {"type": "function", "call": f"{__name__}:refuse_the_user"}
+    gateway = await serve(
+        agents={"worker": {"url": worker.url}, "late": late, "flow": flow}, gateway={"default": "flow"}
+    )
+    body = {"message": message(), "tenant": "flow"}
+    async with gateway.session.post(
+        f"{gateway.url}/message:send", json=body, headers={"A2A-Version": "1.0"}
+    ) as response:
+        (info,) = (await response.json())["error"]["details"]
+    assert (response.status, info["reason"], info["metadata"]["ran"]) == (500, "UNAUTHENTICATED", "perhaps")
