@@ -201,6 +201,21 @@ async def test_in_a_session_a_lost_connection_cancels_nothing_and_nor_does_anoth
     await worker.until(lambda: worker.cancels)
 
 
+async def test_one_user_of_a_caller_cannot_end_anothers_call_in_the_same_session(serve, worker):
+    web = (await serve(agents={"a": {"url": worker.url}}, callers={"web": {"key": "k", "delegates": True}})).with_key(
+        "k"
+    )
+    session, gate = await open_session(web), asyncio.Event()
+    ann, bob = (web.headers | session | {"X-On-Behalf-Of": user} for user in ("ann", "bob"))
+    worker.queue(fake.ack(), fake.wait(gate), fake.complete("done"))
+    calling = asyncio.create_task(read(web.post("tools/call", path="/mcp", headers=ann, name="echo")))
+    await worker.until(lambda: worker.sends)
+    await tell(web, bob, method="notifications/cancelled", params={"requestId": 1})
+    async with web.session.delete(f"{web.url}/mcp", headers=bob):
+        gate.set()
+    assert (await calling)["result"]["content"][0]["text"] == "done"
+
+
 async def test_a_caller_sees_and_calls_only_its_own_skills(serve, worker):
     skills = ["echo", "hr.pay", "a b/é"]
     callers = {"web": {"key": "w" * 32, "skills": ["echo", "a b*"]}}

@@ -101,6 +101,23 @@ async def test_users_of_one_caller_are_kept_apart_like_callers(gateway, worker):
     assert [task["id"] for task in (await ann.call("ListTasks"))["tasks"]] == [task_id]
 
 
+@pytest.mark.parametrize("door", ["rest", "mcp", "chat"])
+async def test_at_every_door_the_agent_learns_the_user_whose_conversation_is_its_own(gateway, worker, door):
+    tool = {"name": "echo", "arguments": {"text": "hi", "contextId": "c"}}
+    path, body = {
+        "rest": ("/skills/echo/message:send", {"message": message(contextId="c")}),
+        "mcp": ("/mcp", {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": tool}),
+        "chat": ("/v1/chat/completions", {"model": "echo", "messages": [{"role": "user", "content": "hi"}]}),
+    }[door]
+    for user in ("ann", "bob", "ann"):
+        headers = acting_for(gateway, user).headers | {"X-Conversation-Id": "c"}
+        async with gateway.session.post(gateway.url + path, json=body, headers=headers) as response:
+            await response.read()
+    assert [(await who(gateway, send))[0] for send in worker.sends] == ["ann", "bob", "ann"]
+    first, other, again = (send.message["contextId"] for send in worker.sends)
+    assert first == again != other
+
+
 async def test_an_admin_that_acts_for_a_user_sees_only_that_users_runs(serve, worker):
     gateway = await serve(agents={"a": {"url": worker.url}}, callers={"web": CALLERS["web"] | {"admin": True}})
     await acting_for(gateway, "ann").execute()

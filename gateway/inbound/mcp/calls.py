@@ -17,7 +17,7 @@ from gateway.inbound.jsonrpc.fleet import SearchParams
 from gateway.inbound.mcp.asking import Question, RequestStates, question_for
 from gateway.inbound.mcp.peer import Peer
 from gateway.inbound.mcp.results import tool_result
-from gateway.inbound.mcp.sessions import Sessions
+from gateway.inbound.mcp.sessions import Sessions, session_key
 from gateway.inbound.mcp.tools import Arguments, Own, Skill, find_skill
 from gateway.inbound.request import Invocation
 from gateway.mcp import messages
@@ -43,7 +43,7 @@ class ToolCall:
         self._meta = meta = object_at(params, "_meta")
         self._token = token if type(token := meta.get("progressToken")) in (str, int) else None
         session_id = peer.session_id
-        level = sessions.log_level((call.caller.name, session_id)) if session_id else meta.get(messages.LOG_LEVEL)
+        level = sessions.log_level(session_key(call.caller, session_id)) if session_id else meta.get(messages.LOG_LEVEL)
         self._logs = level in ("debug", "info")
         self._reported = count(1)
         self._names_conversation = False
@@ -158,7 +158,7 @@ class ToolCall:
         return await self._run(Call(origin, message, task_id=asked.task_id)) if message else None
 
     async def _ask_in_session(self, question: Question) -> Json:
-        session = (self._call.caller.name, self._peer.session_id or "")
+        session = session_key(self._call.caller, self._peer.session_id or "")
         responses = {}
         for key, request in question.requests.items():
             if self.outbox.closed:

@@ -17,7 +17,7 @@ from gateway.inbound.mcp.calls import ToolCall
 from gateway.inbound.mcp.oauth import challenge
 from gateway.inbound.mcp.peer import VERSIONS, Peer, check_headers, new_session, read_peer, unknown_session
 from gateway.inbound.mcp.results import failure_result
-from gateway.inbound.mcp.sessions import END, Sessions
+from gateway.inbound.mcp.sessions import END, Sessions, session_key
 from gateway.inbound.mcp.tools import Own, Skill, find_tool, list_tools
 from gateway.inbound.replies import json_response
 from gateway.inbound.request import Invocation
@@ -76,13 +76,13 @@ class McpEndpoint:
 
     async def _tell_session(self, call: Invocation, message: Json, status: int) -> web.Response:
         if session_id := call.http.headers.get(SESSION_ID):
-            await self._sessions.deliver((call.caller.name, session_id[:64]), message)
+            await self._sessions.deliver(session_key(call.caller, session_id[:64]), message)
         return web.Response(status=status if session_id or status == 202 else 405)
 
     async def _answer(self, call: Invocation, peer: Peer, params: Json) -> web.StreamResponse:
         if peer.session_id:
             self._sessions.listen()
-            if self._sessions.has_ended((call.caller.name, peer.session_id)):
+            if self._sessions.has_ended(session_key(call.caller, peer.session_id)):
                 raise unknown_session()
         fleet, headers = self._runtime.fleet, None
         result: Json = {}
@@ -120,7 +120,7 @@ class McpEndpoint:
         work = self._runtime.background.spawn(self._respond(call, peer, tool_call))
         work.add_done_callback(lambda _: outbox.close())
         if peer.session_id:
-            self._sessions.add_call((call.caller.name, peer.session_id), peer.request_id, work)
+            self._sessions.add_call(session_key(call.caller, peer.session_id), peer.request_id, work)
         try:
             first = await outbox.take() if await outbox.ready(KEEP_ALIVE_INTERVAL) else []
             if not first and work.done() and not work.cancelled():

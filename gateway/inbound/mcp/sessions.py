@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from gateway.core.background import Background
+from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.failure import Failure
 from gateway.mcp.messages import object_at
@@ -14,8 +15,11 @@ END = "session/end"
 """Not a method of MCP's: it stands for the client's DELETE."""
 MAX_REMEMBERED = 10_000
 _CHANNEL = "mcp/sessions"
-SessionKey = tuple[str, str]
-"""The caller's name and the session's id."""
+SessionKey = tuple[str, str | None, str]
+
+
+def session_key(caller: Caller, session_id: str) -> SessionKey:
+    return caller.name, caller.user, session_id
 
 
 class Sessions:
