@@ -20,8 +20,8 @@ from gateway.client.exchange import (
     POLL_INTERVAL,
     Exchange,
     NoAnswer,
+    Polls,
     background_params,
-    outcome_of,
     read_result,
     unwatched,
 )
@@ -257,9 +257,12 @@ class AsyncClientHandle:
             return failure
 
     async def _poll(self) -> SkillResult | Failure | None:
-        try:
-            while (outcome := outcome_of(await self._client.call("run.get", run_id=self.id))) is None:
-                await asyncio.sleep(POLL_INTERVAL)
-        except Failure:
-            return None
-        return outcome
+        polls = Polls()
+        while True:
+            try:
+                if (outcome := polls.answered(await self._client.call("run.get", run_id=self.id))) is not None:
+                    return outcome
+            except Failure as failure:
+                if polls.give_up(failure):
+                    return None
+            await asyncio.sleep(POLL_INTERVAL)

@@ -15,8 +15,8 @@ from gateway.client.exchange import (
     POLL_INTERVAL,
     Exchange,
     NoAnswer,
+    Polls,
     background_params,
-    outcome_of,
     read_result,
     unwatched,
 )
@@ -224,9 +224,12 @@ class ClientHandle:
             self._changed.notify_all()
 
     def _poll(self) -> SkillResult | Failure | None:
-        try:
-            while (outcome := outcome_of(self._client.call("run.get", run_id=self.id))) is None:
-                time.sleep(POLL_INTERVAL)
-        except Failure:
-            return None
-        return outcome
+        polls = Polls()
+        while True:
+            try:
+                if (outcome := polls.answered(self._client.call("run.get", run_id=self.id))) is not None:
+                    return outcome
+            except Failure as failure:
+                if polls.give_up(failure):
+                    return None
+            time.sleep(POLL_INTERVAL)

@@ -184,7 +184,21 @@ def read_result(result: Json) -> SkillResult:
         raise Failure(Reason.OUTCOME_UNKNOWN, "The answer is not a gateway's result.", ran=True) from None
 
 
-def outcome_of(run: Json) -> SkillResult | Failure | None:
+class Polls:
+    """A handle's looks at its run. They go on through an outage, such as a restart, of up to `IDLE_TIMEOUT`."""
+
+    def __init__(self) -> None:
+        self._answered = time.monotonic()
+
+    def answered(self, run: Json) -> SkillResult | Failure | None:
+        self._answered = time.monotonic()
+        return _outcome_of(run)
+
+    def give_up(self, failure: Failure) -> bool:
+        return failure.again is not Again.ANYWHERE or time.monotonic() - self._answered > IDLE_TIMEOUT
+
+
+def _outcome_of(run: Json) -> SkillResult | Failure | None:
     """From the answer to `run.get`. None while the run goes on."""
     if "result" in run:
         return read_result(run["result"])

@@ -22,6 +22,7 @@ SILENCE_TIMEOUT = 60.0
 """The gateway writes to a slow call's stream every 2 s, so this never cuts off work."""
 EXIT_TIMEOUT = 2.0
 MAX_IN_FLIGHT = 1000
+_CANCELLED = "notifications/cancelled"
 
 
 async def bridge(address: Address, all_tools: bool) -> None:
@@ -61,7 +62,8 @@ class _Link:
         self._room = asyncio.Semaphore(MAX_IN_FLIGHT)
         self._session: dict[str, str] = {}
         self._schemas: dict[str, Json] = {}
-        self._stateless: dict[str, asyncio.Task[None]] = {}
+        self._requests: dict[str, tuple[asyncio.Task[None], bool]] = {}
+        """Those under way and not cancelled, by id, with whether each is stateless."""
 
     async def receive(self, line: bytes) -> None:
         try:
@@ -71,19 +73,19 @@ class _Link:
         if not isinstance(message, dict):
             return _write(messages.error_response(None, Reason.INVALID_REQUEST.value, "A message is an object."))
         method, params = text_at(message, "method"), object_at(message, "params")
-        # Over HTTP, the stateless generation cancels by hanging up.
-        if method == "notifications/cancelled" and (running := self._stateless.get(repr(params.get("requestId")))):
-            running.cancel()
+        canceled = self._requests.pop(repr(params.get("requestId")), None) if method == _CANCELLED else None
+        if canceled and canceled[1]:  # over HTTP, the stateless generation cancels by hanging up
+            canceled[0].cancel()
             return None
         stateless = method and messages.VERSION in object_at(params, "_meta")
         headers = encode(mirrored(message, self._schemas.get(text_at(params, "name")))) if stateless else self._session
         await self._room.acquire()
         task = self._background.spawn(self._forward(message, line, headers))
         task.add_done_callback(lambda _: self._room.release())
-        if stateless:
-            self._stateless[key := repr(message.get("id"))] = task
-            task.add_done_callback(lambda _: self._stateless.pop(key, None))
-        elif method == "initialize":
+        if method and "id" in message:
+            self._requests[key := repr(message["id"])] = task, bool(stateless)
+            task.add_done_callback(lambda _: self._requests.pop(key, None))
+        if method == "initialize":
             await task  # what follows needs its session
         return None
 
@@ -113,15 +115,17 @@ class _Link:
                         self._learn(message, object_at(reply, "result"), response)
                         # A refusal at the door has no id, since the body had not been read.
                         return _write(reply | {"id": message["id"]})
-                if response.content_type == "text/event-stream":
-                    return None  # it was cancelled
-                failure.message = f"{origin} answered HTTP {response.status}, but not as a gateway does. Check --url."
+                if response.content_type != "text/event-stream":
+                    status = response.status
+                    failure.message = f"{origin} answered HTTP {status}, but not as a gateway does. Check --url."
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
             advice = "Start one with `a2a-gateway serve`, or name another with --url."
             failure = Failure(Reason.AGENT_UNAVAILABLE, f"Cannot reach a gateway at {origin}. {advice}")
         except (aiohttp.ClientError, TimeoutError, ValueError):
             pass
-        return _write({"jsonrpc": "2.0", "id": message["id"], "error": failure.to_json()}) if expects else None
+        if expects and repr(message["id"]) in self._requests:
+            _write({"jsonrpc": "2.0", "id": message["id"], "error": failure.to_json()})
+        return None
 
     def _learn(self, message: Json, result: Json, response: aiohttp.ClientResponse) -> None:
         if message["method"] == "initialize" and SESSION_ID in response.headers:

@@ -80,6 +80,13 @@ async def test_a_refusal_after_an_attempt_that_may_have_run_does_not_say_that_no
     assert int(requests[1].headers["X-Gateway-Timeout-Ms"]) < 60_000
 
 
+async def test_a_handle_that_polls_outlasts_a_gateways_restart(connect, scripted):
+    ended = answer(result={"result": SkillResult("done").to_json()})
+    url, requests = await scripted(answer(result={"runId": "r"}), drop, page(502), ended)
+    handle = await connect(url, retries=0).start("echo", webhook="http://hook.test/")
+    assert ((await handle.result()).text, len(requests)) == ("done", 4)
+
+
 async def test_a_read_is_retried_and_connections_are_kept(connect, scripted):
     url, requests = await scripted(drop, DONE)
     client = connect(url)
