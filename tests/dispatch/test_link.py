@@ -1,0 +1,238 @@
+"""When an agent's ids reach the store and the caller, and what is left of them after a retry or a stop."""
+
+import asyncio
+import itertools
+
+import pytest
+
+from gateway import Failure, Reason
+from gateway.runs.events import BACKLOG
+from gateway.runs.records import UNCONFIRMED
+from tests.dispatch.scripted import Faults, busy, call, hang
+from tests.harness import eventually
+
+HOLDER = {"holds_tasks": True}
+
+
+def emit(state, task_id="t1"):
+    async def step(request):
+        status = {"state": f"TASK_STATE_{state.upper()}"}
+        await request.run.emit({"task": {"id": task_id, "contextId": f"of-{task_id}", "status": status}})
+
+    return step
+
+
+def attempt(*steps):
+    async def execute(request):
+        for step in steps:
+            if isinstance(step, Failure):
+                raise step
+            await (step.wait() if isinstance(step, asyncio.Event) else step(request))
+        return request.run.assembled()
+
+    return execute
+
+
+def changing():
+    """Each time the task has other metadata."""
+    numbers = itertools.count()
+    task = {"id": "t1", "contextId": "c1", "status": {"state": "TASK_STATE_WORKING"}}
+    return lambda request: request.run.emit({"task": task | {"metadata": {"percent": next(numbers)}}})
+
+
+async def progress(request):
+    await request.progress("busy")
+
+
+async def events_of(runtime, **fields):
+    async with runtime.dispatcher.stream(call(waits=False, **fields)) as stream:
+        return stream.run, [event async for batch in stream.events() for event in batch]
+
+
+def ids_in(events):
+    return {(body.get("taskId") or body["id"], body["contextId"]) for event in events for body in event.values()}
+
+
+@pytest.mark.parametrize("streams", [False, True])
+async def test_a_task_that_is_over_at_once_costs_one_write_and_can_be_found(runtime, add, streams):
+    add("a", attempt(emit("completed")), traits=HOLDER)
+    (faults := Faults(runtime.store)).queue("save")
+    run = (await events_of(runtime))[0] if streams else await runtime.dispatcher.execute(call())
+    stored = await runtime.store.task("t1")
+    assert (faults.begun["save"], stored.id, stored.state, stored.context_id) == (
+        1,
+        run.record.id,
+        "completed",
+        "of-t1",
+    )
+    assert [found.id for found in await runtime.store.contexts("of-t1")] == [run.record.id]
+
+
+async def test_a_slow_task_is_put_on_record_although_nobody_has_its_id(runtime, add):
+    add("a", attempt(emit("working"), done := asyncio.Event(), emit("completed")), traits=HOLDER)
+    waiting = asyncio.create_task(runtime.dispatcher.execute(call()))
+    await eventually(lambda: "t1" in runtime.active.by_task)
+    assert (await runtime.store.task("t1")).state == "working"
+    done.set()
+    assert ((await waiting).record.state, runtime.active.by_task) == ("completed", {})
+
+
+@pytest.mark.parametrize("first", [emit("working"), progress])
+async def test_no_event_shows_an_id_before_the_store_has_it(runtime, add, first):
+    async def both(request):
+        await asyncio.gather(first(request), progress(request) if first is progress else asyncio.sleep(0))
+
+    add("a", attempt(both, hang), traits=HOLDER)
+    (faults := Faults(runtime.store)).queue("save", write := asyncio.Event())
+    async with runtime.dispatcher.stream(call(waits=False)) as stream:
+        await eventually(lambda: faults.begun["save"])
+        assert not await stream.subscription.ready(0)
+        write.set()
+        await stream.subscription.ready(10)
+        [event, *_] = await stream.subscription.take()
+        assert (await runtime.store.task(event["task"]["id"])).id == stream.run.record.id
+        assert runtime.active.by_task == {event["task"]["id"]: stream.run}
+
+
+async def test_a_retry_lets_go_of_a_task_that_the_caller_never_saw(runtime, add):
+    seen = []
+
+    async def look(request):
+        record = runtime.active.by_id[request.details.run_id].record
+        seen.append((list(runtime.active.by_task), record.task_id, record.remote_task, request.run.acknowledged()))
+
+    first, second = attempt(emit("working"), look, busy()), attempt(look, emit("completed", "t2"))
+    add("a", first, second, traits=HOLDER)
+    run = await runtime.dispatcher.execute(call(record=True))
+    assert seen == [(["t1"], "t1", "t1", True), ([], None, None, False)]
+    assert (run.result().task_id, (await runtime.store.task("t2")).id) == ("t2", run.record.id)
+
+
+@pytest.mark.parametrize("first", [emit("working"), progress])
+async def test_a_retry_keeps_the_ids_that_the_caller_has_seen(runtime, add, first):
+    async def look(request):
+        assert len(runtime.active.by_task) == 1
+
+    add("a", attempt(first, busy()), attempt(look, emit("working", "t2"), emit("completed", "t2")), traits=HOLDER)
+    run, events = await events_of(runtime)
+    [(task_id, context_id)] = ids_in(events)
+    stored = await runtime.store.task(task_id)
+    assert (stored.remote_task, stored.remote_context, stored.context_id) == ("t2", "of-t2", context_id)
+    assert (run.record.state, ["task" in event for event in events].count(True)) == ("completed", 1)
+
+
+async def test_a_task_whose_id_another_agent_has_gets_a_stand_in_also_in_its_kept_answer(runtime, add):
+    for name in "ab":
+        add(name, attempt(emit("completed")), traits=HOLDER)
+    first, second = [await runtime.dispatcher.execute(call(agent=name, record=True)) for name in "ab"]
+    stand_in = second.reply()["task"]["id"]
+    assert (await runtime.store.task("t1")).id == first.record.id
+    assert (await runtime.store.task(stand_in)).kept["reply"]["task"]["id"] == stand_in != "t1"
+
+
+async def test_a_claim_that_the_store_refused_is_made_again_at_the_end(runtime, add):
+    add("a", attempt(emit("working"), emit("completed")), traits=HOLDER)
+    Faults(runtime.store).queue("save", "down")
+    run, _ = await events_of(runtime)
+    assert (await runtime.store.task("t1")).id == run.record.id
+
+
+@pytest.mark.parametrize(
+    ("reason", "running", "keep_task", "state", "unconfirmed"),
+    [
+        (Reason.CANCELED, False, False, "canceled", True),
+        (Reason.CANCELED, False, True, "canceled", False),
+        (Reason.DEADLINE_EXCEEDED, False, False, "failed", False),
+        (Reason.OUTCOME_UNKNOWN, True, False, "failed", True),
+        (Reason.OUTCOME_UNKNOWN, True, True, "working", False),
+    ],
+)
+async def test_a_stopped_runs_record_is_final_only_if_its_task_cannot_go_on(
+    runtime, add, reason, running, keep_task, state, unconfirmed
+):
+    add("a", attempt(emit("working"), hang), traits=HOLDER)
+    run = await runtime.dispatcher.start(call(waits=False, detached=True, record=True))
+    await eventually(lambda: runtime.active.by_task)
+    run.stop(Failure(reason, "Stop.", metadata={"running": "yes"} if running else {}), keep_task)
+    await run.wait()
+    stored, listed = await runtime.store.run(run.record.id), run.record.id in await runtime.store.scan(UNCONFIRMED)
+    assert (stored.state, bool(stored.away), listed, run.outcome.ran) == (state, unconfirmed, unconfirmed, True)
+
+
+async def test_a_store_that_hangs_does_not_hold_an_answer_past_its_deadline(runtime, add):
+    add("a")
+    Faults(runtime.store).queue("save", asyncio.Event())
+    run = await asyncio.wait_for(runtime.dispatcher.execute(call(seconds=0.3)), 10)
+    assert (run.outcome is not None, runtime.active.by_id) == (True, {})
+
+
+async def test_a_flows_steps_reach_the_store_while_it_runs_also_those_during_a_write(runtime, add):
+    def step(name):
+        return lambda request: request.run.step({"id": name, "state": "working"})
+
+    async def stored(count):
+        record = await runtime.store.run("flow")
+        return record and [entry["kind"] for entry in record.timeline].count("step") == count
+
+    save, second, third = runtime.store.save, asyncio.Event(), asyncio.Event()
+
+    async def save_slowly(record, claim=False):
+        await save(record, claim)
+        second.set()
+        await asyncio.sleep(0)
+
+    runtime.store.save = save_slowly
+    add("a", attempt(step("one"), second, step("two"), third, step("three"), hang))
+    await runtime.dispatcher.take_over(call(run_id="flow", detached=True))
+    await eventually(lambda: stored(2))
+    third.set()
+    await eventually(lambda: stored(3))
+
+
+@pytest.mark.parametrize("withheld", [False, True])
+@pytest.mark.parametrize("reads", [False, True])
+@pytest.mark.parametrize("sign", [progress, changing()])
+async def test_every_sign_of_life_starts_an_attempts_silence_anew(runtime, add, sign, reads, withheld):
+    async def fall_silent(request):
+        events = runtime.active.by_id[request.details.run_id].events
+        events.withheld = withheld
+        await sign(request)
+        await sign(request)
+        events.idle_timer.idle = 0.01
+        await sign(request)
+        await hang(request)
+
+    add("a", fall_silent, traits=HOLDER)
+    with pytest.raises(Failure, match="silent"):
+        async with asyncio.timeout(10):
+            await events_of(runtime) if reads else (await runtime.dispatcher.execute(call(waits=False))).result()
+
+
+async def test_a_named_task_is_bounded_by_the_idle_timeout_and_is_not_sent_again(runtime, add):
+    add("a", attempt(emit("working"), hang), traits=HOLDER, idle_timeout="10ms", idempotent=True)
+    run = await asyncio.wait_for(runtime.dispatcher.execute(call(waits=False)), 10)
+    assert ("idle_timeout" in run.outcome.message, run.record.attempts) == (True, 1)
+
+
+async def test_the_time_spent_waiting_for_a_slow_reader_is_not_silence(runtime, add):
+    async def chatter(request):
+        await progress(request)
+        runtime.active.by_id[request.details.run_id].events.idle_timer.idle = 0.01
+        for _ in range(2 * BACKLOG):
+            await progress(request)
+
+    add("a", chatter)
+    async with runtime.dispatcher.stream(call(waits=False)) as stream:
+        await stream.subscription.ready(10)
+        await asyncio.sleep(0.1)
+        assert stream.run.outcome is None
+
+
+async def test_a_run_whose_tasks_id_is_issued_again_may_have_run_and_leaves_that_task_alone(runtime, add):
+    agent = add("a", attempt(emit("working"), hang), traits=HOLDER)
+    first = await runtime.dispatcher.start(call(record=True, detached=True))
+    await eventually(lambda: runtime.active.by_task)
+    second = await runtime.dispatcher.start(call(record=True, detached=True))
+    await asyncio.wait_for(first.wait(), 10)
+    assert (first.outcome.reason, first.outcome.ran) == (Reason.OUTCOME_UNKNOWN, True)
+    assert (agent.requests[0].run.keeps_task(), runtime.active.by_task) == (True, {"t1": second})

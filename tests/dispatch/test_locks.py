@@ -1,0 +1,185 @@
+"""A key or a turn is held by one call, and given back if that came to nothing, whatever the store does meanwhile."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+from gateway import Failure, Gateway, Reason, SkillResult, Workflow
+from tests import fake_agent as fake
+from tests.dispatch.scripted import Faults
+from tests.harness import eventually, message
+
+
+@pytest.fixture
+async def library():
+    async with Gateway() as gateway:
+        gateway.faults, gateway.store = Faults(gateway._runtime.store), gateway._runtime.store
+        yield gateway
+
+
+async def failure_of(call):
+    with pytest.raises(Failure) as raised:
+        await call
+    return raised.value
+
+
+async def succeeds(call):
+    async def check():
+        with suppress(Failure):
+            return await call()
+
+    return await eventually(check)
+
+
+async def test_a_key_whose_run_could_not_be_announced_is_free_again(serve, worker):
+    gateway = await serve(agents={"a": {"url": worker.url}})
+    faults = Faults(gateway.runtime.store)
+    faults.queue("save", "down"), faults.queue("delete")
+    assert (await gateway.error("skill.start", skill="echo", idempotencyKey="k")).reason == "STORE_UNAVAILABLE"
+    await eventually(lambda: faults.done["delete"] and not gateway.runtime.active.by_id)
+    assert (await gateway.execute(content="other", idempotencyKey="k"))["text"] == "other"
+
+
+@pytest.mark.parametrize("fault", ["down", "slow"])
+async def test_a_key_that_could_not_be_freed_at_once_is_freed_later(library, fault):
+    library.faults.queue("delete", asyncio.Event() if fault == "slow" else fault)
+    assert not (await failure_of(library.execute("work", idempotency_key="k", timeout=1))).ran
+    library.register("work", lambda request: "done")
+    assert (await succeeds(lambda: library.execute("work", idempotency_key="k"))).text == "done"
+
+
+async def test_a_late_release_does_not_free_the_key_of_the_next_run(library):
+    look, runs = asyncio.Event(), []
+    library.faults.queue("delete", "answer lost")
+    library.faults.queue("get", look)
+    await failure_of(library.execute("work", idempotency_key="k"))
+    library.register("work", runs.append)
+    first = await library.execute("work", idempotency_key="k")
+    look.set()
+    await eventually(lambda: library.faults.done["get"])
+    assert ((await library.execute("work", idempotency_key="k")).run_id, len(runs)) == (first.run_id, 1)
+
+
+async def test_a_repeat_that_comes_while_the_first_is_being_recorded_gets_its_outcome(library):
+    write, runs, repeats = asyncio.Event(), [], []
+    library._runtime.services.observers.on_repeat.append(lambda call, first: repeats.append(first.id))
+    library.register("work", lambda request: runs.append(request) or "done")
+    library.faults.queue("save", write)
+    first = asyncio.create_task(library.execute("work", idempotency_key="k"))
+    await eventually(lambda: any(run.outcome for run in library._runtime.active.by_id.values()))
+    second = asyncio.create_task(library.execute("work", idempotency_key="k"))
+    await eventually(lambda: repeats)
+    assert not second.done()
+    write.set()
+    assert (await second, repeats, len(runs)) == (await first, [first.result().run_id], 1)
+
+
+async def test_a_repeat_that_cannot_learn_the_outcome_says_that_the_work_may_have_run(library):
+    library.register("work", lambda request: "done")
+    await library.execute("work", idempotency_key="k")
+    library.faults.queue("run", "down")
+    failure = await failure_of(library.execute("work", idempotency_key="k"))
+    assert (failure.reason, failure.ran) == (Reason.OUTCOME_UNKNOWN, True)
+
+
+async def test_a_repeat_at_another_gateway_is_shown_the_running_task_once(serve, worker, tmp_path):
+    release = asyncio.Event()
+    worker.queue(fake.ack(), fake.wait(release))
+    config = {"gateway": {"store": str(tmp_path / "shared.db")}, "agents": {"a": {"url": worker.url}}}
+    first, second = await serve(**config), await serve(**config)
+    params, faults = {"message": message(), "headers": {"Idempotency-Key": "k"}}, Faults(second.runtime.store)
+    task = (await first.call("SendMessage", **params, configuration={"returnImmediately": True}))["task"]
+    faults.queue("run")
+    async with second.open("SendStreamingMessage", **params) as events:
+        assert (await asyncio.wait_for(anext(events), 10))["task"]["id"] == task["id"]
+        await eventually(lambda: faults.done["run"] > 3)
+        release.set()
+        rest = [event async for event in events]
+    assert ([next(iter(event)) for event in rest], len(worker.sends)) == (["artifactUpdate", "statusUpdate"], 1)
+
+
+async def test_a_key_covers_every_field_of_a_messages_parts(gateway):
+    def params(media_type):
+        sent = message(parts=[{"text": "hello", "mediaType": media_type}])
+        return {"message": sent, "headers": {"Idempotency-Key": "k"}}
+
+    await gateway.call("SendMessage", **params("text/plain"))
+    assert (await gateway.error("SendMessage", **params("text/html"))).reason == "IDEMPOTENCY_CONFLICT"
+
+
+@pytest.fixture
+async def failed_flow(library):
+    """The id of a run that can be resumed."""
+    results = [SkillResult.failed("no"), "done"]
+    library.register("step", lambda request: results.pop(0))
+    library._runtime.fleet.register("flow", Workflow(steps=[{"skill": "step"}]))
+    return (await library.execute("flow")).run_id
+
+
+@pytest.mark.parametrize("fault", [None, "down"])
+async def test_a_resume_that_is_turned_away_gives_back_its_turn(library, failed_flow, fault):
+    limits, put = library._runtime.limits, library.store.put
+
+    async def put_while_the_gateway_fills_up(*args, **keywords):
+        limits.max_calls, library.store.put = 0, put
+        return await put(*args, **keywords)
+
+    library.store.put = put_while_the_gateway_fills_up
+    library.faults.queue("delete", fault, fault)
+    assert (await failure_of(library.resume(failed_flow))).reason is Reason.OVERLOADED
+    limits.max_calls = 10
+    assert (await succeeds(lambda: library.resume(failed_flow, repeat=True))).text == "done"
+
+
+async def test_of_two_resumes_at_once_one_is_refused(library, failed_flow):
+    both_have_read = asyncio.Event()
+    library.faults.queue("put", both_have_read)
+    slow = asyncio.create_task(library.resume(failed_flow, repeat=True))
+    await eventually(lambda: library.faults.begun["put"])
+    quick = asyncio.create_task(library.resume(failed_flow, repeat=True))
+    await asyncio.wait([slow, quick], return_when=asyncio.FIRST_COMPLETED)
+    both_have_read.set()
+    ends = await asyncio.gather(slow, quick, return_exceptions=True)
+    assert {end.reason if isinstance(end, Failure) else end.text for end in ends} == {
+        Reason.UNSUPPORTED_OPERATION,
+        "done",
+    }
+
+
+async def test_an_answer_that_may_have_run_uses_up_its_question(library):
+    answers = []
+
+    def desk(request):
+        if not request.task_id:
+            return SkillResult("Sure?", state="input-required")
+        answers.append(request.content)
+        raise Failure(Reason.OUTCOME_UNKNOWN, "lost", ran=True)
+
+    library.register("desk", desk)
+    asked = await library.execute("desk")
+    errors = [await failure_of(library.execute(None, "yes", task_id=asked.task_id)) for _ in range(2)]
+    assert (errors[1].reason, answers) == (Reason.UNSUPPORTED_OPERATION, ["yes"])
+    assert (await library.store.run(asked.run_id)).state == "answered"
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (fake.rpc_error(-32001), "TASK_NOT_FOUND"),
+        (fake.rpc_error(-32603), "AGENT_UNAVAILABLE"),
+        (fake.reset(), "AGENT_UNAVAILABLE"),
+    ],
+)
+async def test_an_answer_to_a_counted_task_is_not_sent_without_proof(serve, agent, fault, reason):
+    worker = (await agent(sequential_ids=True)).always(fake.ask()).always(fault, on="GetTask")
+    gateway = await serve(agents={"a": {"url": worker.url, "retry": 1}}, callers={"ann": {"key": "ann"}})
+    ann = gateway.with_key("ann")
+    error = await ann.error("skill.execute", taskId=(await ann.execute())["taskId"])
+    assert (error.reason, error.ran, len(worker.sends)) == (reason, "no", 1)
+
+
+@pytest.mark.parametrize("fault", ["down", "slow"])
+async def test_a_result_reaches_its_caller_although_it_cannot_be_published(gateway, fault):
+    Faults(gateway.runtime.store).queue("publish", asyncio.Event() if fault == "slow" else fault)
+    assert (await gateway.execute(replyTopic="news", timeout=1 if fault == "slow" else 60))["text"] == "hello"

@@ -1,0 +1,97 @@
+"""What a resumed flow learns of a step that it began earlier, and when it may send that step again."""
+
+import asyncio
+import time
+from dataclasses import replace
+
+import pytest
+
+from gateway import Failure, Reason
+from gateway.core.record import RunRecord
+from tests import fake_agent as fake
+from tests.dispatch.scripted import call
+
+
+@pytest.fixture
+async def begun(serve, worker):
+    """The gateway's `EarlierSteps`, and the call of a step whose process died while its task was working."""
+    worker.queue(fake.ask())
+    gateway = await serve(agents={"a": {"url": worker.url, "retry": 1}})
+    record = await gateway.runtime.store.run((await gateway.execute())["runId"])
+    await gateway.runtime.store.save(replace(record, instance="dead", state="working", ended=None))
+    worker.tasks[record.remote_task]["status"] = {"state": "TASK_STATE_WORKING"}
+    return gateway.runtime, call(skill="echo", run_id=record.id)
+
+
+async def test_a_step_that_is_still_working_is_followed_to_its_end_and_recorded(begun, worker):
+    runtime, step = begun
+    calls, [task] = len(worker.calls), worker.tasks.values()
+    recall = asyncio.create_task(runtime.dispatcher.recall(step))
+    await worker.until(lambda: len(worker.calls) > calls + 1)
+    task["status"] = {"state": "TASK_STATE_COMPLETED"}
+    assert ((await recall).state, (await runtime.store.run(step.run_id)).state) == ("completed", "completed")
+
+
+async def test_a_step_that_is_being_followed_is_canceled_with_its_flow(begun, worker):
+    runtime, step = begun
+    calls = len(worker.calls)
+    recall = asyncio.create_task(runtime.dispatcher.recall(step))
+    await worker.until(lambda: len(worker.calls) > calls + 1)
+    recall.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await recall
+    await worker.until(lambda: worker.cancels == list(worker.tasks))
+
+
+@pytest.mark.parametrize("fault", [fake.rpc_error(-32001), fake.rpc_error(-32603)])
+async def test_a_step_whose_agent_will_not_show_it_is_sent_again_only_when_asked(begun, worker, fault):
+    runtime, step = begun
+    worker.always(fault, on="GetTask")
+    with pytest.raises(Failure) as raised:
+        await runtime.dispatcher.recall(step)
+    assert (raised.value.reason, raised.value.ran) == (Reason.OUTCOME_UNKNOWN, True)
+    assert await runtime.dispatcher.recall(step._replace(repeat=True)) is None
+
+
+async def test_a_step_whose_task_has_become_anothers_may_have_run(begun, worker):
+    runtime, step = begun
+    next(iter(worker.tasks.values()))["contextId"] = "another"
+    with pytest.raises(Failure, match="may have run"):
+        await runtime.dispatcher.recall(step)
+
+
+async def test_a_step_whose_agent_is_out_of_reach_is_not_sent_again_even_when_asked(begun, worker):
+    runtime, step = begun
+    worker.always(fake.http(503), on="GetTask")
+    with pytest.raises(Failure) as raised:
+        await runtime.dispatcher.recall(step._replace(repeat=True))
+    assert raised.value.reason is Reason.AGENT_UNAVAILABLE
+
+
+@pytest.mark.parametrize(("keys", "traits"), [({"idempotent": True}, {}), ({}, {"resumes": True})])
+async def test_a_step_with_no_record_is_sent_again_only_if_that_is_harmless_at_every_agent(runtime, add, keys, traits):
+    add("a", traits=traits, **keys)
+    assert await runtime.dispatcher.recall(call(run_id="step")) is None
+    add("b")
+    with pytest.raises(Failure, match="may have run"):
+        await runtime.dispatcher.recall(call(run_id="step"))
+
+
+async def test_an_inner_flow_that_is_under_way_is_not_resumed(runtime, add):
+    add("a", lambda request: asyncio.Event().wait(), traits={"resumes": True})
+    run = await runtime.dispatcher.start(call(detached=True))
+    await runtime.store.save(replace(run.record, agent="a"))
+    with pytest.raises(Failure, match="under way") as raised:
+        await runtime.dispatcher.recall(call(run_id=run.record.id))
+    assert raised.value.ran
+
+
+async def test_only_what_a_step_used_in_this_run_is_counted_again(runtime):
+    usage = {"inputTokens": 7}
+    await runtime.store.save(RunRecord("step", "", "", "work", "flow", "trace", time.time(), "flow", usage=usage))
+    counted = []
+    for run_id, parent in [("step", "flow"), ("step", "later turn"), ("unknown", "flow")]:
+        step = call(run_id=run_id)
+        used = await runtime.dispatcher.earlier_usage(step._replace(origin=step.origin._replace(parent_id=parent)))
+        counted.append(used and used.to_json())
+    assert counted == [usage, None, None]
