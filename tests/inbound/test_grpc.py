@@ -76,6 +76,13 @@ async def test_a_task_outlives_its_call_until_it_is_cancelled(gateway, stub, wor
     await eventually(lambda: gateway.runtime.memory.held == 0)
 
 
+async def test_slow_senders_of_messages_hold_up_no_cancel(channel, stub):
+    slow = [channel.stream_stream(f"/{protobuf.SERVICE}/SendMessage")() for _ in range(10)]
+    await asyncio.gather(*(call.wait_for_connection() for call in slow))
+    error = await refusal(stub.CancelTask(pb.CancelTaskRequest(id="none"), timeout=15))
+    assert (error.code(), any(call.done() for call in slow)) == (Code.NOT_FOUND, False)
+
+
 async def test_a_message_may_be_as_large_as_on_the_other_bindings(stub):
     text = "x" * (6 << 20)
     assert (await stub.SendMessage(request(text))).task.artifacts[0].parts[0].text == text

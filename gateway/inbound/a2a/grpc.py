@@ -59,6 +59,8 @@ class GrpcEndpoint:
         self._http_url = URL(http_url)
         # gRPC tells a message's size only once all of it has come, so each that is being read counts as the largest.
         self._readers = asyncio.Semaphore(max(admission.runtime.memory.limit // 2 // MAX_BYTES, 2))
+        self._control_readers = asyncio.Semaphore(4)
+        """For the methods that bring no work, so that uploads cannot hold up a read or a cancel."""
 
     def handler(self) -> Any:
         """Every method is served as a stream both ways, so that nothing is read before its caller is known."""
@@ -100,8 +102,9 @@ class GrpcEndpoint:
         return None
 
     async def _read(self, call: Invocation, kind: Any, context: Any) -> Json:
+        readers = self._readers if (call.method or "").startswith("Send") else self._control_readers
         try:
-            async with asyncio.timeout(body.BODY_TIMEOUT), self._readers:
+            async with asyncio.timeout(body.BODY_TIMEOUT), readers:
                 data = await context.read()
                 if not isinstance(data, bytes):
                     raise Failure(Reason.INVALID_REQUEST, f"A call needs a message of at most {MAX_BYTES >> 20} MiB.")
