@@ -10,7 +10,7 @@ from gateway.core.result import Answer
 from gateway.dispatch.job import Job, Next, Plan
 from gateway.policy.ordering import Ordering
 from gateway.runs.ownership import Ownership, is_unique, needs_proof
-from gateway.runs.remote import Asker, RemoteTasks, agent_of
+from gateway.runs.remote import Asker, RemoteTasks, agent_of, not_shown
 
 
 class Routing:
@@ -115,8 +115,7 @@ class Routing:
         try:
             return await self._remote.locate(record, Asker(call.origin))
         except AgentError as error:
-            unsure = Failure(Reason.AGENT_UNAVAILABLE, f"Agent {record.agent!r} would not show the task.")
-            raise not_found("Task") if task_is_gone(error) else unsure from None
+            raise not_shown(record, error) from None
         except Failure as failure:
             failure.ran = False
             raise

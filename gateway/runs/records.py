@@ -77,11 +77,6 @@ def stamped(result: SkillResult, record: RunRecord) -> SkillResult:
     return result
 
 
-def turn_key(record: RunRecord) -> str:
-    """The lock that an answer, a resume or a cancel of a stopped run takes. There is one for each time it stops."""
-    return f"turn/{record.id}/{record.ended}"
-
-
 def steps_of(record: RunRecord) -> list[Json]:
     """The last entry of each step in a flow's timeline."""
     return list({entry["id"]: entry for entry in record.timeline if entry["kind"] == "step"}.values())

@@ -189,6 +189,13 @@ def _public(task: Json, record: RunRecord) -> Json:
     return shown
 
 
+def not_shown(record: RunRecord, error: AgentError) -> Failure:
+    """For a call that cannot go ahead, because its task could not be read."""
+    if task_is_gone(error):
+        return not_found("Task")
+    return Failure(Reason.AGENT_UNAVAILABLE, f"Agent {record.agent!r} would not show the task.")
+
+
 def agent_of(registry: Registry, record: RunRecord) -> Agent:
     agent = registry.agents.get(record.agent or "")
     if agent is None:

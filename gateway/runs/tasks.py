@@ -13,15 +13,17 @@ from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.policy.retry import poll_delays
 from gateway.runs.held import AWAITING, abandoned, request_key, verdict_key
-from gateway.runs.records import conclude, held_task, outcome_of, steps_of, turn_key
+from gateway.runs.records import conclude, held_task, outcome_of, steps_of
 from gateway.runs.remote import Asker
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.runs.stream import Stream
+from gateway.runs.turn import take_turn
 
 REPLICA_TIMEOUT = 5.0
 FINAL_EVENT_TIMEOUT = 0.25
 _CANCELING: Json = {"holder": "cancel"}
+"""The same for every cancel, so that one which failed half-way can be made again."""
 
 
 class Tasks:
@@ -134,17 +136,11 @@ class Tasks:
         await self._store.delete(request_key(record.id))
         return record
 
-    async def _take_turn(self, turn: str, canceled: RunRecord) -> bool:
-        """Store the cancel, unless an answer has the turn. A cancel that failed half-way can be made again."""
-        if not await self._store.put(turn, _CANCELING, only_new=True) and await self._store.get(turn) != _CANCELING:
-            return False
-        return await self._store.update(canceled)
-
     async def _stop_waiting(self, record: RunRecord, asker: Asker) -> RunRecord:
-        turn = turn_key(record)
-        conclude(record, Failure(Reason.CANCELED, "The run was canceled while it waited for input.", ran=True))
         # Taking the turn stops an answer that has read the record already.
-        if not await self._take_turn(turn, record):
+        turn = await take_turn(self._store, record, _CANCELING)
+        conclude(record, Failure(Reason.CANCELED, "The run was canceled while it waited for input.", ran=True))
+        if not (turn and await self._store.update(record)):
             raise Failure(Reason.TASK_NOT_CANCELABLE, "This task has just changed. Fetch it, and try again.")
         for step in steps_of(record):
             if step["state"] in WAITING:

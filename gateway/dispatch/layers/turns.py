@@ -4,23 +4,29 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from gateway.a2a.changes import question_of, state_of
 from gateway.a2a.events import WAITING
 from gateway.core.codec import Json
 from gateway.core.deadline import time_left
-from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
+from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
 from gateway.core.trace import new_id
 from gateway.dispatch.job import Job, Next
 from gateway.dispatch.locks import Locks, came_to_nothing
 from gateway.runs.ownership import needs_proof
-from gateway.runs.records import turn_key
-from gateway.runs.remote import Asker
+from gateway.runs.remote import Asker, not_shown
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
+from gateway.runs.turn import take_turn
 from gateway.store import StoreUnavailable
+
+
+class _Turn(NamedTuple):
+    key: str
+    note: Json
 
 
 class Turns:
@@ -37,11 +43,11 @@ class Turns:
         earlier = run.call.resumes
         if earlier is None:
             return await launch(run)
-        is_ours = await self._lock(earlier, "This run is under way. run.get shows how it is doing.")
+        turn = await self._lock(earlier, "This run is under way. run.get shows how it is doing.")
         try:
             return await launch(run)
         except Failure:
-            await self._locks.release(run, turn_key(earlier), is_ours)
+            await self._release(run, turn)
             raise
 
     def follow_up(self, job: Job, proceed: Next) -> Awaitable[Answer]:
@@ -62,8 +68,7 @@ class Turns:
                     await self._recovery.note(record, task)
             except AgentError as error:
                 if doubtful:
-                    unsure = Failure(Reason.AGENT_UNAVAILABLE, f"Agent {record.agent!r} would not show the task.")
-                    raise not_found("Task") if task_is_gone(error) else unsure from None
+                    raise not_shown(record, error) from None
             except Failure as failure:
                 failure.ran = False
                 raise
@@ -81,19 +86,20 @@ class Turns:
     async def _to_gateway(self, job: Job, proceed: Next, record: RunRecord) -> Answer:
         """Two calls at once would each do the rest of the task's work."""
         run, taken = job.run, "This task has been answered or canceled already. Fetch it to see."
-        is_ours = None if job.call.resumes else await self._lock(record, taken)
+        turn = None if job.call.resumes else await self._lock(record, taken)
         run.ids.continue_task(record)
         try:
             await self._recorder.hold(run)
-            if is_ours:
+            if turn:
+                await self._recorder.save(run)  # fails if the store has not taken it: see `take_turn`
                 await self._mark_answered(record, run)
             return await proceed(job)
         except (Exception, asyncio.CancelledError) as error:
-            if is_ours and came_to_nothing(run, error):
-                await self._leave_waiting(run, record, is_ours)
+            if turn and came_to_nothing(run, error):
+                await self._leave_waiting(run, record, turn)
             raise
 
-    async def _leave_waiting(self, run: Run, asked: RunRecord, is_ours: Callable[[Json], bool]) -> None:
+    async def _leave_waiting(self, run: Run, asked: RunRecord, turn: _Turn) -> None:
         """Give the task back to the run that asked, for another answer."""
         self._active.drop_task(run)
         try:
@@ -102,7 +108,7 @@ class Turns:
                 async with time_left(run.call.origin.deadline):
                     await self._store.save(asked, claim=True)
         finally:
-            await self._locks.release(run, turn_key(asked), is_ours)
+            await self._release(run, turn)
 
     async def _mark_answered(self, asked: RunRecord, answer: Run) -> RunRecord | None:
         """Gives the record as it was written, if it was."""
@@ -113,9 +119,11 @@ class Turns:
                     return answered
         return None
 
-    async def _lock(self, record: RunRecord, taken: str) -> Callable[[Json], bool]:
-        """Take the turn, and give the test of whether a note is this lock's."""
-        ours = {"holder": new_id()}
-        if not await self._store.put(turn_key(record), ours, only_new=True):
+    async def _lock(self, record: RunRecord, taken: str) -> _Turn:
+        note = {"holder": new_id(), "instance": self._store.instance}
+        if (key := await take_turn(self._store, record, note)) is None:
             raise Failure(Reason.UNSUPPORTED_OPERATION, taken)
-        return lambda note: note == ours
+        return _Turn(key, note)
+
+    async def _release(self, run: Run, turn: _Turn) -> None:
+        await self._locks.release(run, turn.key, lambda note: note == turn.note)
