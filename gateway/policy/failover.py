@@ -9,6 +9,8 @@ from gateway.core.registry import Agent, Endpoint
 from gateway.policy.limits import Limits
 
 Choice = tuple[Agent, Endpoint]
+_REFUSALS = (Reason.REFUSED, Reason.BUDGET_EXCEEDED)
+"""From a step or a chained gateway, these are a rule's verdict on the call. The next agent may be outside that rule."""
 
 
 class Failover:
@@ -41,7 +43,9 @@ class Failover:
         self._attempts[agent.name] += 1
         wait = failure.retry_after or 0
         self._not_before[endpoint.holder] = time.monotonic() + wait
-        if failure.again is Again.NOWHERE or (failure.ran and not agent.idempotent):
+        # This gateway's own budget refuses before the agent is reached, and may still pay for a cheaper one.
+        refused = failure.reason in _REFUSALS and failure.reached
+        if refused or failure.again is Again.NOWHERE or (failure.ran and not agent.idempotent):
             self.remaining = []
             return
         agent_spent = failure.again is Again.OTHER_AGENT or self._attempts[agent.name] >= agent.retry.attempts

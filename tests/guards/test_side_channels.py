@@ -49,3 +49,22 @@ async def test_a_field_that_is_only_named_like_an_id_is_guarded(serve, worker, n
     gateway = await serve(agents={"a": {"url": worker.url}}, guards={"pii": {"redact": SSN}})
     await gateway.call("SendMessage", message=message(**{name: SECRET}))
     assert clean(worker.sends[0].params)
+
+
+@pytest.mark.parametrize("first", ["flow", "inner"])
+@pytest.mark.parametrize("reason", ["REFUSED", "BUDGET_EXCEEDED"])
+async def test_a_refusal_by_a_step_or_an_inner_gateway_goes_to_no_other_agent(serve, worker, agent, first, reason):
+    spare = await agent(skills=["job"])
+    rules = {"agents": {"worker": {"url": worker.url, "price": {"call": 2}}}, "callers": {"ann": {"key": "ann"}}}
+    if reason == "REFUSED":
+        rules["guards"] = {"strict": {"agents": "worker", "block": "hello"}}
+    else:
+        rules["callers"]["ann"]["budget"] = "1/day"
+    rules["agents"]["flow"] = {"type": "workflow", "skills": "job", "steps": [{"skill": "echo"}]}
+    if first == "inner":
+        inner = {"url": (await serve(**rules)).url, "headers": {"Authorization": "Bearer ann"}}
+        rules = {"agents": {"inner": inner}}
+    rules["agents"]["spare"] = {"url": spare.url}
+    ann = (await serve(**rules)).with_key("ann")
+    error = await ann.error("skill.execute", skill="job", content="hello", targets=[first, "spare"])
+    assert (error.reason, error.ran, spare.sends) == (reason, "no", [])
