@@ -12,7 +12,7 @@ from gateway.runs.records import outcome_of
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.runs.stored_call import unpack_request
-from gateway.store import StoreUnavailable
+from gateway.store import Store, StoreUnavailable
 
 _ADVICE = "Check it; with repeat set to true it is sent again all the same."
 
@@ -38,7 +38,7 @@ async def retry(
         envelope = {**envelope, "message": {**envelope["message"], "messageId": call.run_id}}
         call = call._replace(message=call.message._replace(envelope=envelope))
 
-    key = f"retried/{record.id}"
+    key = f"retried/{await _first_try(services.store, record)}"
     first = await services.store.put(key, {"run": call.run_id}, only_new=True)
     if not (first or repeat):
         earlier = (await services.store.get(key) or {}).get("run")
@@ -55,6 +55,13 @@ async def retry(
         if first and not ran:
             with suppress(StoreUnavailable):
                 await services.store.delete(key)
+
+
+async def _first_try(store: Store, record: RunRecord) -> str:
+    """The id of the run that began a line of retries. They are all the same work."""
+    while record.retry_of and (earlier := await store.run(record.retry_of)):
+        record = earlier
+    return record.retry_of or record.id
 
 
 def _may_have_run(record: RunRecord) -> bool:

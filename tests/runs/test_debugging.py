@@ -95,3 +95,22 @@ async def test_an_answered_question_no_longer_waits_and_links_to_its_answer(capt
     run = await gateway.call("run.get", runId=asked["runId"])
     assert (run["state"], run["answeredBy"]) == ("answered", answer["runId"])
     assert (await gateway.call("run.list", state="input-required"))["runs"] == []
+
+
+async def test_the_retry_of_a_retry_counts_for_the_first_run_too(capturing, worker):
+    gateway = await capturing()
+    worker.queue(fake.http(403)).queue(fake.http(403))
+    first = (await gateway.error("skill.execute", skill="echo", content="hi")).metadata["runId"]
+    second = (await gateway.error("run.retry", runId=first)).metadata["runId"]
+    assert (await gateway.call("run.retry", runId=second))["state"] == "completed"
+    assert "retried already" in (await gateway.error("run.retry", runId=first)).message
+    assert len(worker.sends) == 3
+
+
+async def test_reading_a_task_whose_answer_is_on_its_way_does_not_reopen_its_question(gateway, worker):
+    worker.queue(fake.ask("Which?")).queue(fake.hang())
+    asked = await gateway.execute()
+    await gateway.call("skill.start", taskId=asked["taskId"], content="this")
+    await worker.until(lambda: len(worker.sends) == 2)
+    await gateway.call("GetTask", id=asked["taskId"])
+    assert (await gateway.call("run.get", runId=asked["runId"]))["state"] == "answered"
