@@ -27,6 +27,8 @@ class Caller:
     token_expires: float = field(default=0.0, compare=False)
     key_headers: tuple[str, ...] = field(default=(), compare=False)
     """The request's headers that hold a gateway key, in lower case. They are never forwarded."""
+    lost_headers: tuple[str, ...] = field(default=(), compare=False)
+    """For a call that was taken over from another process, the headers that it had there, in lower case."""
 
     @property
     def entries(self) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
-"""A call as it is stored, to be shown and to be sent later. It has no headers, tokens or webhook secrets."""
+"""A call as it is stored, to be shown and to be sent later. It has no header values, tokens or webhook secrets."""
 
 import time
+from dataclasses import replace
 
 from gateway.core.call import Call, Origin
 from gateway.core.caller import Caller
@@ -49,10 +50,13 @@ def show_request(request: Json) -> Json:
 def pack_origin(origin: Origin) -> Json:
     """What the run's record lacks."""
     fields = {name: getattr(origin, name) for name in _ORIGIN}
-    return {**fields, "groups": list(origin.caller.groups), "trace": list(origin.trace), "path": list(origin.path)}
+    caller = origin.caller
+    fields["headers"] = sorted({*map(str.lower, origin.headers), *caller.lost_headers}.difference(caller.key_headers))
+    return {**fields, "groups": list(caller.groups), "trace": list(origin.trace), "path": list(origin.path)}
 
 
 def unpack_origin(packed: Json, caller: Caller, record: RunRecord) -> Origin:
     deadline = None if record.deadline is None else time.monotonic() + record.deadline - time.time()
     fields = {name: packed[name] for name in _ORIGIN}
+    caller = replace(caller, lost_headers=tuple(packed["headers"]))
     return Origin(caller, Trace(*packed["trace"]), deadline=deadline, path=tuple(packed["path"]), **fields)

@@ -9,7 +9,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from gateway.core.caller import ANONYMOUS, Caller
-from gateway.core.failure import Again, Failure
+from gateway.core.failure import Again, Failure, Reason
 from gateway.core.memory import UNCOUNTED, Intake
 from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES
 from gateway.core.request import AgentRequest
@@ -182,6 +182,9 @@ def _forwarded(request: AgentRequest, name: str) -> list[str]:
     caller = request.caller
     if name.lower() == ON_BEHALF_OF.lower():
         return [caller.user] if caller.user else []
+    if name.lower() in caller.lost_headers:
+        why = f"This call needs its {name} header, which was lost in a restart. It was not sent. Call again."
+        raise Failure(Reason.UNAUTHENTICATED, why, reached=False, healthy=True)
     return [] if name.lower() in caller.key_headers else read_lines(request.headers, name)
 
 

@@ -9,7 +9,7 @@ from aiohttp import web
 from gateway import ConfigError
 from gateway.config.load import load_settings
 from tests import fake_agent as fake
-from tests.harness import eventually, message
+from tests.harness import RpcError, eventually, message
 from tests.issuer import Issuer
 
 CALLERS = {name: {"key": name} for name in ("shop", "finance", "legal")}
@@ -342,6 +342,54 @@ async def test_a_held_call_ends_unsent_if_the_gateway_restarts_without_approvals
     await at.gateway.runtime.close()
     at = people(await serve(**config | {"approvals": {}}))
     assert "nothing ran" in (await reaches(at.shop, run, "canceled"))["reason"] and billing.sends == []
+
+
+@pytest.mark.parametrize("skill", ["refund", "pair"])
+@pytest.mark.parametrize("header", ["X-Tenant", "X-Other"])
+async def test_a_call_is_not_sent_without_the_headers_that_a_restart_lost(
+    serve, tables, billing, tmp_path, skill, header
+):
+    config = tables(gateway={"store": str(tmp_path / "db")})
+    config["agents"] |= {"billing": {"url": billing.url, "forward_headers": "X-Tenant"}}
+    config["agents"] |= {"pair": {"type": "workflow", "steps": [{"skill": "refund"}]}}
+    at = people(await serve(**config))
+    run = await start(at.shop, skill, headers={header: "acme"})
+    for _ in range(2):
+        await reaches(at.shop, run, "awaiting-approval")
+        held = await waiting(at.finance)
+        await eventually(lambda: held["runId"] in at.gateway.runtime.active.by_id)  # noqa: B023
+        await at.gateway.runtime.close()
+        at = people(await serve(**config))
+    await decide(at.finance, held)
+    await reaches(at.shop, run, "failed" if header == "X-Tenant" else "completed")
+    if header == "X-Tenant":
+        error = RpcError((await reaches(at.shop, held, "failed"))["error"])
+        assert (error.ran, billing.sends) == ("no", []) and "X-Tenant" in error.message
+
+
+async def test_an_approved_flow_does_not_repeat_a_step_on_its_callers_word(office, billing):
+    at = await office({"skills": "flow"})
+    billing.queue(fake.http(500))
+    run = await start(at.shop, "flow")
+    await decide(at.finance, await waiting(at.finance))
+    await reaches(at.shop, run, "failed")
+    assert (await at.shop.error("run.resume", runId=run["runId"], repeat=True)).reason == "FORBIDDEN"
+    assert len(billing.sends) == 1
+
+
+async def test_the_process_that_takes_over_tells_approvers_who_were_not_told(serve, tables, aiohttp_server, tmp_path):
+    async def hook(request):
+        notices.append(await request.json())
+        return web.Response()
+
+    notices, app = [], web.Application()
+    app.router.add_post("/", hook)
+    store = {"store": str(tmp_path / "db")}
+    at = people(await serve(**tables(gateway=store)))
+    run = await start(at.shop)
+    await at.gateway.runtime.close()
+    await serve(**tables({"webhook": str((await aiohttp_server(app)).make_url("/"))}, gateway=store))
+    assert (await eventually(lambda: notices))[0]["runId"] == run["runId"]
 
 
 def test_an_approver_must_be_a_caller(write_config):

@@ -12,6 +12,7 @@ from gateway.core.background import Background
 from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps
 from gateway.core.failure import Failure, Reason
+from gateway.core.record import RunRecord
 from gateway.core.result import Answer, SkillResult
 from gateway.dispatch.job import Job, Next
 from gateway.dispatch.layers.modes import may_send
@@ -68,6 +69,9 @@ class Approvals:
     def apply(self, job: Job, proceed: Next) -> Awaitable[Answer]:
         if job.call.held:
             return self._hold(job, proceed, {})
+        if job.call.resumes and job.call.repeat and approval_of(job.call.resumes):
+            once = "This flow was approved to run once. Resume it without repeat, or make a new call."
+            raise Failure(Reason.FORBIDDEN, once)
         # A resumed flow has no new input. Its steps come through here by themselves.
         if job.call.resumes or not may_send(job):
             return proceed(job)
@@ -88,7 +92,8 @@ class Approvals:
             with self._waiting(run, entry["rules"], size):
                 await self._store_all(job)
                 self._storing.pop(run).set()
-                await self._announce(job, rules, entry)
+                await self._tell_approvers(record, entry)
+                await self._tell_caller(job)
                 entry |= await self._verdict(job, entry["expiresAt"])
         finally:
             entry["ms"] = round(run.elapsed() - entry["at"], 2)
@@ -163,12 +168,20 @@ class Approvals:
         # From here a shutdown leaves the records as they are stored, so it must not cut these writes short.
         await asyncio.shield(asyncio.gather(*[self._recorder.save(run) for run in runs]))
 
-    async def _announce(self, job: Job, rules: Mapping[str, ApprovalSettings], entry: Json) -> None:
-        run, record = job.run, job.run.record
+    async def _tell_approvers(self, record: RunRecord, entry: Json) -> None:
+        """A process that takes the call over does this too, unless it is known to have been done."""
+        urls = {rule.webhook for name, rule in self._rules().items() if rule.webhook and name in entry["rules"]}
+        key = f"notified/{record.id}"
+        if not urls or await self._store.get(key) is not None:
+            return
         notice = {"runId": record.id, "caller": record.caller, "user": record.user, "skill": record.skill}
         notice = {"type": "approval", **notice, "rules": entry["rules"], "expiresAt": entry["expiresAt"]}
-        for url in {rule.webhook for rule in rules.values() if rule.webhook}:
+        for url in urls:
             await self._notify(url, notice)
+        await self._store.put(key, {})
+
+    async def _tell_caller(self, job: Job) -> None:
+        run, record = job.run, job.run.record
         if job.call.origin.acknowledge:
             job.call.origin.acknowledge()
         # An answer to a question gets no task of its own: the one that asked stays as it is until the answer is sent.
