@@ -26,7 +26,7 @@ class AuditLog:
         self.lines = LineWriter(self._append, self._report_loss)
 
     def write(self, event: str, fields: Json, level: str = "info") -> None:
-        self.lines.put(str(render_json(None, level, entry(level, event, fields))))
+        self.lines.put(render_json(entry(level, event, fields)))
 
     def close(self) -> None:
         if not self.lines.close():

@@ -3,14 +3,12 @@
 import logging
 import os
 import time
+from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
 
-import structlog
 import ujson
 from aiohttp.http import HttpProcessingError
 from aiohttp.web import RequestPayloadError
-from structlog.typing import EventDict, Processor
 
 from gateway.core.codec import Json
 from gateway.telemetry.lines import LineWriter
@@ -20,8 +18,8 @@ log = logging.getLogger("gateway")
 # On the logger, so that it also holds for the handlers of a program that embeds the gateway.
 log.addFilter(drop_exception_messages)
 _STDERR = 2
-_encode = partial(ujson.dumps, escape_forward_slashes=False, default=str)
-render_json = structlog.processors.JSONRenderer(lambda event, **_: _encode(event))
+_NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime"}
+render_json = partial(ujson.dumps, escape_forward_slashes=False, default=str)
 
 
 def configure_logs(level: int = logging.INFO) -> None:
@@ -36,11 +34,15 @@ class StderrHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self.lines = LineWriter(partial(os.write, _STDERR), self._report_loss)
-        self._render: Processor = _for_terminal() if os.isatty(_STDERR) else render_json
-        chain: list[Processor] = [structlog.stdlib.ExtraAdder(), _from_record]
-        self.setFormatter(structlog.stdlib.ProcessorFormatter(self._render, foreign_pre_chain=chain))
+        self._render = _for_terminal() if os.isatty(_STDERR) else render_json
         self.addFilter(_shorten_bad_http)
         self.addFilter(drop_exception_messages)
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {key: value for key, value in vars(record).items() if key not in _NOT_EXTRA and value is not None}
+        if record.name != log.name:
+            fields["logger"] = record.name
+        return self._render(entry(record.levelname.lower(), record.getMessage(), fields))
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
@@ -50,7 +52,7 @@ class StderrHandler(logging.Handler):
 
     def write(self, event: str, fields: Json, level: str = "info") -> None:
         """Skips `logging`, whose records alone would cost a call more than all its telemetry does."""
-        self.lines.put(str(self._render(None, level, entry(level, event, fields))))
+        self.lines.put(self._render(entry(level, event, fields)))
 
     def close(self) -> None:
         self.lines.close()
@@ -66,7 +68,7 @@ def stderr_handler() -> StderrHandler | None:
 
 def log_through_logging(event: str, fields: Json) -> None:
     """For a program that embeds the gateway, and has its own idea of where logs go."""
-    log.info("%s %s", event, _encode(fields), extra=fields)
+    log.info("%s %s", event, render_json(fields), extra=fields)
 
 
 def entry(level: str, event: str, fields: Json) -> Json:
@@ -77,12 +79,6 @@ def entry(level: str, event: str, fields: Json) -> Json:
 @lru_cache(maxsize=1)
 def _clock(second: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
-
-
-def _from_record(_: Any, level: str, event: EventDict) -> EventDict:
-    name = event["_record"].name
-    fields = {key: value for key, value in event.items() if value is not None}
-    return entry(level, event["event"], fields if name == log.name else fields | {"logger": name})
 
 
 def _shorten_bad_http(record: logging.LogRecord) -> bool:
@@ -96,15 +92,17 @@ def _shorten_bad_http(record: logging.LogRecord) -> bool:
     return True
 
 
-def _for_terminal() -> Processor:
-    renderer = structlog.dev.ConsoleRenderer(colors=not os.environ.get("NO_COLOR"), pad_event_to=10, sort_keys=False)
+def _for_terminal() -> Callable[[Json], str]:
+    from structlog.dev import ConsoleRenderer  # it loads rich, which a server with no terminal has no use for
 
-    def render(logger: Any, level: str, event: EventDict) -> str:
+    renderer = ConsoleRenderer(colors=not os.environ.get("NO_COLOR"), pad_event_to=10, sort_keys=False)
+
+    def render(event: Json) -> str:
         shown = {key: _escaped(value) if isinstance(value, str) else value for key, value in event.items()}
         if traceback := event.get("exception"):
             # Indented, so that no line of an exception's text can pass for a line of the log.
             shown["exception"] = "\n".join(f"    {_escaped(line)}" for line in traceback.split("\n"))
-        return renderer(logger, level, shown)
+        return renderer(None, event["level"], shown)
 
     return render
 
