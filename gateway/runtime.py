@@ -35,7 +35,7 @@ from gateway.runs.sweep import keep_sweeping
 from gateway.runs.tasks import Tasks
 from gateway.runs.totals import Totals
 from gateway.store.backends import create_store
-from gateway.store.identity import Identity
+from gateway.store.identity import GatewayId
 from gateway.telemetry.reporter import Reporter
 from gateway.transport.identity import Signer
 from gateway.transport.remote import open_session
@@ -87,7 +87,7 @@ class Runtime:
             self.store = create_store(location, self.settings.gateway.retention)
             await self.store.open()
             stack.push_async_callback(self.store.close)
-            self._identity = identity = Identity(self.store, location, self.settings.gateway.name)
+            self._identity = identity = GatewayId(self.store, location, self.settings.gateway.name)
             await identity.agree()
             self.session = await stack.enter_async_context(open_session())
             self.signer = Signer(self.store, lambda: self.settings.gateway)

@@ -286,7 +286,7 @@ async def test_closing_cancels_the_task_of_a_call_that_has_an_idempotency_key(ag
 
 
 async def test_closing_ends_an_observer_that_is_stuck(monkeypatch):
-    monkeypatch.setattr("gateway.library.gateway.CLOSE_SECONDS", 0.05)
+    monkeypatch.setattr("gateway.library.gateway.CLOSE_TIMEOUT", 0.05)
     tasks, observing = asyncio.all_tasks(), asyncio.Event()
 
     async def observer(step):

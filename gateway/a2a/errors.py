@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from gateway.a2a.error_data import with_details
 from gateway.core.codec import Json
-from gateway.core.failure import Reason
+from gateway.core.failure import ERROR_INFO, Reason
 
-ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
 METHOD_NOT_FOUND = -32601
 UNSUPPORTED_OPERATION = -32004
 INTERNAL_ERROR = -32603

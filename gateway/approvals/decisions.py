@@ -45,15 +45,12 @@ class Decisions:
         """The calls that still need this approver's word, newest first."""
         listed: list[Json] = []
         mine, size, last = self.rules_of(approver), 0, None
-        try:
-            async for record in waiting_runs(self._store, cursor):
-                if last and (len(listed) == limit or size > MAX_PAGE_BYTES):
-                    return {"approvals": listed, "nextPageToken": RunQuery(limit=1).page([last, record], None).cursor}
-                if item := await self._item(approver, mine, record):
-                    listed.append(item)
-                    size, last = size + len(dumps(item)), record
-        except ValueError:
-            raise Failure(Reason.INVALID_PARAMS, "That page token is not one from an earlier listing.") from None
+        async for record in waiting_runs(self._store, cursor):
+            if last and (len(listed) == limit or size > MAX_PAGE_BYTES):
+                return {"approvals": listed, "nextPageToken": RunQuery(limit=1).page([last, record], None).cursor}
+            if item := await self._item(approver, mine, record):
+                listed.append(item)
+                size, last = size + len(dumps(item)), record
         return {"approvals": listed, "nextPageToken": None}
 
     async def decide(self, approver: Caller, run_id: str, approve: bool, reason: str | None) -> Json:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from gateway.a2a.rules import camel_case
 from gateway.a2a.sse import SseReader
 from gateway.client.address import Address
 from gateway.core.codec import Json, dumps, loads_own
@@ -39,7 +40,7 @@ class Exchange:
         self, address: Address, method: str, params: Mapping[str, Any], retries: int, timeout: float | None
     ) -> None:
         """`timeout` bounds the wait for work whose params have none. It is None for a stream."""
-        params = {_camel_case(name): value for name, value in params.items() if value is not None}
+        params = {camel_case(name): value for name, value in params.items() if value is not None}
         try:
             self.body = dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params})
         except (TypeError, ValueError, RecursionError) as error:
@@ -206,7 +207,3 @@ def _outcome_of(run: Json) -> SkillResult | Failure | None:
         return None
     unknown = Failure(Reason.OUTCOME_UNKNOWN, f"The run is {run.get('state')}, and its result was not kept.", ran=True)
     return Failure.from_json(run.get("error")) or unknown
-
-
-def _camel_case(name: str) -> str:
-    return re.sub("_(.)", lambda match: match[1].upper(), name)

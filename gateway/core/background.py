@@ -6,6 +6,8 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
+from gateway.core.failure import Failure
+
 T = TypeVar("T")
 log = logging.getLogger("gateway")
 MIN_RESTART_DELAY = 0.1
@@ -23,6 +25,13 @@ class Background:
         self._tasks.add(task)
         task.add_done_callback(self._finished)
         return task
+
+    async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        """Wait for work that goes on if the wait is cancelled. Its Failure is for whoever still waits, and no crash."""
+        outcome = await asyncio.shield(self.spawn(_outcome_of(work)))
+        if isinstance(outcome, Failure):
+            raise outcome
+        return outcome
 
     def supervise(self, loop: Callable[..., Awaitable[object]], *arguments: object) -> asyncio.Task[None]:
         """Run `loop(*arguments)`, and again whenever it crashes, until it returns or is cancelled."""
@@ -44,6 +53,13 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("background task crashed", exc_info=error)
+
+
+async def _outcome_of(work: Coroutine[Any, Any, T]) -> T | Failure:
+    try:
+        return await work
+    except Failure as failure:
+        return failure
 
 
 async def _restarting(loop: Callable[..., Awaitable[object]], arguments: tuple[object, ...]) -> None:

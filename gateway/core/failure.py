@@ -6,7 +6,7 @@ from typing import Any, Self
 from gateway.core.codec import Json
 
 DOMAIN = "a2a-gateway"
-_ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
+ERROR_INFO = "type.googleapis.com/google.rpc.ErrorInfo"
 
 
 class Reason(IntEnum):
@@ -84,7 +84,7 @@ class Failure(Exception):
     def to_json(self) -> Json:
         """The JSON-RPC error object."""
         info = {
-            "@type": _ERROR_INFO,
+            "@type": ERROR_INFO,
             "reason": self.reason.name,
             "domain": "a2a-protocol.org" if -32100 < self.reason < -32000 else DOMAIN,
             "metadata": {**self.metadata, "ran": "perhaps" if self.ran else "no"},

@@ -59,18 +59,18 @@ class Attempts:
             await asyncio.sleep(seconds)
 
     async def _attempt(self, job: Job, agent: Agent, endpoint: Endpoint) -> Answer:
-        run, vitals, tracer = job.run, self._health[endpoint.holder], self._observers.tracer
+        run, replica, tracer = job.run, self._health[endpoint.holder], self._observers.tracer
         if not self._limits.try_enter(agent):
             await self._queue(job, agent)
         elif acknowledge := job.call.origin.acknowledge:
             acknowledge()
-        vitals.in_flight += 1
+        replica.in_flight += 1
         if job.admit:
             # With the slot in hand, so that the calls behind this one are routed by what is really free.
             try:
                 await job.admit(agent)
             except BaseException:
-                vitals.in_flight -= 1
+                replica.in_flight -= 1
                 self._limits.leave(agent)
                 raise
         entry: Json = {"kind": "attempt", "at": run.elapsed(), "agent": agent.name, "replica": endpoint.label}
@@ -90,7 +90,7 @@ class Attempts:
             link = Link(run, remote, message_id, self._recorder, self._tasks, self._steps)
             answer = await self._execute(job, remote, link, began)
             run.ran = worked = True
-            vitals.answered(time.monotonic() - began)
+            replica.answered(time.monotonic() - began)
             entry["outcome"] = state_in(answer.reply)
             return answer
         except Failure as raised:
@@ -106,10 +106,10 @@ class Attempts:
                 # Its steps have had their own retries, and their own agents take the blame.
                 failure.again = Again.NOWHERE if failure.ran else Again.OTHER_AGENT
             elif not failure.healthy:
-                vitals.failed(said)
+                replica.failed(said)
             raise failure from None
         finally:
-            vitals.in_flight -= 1
+            replica.in_flight -= 1
             self._limits.leave(agent)
             entry.setdefault("outcome", "canceled")
             if worked or (worked is None and link and link.sent):
@@ -209,7 +209,7 @@ def _timed_out(run: Run, link: Link, scope: CancelScope, timeout: float | None) 
         late = f"was silent for its {'timeout' if scope.idle == timeout else 'idle_timeout'} of {scope.idle:g} s"
     # Work that was acknowledged is never sent again, idempotent or not.
     again = Again.NOWHERE if run.record.remote_task else Again.ANYWHERE
-    message = f"Agent {run.record.agent!r} {late}. {run.aftermath()}"
+    message = f"Agent {run.record.agent!r} {late}. {run.fate_of_work()}"
     return Failure(Reason.DEADLINE_EXCEEDED, message, ran=link.sent, again=again)
 
 

@@ -37,7 +37,7 @@ from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.runs.stream import Stream, still_running
 from gateway.store import StoreUnavailable
-from gateway.store.identity import Identity
+from gateway.store.identity import GatewayId
 
 STOP_TIMEOUT = 5.0
 DRAIN_INTERVAL = 0.25
@@ -47,7 +47,7 @@ DRAIN_INTERVAL = 0.25
 class Dispatcher:
     def __init__(
         self,
-        identity: Identity,
+        identity: GatewayId,
         directory: Directory,
         services: RunServices,
         health: Health,
@@ -109,7 +109,7 @@ class Dispatcher:
         """Drive a run that waits for approval, or whose step does, in place of a process that has stopped."""
         run = await self._launch(self._new_run(call), None, announce=False)
         if call.held and run.record.task_id:
-            run.ids.move("hold")
+            run.ids.move("issue")
             self._active.claim_task(run)
 
     def stream(self, call: Call, announce: bool = False) -> Stream:
@@ -208,20 +208,15 @@ class Dispatcher:
         if not (announce or run.call.origin.idempotency_key):
             return await self._launch(run, subscription, announce)
         # A caller who hangs up half-way must not leave a key or a lock taken for a run that never began.
-        started = await asyncio.shield(self._background.spawn(self._enrol(run, subscription, announce)))
-        if isinstance(started, Failure):
-            raise started
-        return started
+        return await self._background.shield(self._enrol(run, subscription, announce))
 
-    async def _enrol(self, run: Run, subscription: Subscription | None, announce: bool) -> Run | Failure:
+    async def _enrol(self, run: Run, subscription: Subscription | None, announce: bool) -> Run:
         launch = partial(self._launch, subscription=subscription, announce=announce)
         try:
             async with asyncio.timeout_at(run.call.origin.deadline):
                 started = await self._idempotency.deduplicate(run, partial(self._turns.lock_resume, launch=launch))
         except TimeoutError:
-            return out_of_time(run)
-        except Failure as failure:
-            return failure
+            raise out_of_time(run) from None
         if subscription and started is not run:
             started.subscribe(subscription)
         return started

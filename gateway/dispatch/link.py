@@ -208,7 +208,7 @@ class Link:
                 return
             self._heartbeat, parts, metadata = time.monotonic(), [{"text": ""}], None
         if run.events.subscriptions:
-            await self._recorder.hold(run)
+            await self._recorder.issue_task(run)
         ids = {"taskId": run.record.task_id, "contextId": run.record.context_id}
         update: Json = {**ids, "status": status("working", parts, ids)}
         if metadata:

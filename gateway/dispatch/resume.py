@@ -12,7 +12,7 @@ from gateway.core.message import Message
 from gateway.core.record import RunRecord
 from gateway.core.result import SkillResult
 from gateway.dispatch.dispatcher import Dispatcher
-from gateway.runs.records import kept_result
+from gateway.runs.records import UNDER_WAY, kept_result
 from gateway.runs.remote import Asker, agent_of
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
@@ -47,7 +47,7 @@ class Resumption:
         if record.answered_by:
             raise Failure(Reason.UNSUPPORTED_OPERATION, f"This run was answered. Resume run {record.answered_by}.")
         if not record.ended:
-            raise Failure(Reason.UNSUPPORTED_OPERATION, "This run is under way. run.get shows how it is doing.")
+            raise Failure(Reason.UNSUPPORTED_OPERATION, UNDER_WAY)
         return _resuming(origin, record)._replace(repeat=repeat)
 
     def _run_ended(self, run: Run) -> None:

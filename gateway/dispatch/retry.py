@@ -8,7 +8,7 @@ from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.core.trace import new_id
 from gateway.dispatch.dispatcher import Dispatcher
-from gateway.runs.records import outcome_of
+from gateway.runs.records import UNDER_WAY, outcome_of
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.runs.stored_call import unpack_request
@@ -23,7 +23,7 @@ async def retry(
     """The new run is the asker's own, an admin's too, and passes every rule again."""
     record = await services.recovery.refresh(await services.ownership.run(origin.caller, run_id, to_show=True))
     if not record.ended:
-        raise Failure(Reason.UNSUPPORTED_OPERATION, "This run is under way. run.get shows how it is doing.")
+        raise Failure(Reason.UNSUPPORTED_OPERATION, UNDER_WAY)
     if not record.capture:
         raise Failure(Reason.UNSUPPORTED_OPERATION, "This run's request was not kept. See `capture` under [gateway].")
     if _may_have_run(record) and not repeat:

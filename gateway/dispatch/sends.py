@@ -88,5 +88,5 @@ class Sends:
             # An outer gateway cannot cancel a call until it has a task id for it, and waits only so long for one.
             wanted = immediate or (bool(run.call.origin.path) and (not run.ran or waited >= CHAIN_ID_TIMEOUT))
             if (run.remote and not run.holds_tasks) or (wanted and waited >= AGENT_ID_TIMEOUT):
-                await self._recorder.hold(run)
+                await self._recorder.issue_task(run)
             step = min(waited, 0.25 if waited < AGENT_ID_TIMEOUT else 1.0)

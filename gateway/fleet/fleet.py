@@ -26,7 +26,7 @@ from gateway.fleet.search import SkillSearch
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 from gateway.store import StoreUnavailable
-from gateway.transport.guard import Guard
+from gateway.transport.guard import AddressGuard
 
 TICK = 0.5
 FIRST_CARDS_TIMEOUT = 2.0
@@ -252,7 +252,7 @@ class Fleet:
             self._registry = None
 
     def _permits(self, host: str, ip: str) -> bool:
-        guard = Guard(self._settings.registration.allow)
+        guard = AddressGuard(self._settings.registration.allow)
         return guard.trusts(host) or guard.permits(ip)
 
     async def _settle(self, first_cards: list[asyncio.Task[None]]) -> None:

@@ -68,17 +68,17 @@ async def _work_left(agent: Agent, health: Health, store: Store) -> Json:
 def describe_agent(agent: Agent, default: bool, health: Health, caller: Caller) -> Json:
     replicas = []
     for endpoint in agent.endpoints:
-        vitals = health[endpoint.holder]
-        replica = {
+        replica = health[endpoint.holder]
+        entry = {
             "id": endpoint.label,
-            "healthy": vitals.healthy,
-            "failures": vitals.failures,
-            "inFlight": vitals.in_flight,
-            "latencyMs": vitals.latency and round(vitals.latency * 1000, 1),
-            "lastError": vitals.last_error,
-            "lastErrorAt": vitals.last_error_at,
+            "healthy": replica.healthy,
+            "failures": replica.failures,
+            "inFlight": replica.in_flight,
+            "latencyMs": replica.latency and round(replica.latency * 1000, 1),
+            "lastError": replica.last_error,
+            "lastErrorAt": replica.last_error_at,
         }
-        replicas.append(replica | {"address": endpoint.address} if caller.admin else replica)
+        replicas.append(entry | {"address": endpoint.address} if caller.admin else entry)
     skills = agent.skills_for(caller)
     entry = {
         "name": agent.name,

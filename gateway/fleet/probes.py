@@ -87,23 +87,23 @@ class Probes:
         return schedule.task
 
     async def _probe(self, endpoint: Endpoint, schedule: _Schedule) -> None:
-        vitals, fields = self._health[endpoint.holder], {"agent": schedule.name, "address": endpoint.address}
+        replica, fields = self._health[endpoint.holder], {"agent": schedule.name, "address": endpoint.address}
         try:
             # An executor with no probe is simply given another chance.
             if endpoint.probe:
                 async with asyncio.timeout(PROBE_TIMEOUT):
                     await endpoint.probe()
-            if not vitals.healthy:
+            if not replica.healthy:
                 log.info("an agent is back", extra=fields)
-            vitals.probe_passed()
+            replica.probe_passed()
         except Failure as failure:
-            if not vitals.failures or failure.message != vitals.last_error:
+            if not replica.failures or failure.message != replica.last_error:
                 log.warning("%s", failure.message, extra=fields | {"cause": failure.detail})
-            vitals.probe_failed(failure.message)
+            replica.probe_failed(failure.message)
         except Exception:
-            if not vitals.failures:
+            if not replica.failures:
                 log.exception("a probe crashed or hung", extra=fields)
-            vitals.probe_failed(f"The probe of {schedule.name!r} crashed or hung. The log has the cause.")
+            replica.probe_failed(f"The probe of {schedule.name!r} crashed or hung. The log has the cause.")
         finally:
             # The jitter spreads out the refreshes of agents that were all first read at once.
             schedule.probed = time.monotonic() - random.random() * self._settings().refresh / 30

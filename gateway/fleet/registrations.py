@@ -13,7 +13,7 @@ from gateway.core.failure import Failure, Reason
 from gateway.executors import AgentSettings, settings_for
 from gateway.fleet.replicas import Address, holder_at
 from gateway.store import Store
-from gateway.transport.guard import Guard
+from gateway.transport.guard import AddressGuard
 
 FOLDER = "registration"
 MAX_REGISTRATIONS = 10_000
@@ -43,7 +43,7 @@ class Registrations:
         """Those that these settings allow, so that a reload which takes a right away ends what was done with it."""
         if name not in self._by_name:
             return []
-        guard = Guard(settings.registration.allow)
+        guard = AddressGuard(settings.registration.allow)
         return [
             Address(registration.url)
             for registration in self._by_name[name].values()
@@ -66,7 +66,7 @@ class Registrations:
             raise Failure(
                 Reason.INVALID_PARAMS, f"Agent {name!r} has no `url` in the file, so it cannot have replicas."
             )
-        if not Guard(settings.registration.allow).may_accept(URL(url).raw_host or ""):
+        if not AddressGuard(settings.registration.allow).may_accept(URL(url).raw_host or ""):
             advice = "The gateway's operator can list its host or network under `[registration] allow`."
             raise Failure(Reason.INVALID_PARAMS, f"url: this address is not public. {advice}")
         key = _key(name, url)

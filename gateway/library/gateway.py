@@ -31,7 +31,7 @@ from gateway.runs.stream import Stream
 from gateway.runtime import Runtime
 from gateway.server.app import create_app
 
-CLOSE_SECONDS = 5.0
+CLOSE_TIMEOUT = 5.0
 
 
 class _Registration(NamedTuple):
@@ -85,7 +85,7 @@ class Gateway:
                 if run.parent is None:
                     run.cancel()
             if self._handles:
-                await asyncio.wait([handle.cancel() for handle in self._handles], timeout=CLOSE_SECONDS)
+                await asyncio.wait([handle.cancel() for handle in self._handles], timeout=CLOSE_TIMEOUT)
         finally:
             await self._runtime.close()
             await asyncio.gather(*(handle.abandon() for handle in self._handles))

@@ -8,7 +8,7 @@ FAILURES_UNTIL_DOWN = 5
 
 
 @dataclass(slots=True)
-class Vitals:
+class ReplicaHealth:
     healthy: bool = True
     """The one verdict: routing, listings and metrics all read this."""
     in_flight: int = 0
@@ -49,22 +49,22 @@ class Vitals:
 
 
 class Health:
-    """Vitals by holder."""
+    """Each replica's, by its `Endpoint.holder`."""
 
     def __init__(self) -> None:
-        self._vitals: dict[str, Vitals] = {}
+        self._replicas: dict[str, ReplicaHealth] = {}
 
-    def __getitem__(self, holder: str) -> Vitals:
-        vitals = self._vitals.get(holder)
-        if vitals is None:
-            vitals = self._vitals[holder] = Vitals()
-        return vitals
+    def __getitem__(self, holder: str) -> ReplicaHealth:
+        replica = self._replicas.get(holder)
+        if replica is None:
+            replica = self._replicas[holder] = ReplicaHealth()
+        return replica
 
     def __len__(self) -> int:
-        return len(self._vitals)
+        return len(self._replicas)
 
-    def get(self, holder: str) -> Vitals | None:
-        return self._vitals.get(holder)
+    def get(self, holder: str) -> ReplicaHealth | None:
+        return self._replicas.get(holder)
 
     def keep_only(self, holders: Container[str]) -> None:
-        self._vitals = {holder: vitals for holder, vitals in self._vitals.items() if holder in holders}
+        self._replicas = {holder: replica for holder, replica in self._replicas.items() if holder in holders}

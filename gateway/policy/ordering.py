@@ -54,8 +54,8 @@ class Ordering:
         for place, agent in enumerate(agents):
             full = self._limits.full(agent)
             for endpoint in agent.endpoints:
-                vitals = self._health[endpoint.holder]
-                keyed.append(((not vitals.healthy, full, place, vitals.in_flight, vitals.turn), (agent, endpoint)))
+                replica = self._health[endpoint.holder]
+                keyed.append(((not replica.healthy, full, place, replica.in_flight, replica.turn), (agent, endpoint)))
         keyed.sort(key=lambda pair: pair[0])
         return [choice for _, choice in keyed]
 

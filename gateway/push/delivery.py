@@ -22,7 +22,7 @@ from gateway.push.schedule import Entry, Posted, Turn
 from gateway.push.subjects import Subjects, digest_of
 from gateway.push.webhook import body_of, post
 from gateway.store import Store, StoreUnavailable
-from gateway.transport.guard import Guard
+from gateway.transport.guard import AddressGuard
 
 log = logging.getLogger("gateway")
 GIVE_UP_TIMEOUT = 24 * 3600
@@ -54,7 +54,7 @@ class Courier:
         """Notes that the store has not taken yet, with their sizes."""
         self._unsaved_bytes = 0
 
-    def hold(self, key: str, note: Json, size: int = 0) -> None:
+    def buffer(self, key: str, note: Json, size: int = 0) -> None:
         """Have a note in memory until `save` gets it into the store."""
         self.forget(key)
         self._unsaved[key] = note, size
@@ -62,13 +62,13 @@ class Courier:
 
     async def save(self, key: str) -> None:
         """If that fails and memory is short, content is dropped: the run's record or its agent still has it."""
-        if held := self._unsaved.get(key):
+        if unsaved := self._unsaved.get(key):
             try:
-                await self._store.put(key, held[0])
+                await self._store.put(key, unsaved[0])
             except StoreUnavailable:
-                if not held[1] or self._unsaved_bytes <= MAX_UNSAVED_BYTES:
+                if not unsaved[1] or self._unsaved_bytes <= MAX_UNSAVED_BYTES:
                     return
-            if self._unsaved.get(key) is held:
+            if self._unsaved.get(key) is unsaved:
                 self.forget(key)
 
     async def take_turn(self, delivery: Delivery) -> Turn:
@@ -111,7 +111,7 @@ class Courier:
         if state_of(task) in TERMINAL:
             return await self._finish(delivery, job, posted)
         if posted is Posted.TAKEN:
-            self.hold(f"push/{delivery.name}", job | {"sent": digest, "changed": delivery.changed})
+            self.buffer(f"push/{delivery.name}", job | {"sent": digest, "changed": delivery.changed})
             await self.save(f"push/{delivery.name}")
         if owed and news == delivery.news:
             await self._delete(key)
@@ -121,7 +121,7 @@ class Courier:
         """None if the webhook took it."""
         body = body_of(webhook, content)
         delivery.size = len(body)
-        problem = await post(webhook, body, Guard(self._allow()))
+        problem = await post(webhook, body, AddressGuard(self._allow()))
         if problem is None:
             delivery.changed, delivery.failing = time.time(), None
             return None
@@ -140,10 +140,10 @@ class Courier:
         return Turn(posted, None)
 
     async def _get(self, key: str) -> Json | None:
-        if held := self._unsaved.get(key):
-            if not held[1]:
+        if unsaved := self._unsaved.get(key):
+            if not unsaved[1]:
                 await self.save(key)
-            return held[0]
+            return unsaved[0]
         return await self._store.get(key)
 
     async def _delete(self, key: str) -> None:

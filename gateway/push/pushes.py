@@ -24,7 +24,7 @@ from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.runs.tasks import Tasks
 from gateway.store import StoreUnavailable
-from gateway.transport.guard import Guard
+from gateway.transport.guard import AddressGuard
 
 log = logging.getLogger("gateway")
 MAX_WEBHOOKS = 10
@@ -52,7 +52,7 @@ class Pushes:
         await self._schedule.close()
 
     def check(self, config: Json, version: str | None = None) -> Json:
-        return read_webhook(config, version, Guard(self._allow()))
+        return read_webhook(config, version, AddressGuard(self._allow()))
 
     async def add(self, record: RunRecord, config: Json, version: str, inline: bool = False) -> Json:
         """Follow the record's task for a checked configuration. One that came with a send does without the store."""
@@ -70,18 +70,12 @@ class Pushes:
     async def start(self, starting: Callable[[], Awaitable[Run]], config: Json) -> Run:
         """Start a run, and post it to a checked configuration at its end, even if the caller hangs up meanwhile."""
 
-        async def begin() -> Run | Failure:
-            try:
-                record = (run := await starting()).record
-                await self._follow(record, f"webhook/{record.id}", {"run": record.id}, {"config": config}, inline=True)
-            except Failure as failure:
-                return failure
+        async def begin() -> Run:
+            record = (run := await starting()).record
+            await self._follow(record, f"webhook/{record.id}", {"run": record.id}, {"config": config}, inline=True)
             return run
 
-        started = await asyncio.shield(self._saving.spawn(begin()))
-        if isinstance(started, Failure):
-            raise started
-        return started
+        return await self._saving.shield(begin())
 
     async def notify(self, url: str, body: Json, headers: Mapping[str, str] | None = None) -> None:
         """Post JSON at least once to an address from the file, which need not be public. Raises StoreUnavailable."""
@@ -125,8 +119,8 @@ class Pushes:
             if not inline:
                 raise
             log.error("a webhook is not in the store yet", extra={"run_id": record.id, "cause": error.detail})
-            self._courier.hold(key, webhook)
-            self._courier.hold(f"push/{name}", job)
+            self._courier.buffer(key, webhook)
+            self._courier.buffer(f"push/{name}", job)
         self._begin(delivery)
 
     def _adopt(self, name: str, job: Json) -> None:
@@ -166,7 +160,7 @@ class Pushes:
             for delivery in deliveries.values():
                 if task and delivery.owner == folder:
                     delivery.news, delivery.size = delivery.news + 1, size
-                    self._courier.hold(f"owed/{delivery.name}", task, size)
+                    self._courier.buffer(f"owed/{delivery.name}", task, size)
                     self._saving.spawn(self._courier.save(f"owed/{delivery.name}"))
                 self._schedule.wake(delivery)
         if record.id != record.task_id:

@@ -11,12 +11,12 @@ from yarl import URL
 from gateway.a2a.translate import V03, result_to_03
 from gateway.core.codec import Json, dumps
 from gateway.core.failure import Failure, Reason
-from gateway.transport.guard import Guard
+from gateway.transport.guard import AddressGuard
 
 _TIMEOUT = aiohttp.ClientTimeout(total=15)
 
 
-def read_webhook(config: Json, version: str | None, guard: Guard) -> Json:
+def read_webhook(config: Json, version: str | None, guard: AddressGuard) -> Json:
     """A caller's push configuration with an id, and with nothing but the fields that A2A gives it."""
     authentication = config.get("authentication") or {}
     if not isinstance(authentication, dict):
@@ -49,7 +49,7 @@ def body_of(webhook: Json, content: Json) -> bytes:
     return dumps(content)
 
 
-async def post(webhook: Json, body: bytes, guard: Guard) -> str | None:
+async def post(webhook: Json, body: bytes, guard: AddressGuard) -> str | None:
     """What went wrong, if anything."""
     config, from_file = webhook["config"], "headers" in webhook
     media_type = "application/json" if webhook.get("version", V03) == V03 else "application/a2a+json"

@@ -9,7 +9,7 @@ from gateway.a2a.results import result_of
 from gateway.core.call import Origin
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
-from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.failure import AgentError, Failure
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
 from gateway.policy.ordering import explain_run
@@ -43,10 +43,7 @@ class Runs:
 
     async def page(self, query: RunQuery) -> Page:
         """This process's calls that are under way are listed too, though most are not on record until they end."""
-        try:
-            page = await self._store.runs(query)
-        except ValueError:
-            raise Failure(Reason.INVALID_PARAMS, "That page token is not one from an earlier listing.") from None
+        page = await self._store.runs(query)
         current = await asyncio.gather(
             *[self._current(record) for record in page.runs if not record.ended or record.away]
         )

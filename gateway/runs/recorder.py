@@ -30,7 +30,7 @@ class Recorder:
         self._active = active
         self._observers = observers
         self._delayed: dict[Run, asyncio.TimerHandle | asyncio.Task[None]] = {}
-        self._holding: dict[Run, asyncio.Event] = {}
+        self._issuing: dict[Run, asyncio.Event] = {}
         self._refused: set[Run] = set()
         """The runs whose claim the store did not take, which their next write makes again."""
 
@@ -45,34 +45,34 @@ class Recorder:
 
     async def claim(self, run: Run) -> None:
         """Put the agent's ids on record."""
-        await self.held(run)
+        await self._issued(run)
         remote = run.remote
         await self._write(run, claim=True)
         if run.remote is remote and run.ids.phase.named:
             run.ids.move("record")
 
-    async def hold(self, run: Run) -> None:
+    async def issue_task(self, run: Run) -> None:
         """Give the run a task of the gateway's own, for a caller who needs one before the agent has named any."""
-        await self.held(run)
+        await self._issued(run)
         if run.ids.phase is not UNNAMED or run.outcome is not None or self._active.by_id.get(run.record.id) is not run:
             return
         if run.call.task_id and not run.ids.continued:
             return  # the task has yet to be looked up
         run.ids.use_own(run.call.context_id)
-        run.ids.move("hold")
-        self._holding[run] = written = asyncio.Event()
+        run.ids.move("issue")
+        self._issuing[run] = written = asyncio.Event()
         try:
             # A remote task that is being continued is on record already, along with what it asked.
             if not run.record.remote_task:
                 await self._write_in_time(run, claim=True)
         finally:
-            del self._holding[run]
+            del self._issuing[run]
             run.events.put([{"task": held_task(run.record, None)}])
             written.set()
 
-    async def held(self, run: Run) -> None:
-        """Wait for a `hold` that is under way, since no event may overtake the one that it shows."""
-        if written := self._holding.get(run):
+    async def _issued(self, run: Run) -> None:
+        """Wait for an `issue_task` that is under way, since no event may overtake the one that it shows."""
+        if written := self._issuing.get(run):
             await written.wait()
 
     async def finish(self, run: Run, outcome: Outcome) -> None:

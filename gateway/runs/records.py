@@ -13,6 +13,7 @@ from gateway.core.result import ERROR_STATES, Answer, SkillResult
 
 Outcome: TypeAlias = Answer | Failure
 MAX_REASON = 2000
+UNDER_WAY = "This run is under way. run.get shows how it is doing."
 UNCONFIRMED = "away"
 """The store's folder of ended runs whose agent has yet to say what became of their task."""
 UNCONFIRMED_TTL = 3600.0

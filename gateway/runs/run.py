@@ -125,9 +125,9 @@ class Run:
             self.scope.cancel(failure, keep_task)
 
     def cancel(self, why: str = "The run was canceled.") -> None:
-        self.stop(Failure(Reason.CANCELED, f"{why} {self.aftermath()}"))
+        self.stop(Failure(Reason.CANCELED, f"{why} {self.fate_of_work()}"))
 
-    def aftermath(self) -> str:
+    def fate_of_work(self) -> str:
         """What becomes of the work if the run is cut short now."""
         if not self.ran:
             return "Nothing ran."

@@ -30,19 +30,19 @@ class Phase:
 UNNAMED: Final = Phase("unnamed", named=False, recorded=False, shown=False)
 NAMED: Final = Phase("named", named=True, recorded=False, shown=False)
 RECORDED: Final = Phase("recorded", named=True, recorded=True, shown=False)
-HELD: Final = Phase("held", named=False, recorded=False, shown=True)
-HELD_NAMED: Final = Phase("held and named", named=True, recorded=False, shown=True)
+ISSUED: Final = Phase("issued", named=False, recorded=False, shown=True)
+ISSUED_NAMED: Final = Phase("issued and named", named=True, recorded=False, shown=True)
 SHOWN: Final = Phase("shown", named=True, recorded=True, shown=True)
 
 # name: the agent gave ids. record: the store took them. show: a subscriber gets them.
-# hold: the gateway made and stored ids of its own, to show. retry: a new attempt begins.
+# issue: the gateway made and stored ids of its own, to show. retry: a new attempt begins.
 TRANSITIONS: Final[dict[Phase, dict[str, Phase]]] = {
-    UNNAMED: {"name": NAMED, "hold": HELD, "retry": UNNAMED},
+    UNNAMED: {"name": NAMED, "issue": ISSUED, "retry": UNNAMED},
     NAMED: {"name": NAMED, "record": RECORDED, "retry": UNNAMED},
     RECORDED: {"name": NAMED, "record": RECORDED, "show": SHOWN, "retry": UNNAMED},
-    HELD: {"name": HELD_NAMED, "show": HELD, "retry": HELD},
-    HELD_NAMED: {"name": HELD_NAMED, "record": SHOWN, "show": HELD_NAMED, "retry": HELD},
-    SHOWN: {"name": HELD_NAMED, "record": SHOWN, "show": SHOWN, "retry": HELD},
+    ISSUED: {"name": ISSUED_NAMED, "show": ISSUED, "retry": ISSUED},
+    ISSUED_NAMED: {"name": ISSUED_NAMED, "record": SHOWN, "show": ISSUED_NAMED, "retry": ISSUED},
+    SHOWN: {"name": ISSUED_NAMED, "record": SHOWN, "show": SHOWN, "retry": ISSUED},
 }
 
 

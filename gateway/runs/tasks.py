@@ -19,6 +19,7 @@ from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.runs.stream import Stream
 from gateway.runs.turn import take_turn
+from gateway.store.listening import keep_listening
 
 REPLICA_TIMEOUT = 5.0
 FINAL_EVENT_TIMEOUT = 0.25
@@ -92,13 +93,12 @@ class Tasks:
 
     async def obey_replicas(self) -> None:
         """Cancel this process's runs when another replica is asked to."""
-        while True:
-            with suppress(Failure):
-                async with self._store.subscribe(f"cancel/{self._store.instance}") as messages:
-                    async for message in messages:
-                        if run := self._active.by_id.get(message["run"]):
-                            run.cancel()
-            await asyncio.sleep(0.5)
+
+        def cancel(message: Json) -> None:
+            if run := self._active.by_id.get(message["run"]):
+                run.cancel()
+
+        await keep_listening(self._store, f"cancel/{self._store.instance}", cancel)
 
     async def follow(self, asker: Asker, task_id: str) -> AsyncGenerator[list[Json], None]:
         """The task as it stands, then its events, until it next ends or asks for input."""

@@ -63,7 +63,7 @@ class Store(Protocol):
         """For each key and holder, the run that last claimed them, without `kept` and `capture`."""
 
     async def runs(self, query: RunQuery) -> Page:
-        """Newest first, without `kept` and `capture`. A cursor that no listing gave raises ValueError.
+        """Newest first, without `kept` and `capture`. A cursor that no listing gave raises Failure.
 
         A run keeps its place when it is written again. A task moves to the front.
         """

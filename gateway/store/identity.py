@@ -12,7 +12,7 @@ _KEY = "gateway/id"
 _KEPT_SECONDS = 365 * 86400
 
 
-class Identity:
+class GatewayId:
     """Read `id` at each use: a replica that starts while its store is down has one of its own until then."""
 
     def __init__(self, store: Store, location: str, name: str) -> None:

@@ -13,6 +13,7 @@ from functools import lru_cache
 from json.encoder import encode_basestring_ascii
 from typing import NamedTuple
 
+from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.store.encoding import DIGEST_BYTES, digest, microseconds
 
@@ -87,7 +88,7 @@ class RunQuery:
 
     @property
     def top(self) -> Position:
-        """The page begins below this. Raises ValueError for a cursor that no listing gave."""
+        """The page begins below this. Raises Failure for a cursor that no listing gave."""
         return _TOP if self.cursor is None else _position(self.cursor)
 
     @property
@@ -131,5 +132,5 @@ def _updated(run: RunRecord) -> int:
 
 def _position(cursor: str) -> Position:
     if not (parts := _CURSOR.fullmatch(cursor)):
-        raise ValueError("not a cursor")
+        raise Failure(Reason.INVALID_PARAMS, "That page token is not one from an earlier listing.")
     return int(parts[1]), bytes.fromhex(parts[2])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 MAX_WAITING = 16 * 1024 * 1024
 GATHER_SECONDS = 0.05
 RETRY_SECONDS = 0.25
-CLOSE_SECONDS = 5.0
+CLOSE_TIMEOUT = 5.0
 
 
 class LineWriter:
@@ -39,12 +39,12 @@ class LineWriter:
                 self._wanted.set()
 
     def close(self) -> bool:
-        """Blocks for at most `CLOSE_SECONDS`, and says whether everything was written."""
+        """Blocks for at most `CLOSE_TIMEOUT`, and says whether everything was written."""
         with self._lock:
             self._closing.set()
             self._wanted.set()
         if not self._abandoned.is_set():
-            self._thread.join(CLOSE_SECONDS)
+            self._thread.join(CLOSE_TIMEOUT)
         self._abandoned.set()
         return not self._size
 

@@ -14,7 +14,7 @@ from gateway.a2a.usage import Usage
 from gateway.core.directory import Directory
 from gateway.core.failure import Reason
 from gateway.core.record import RunRecord
-from gateway.policy.health import Health, Vitals
+from gateway.policy.health import Health, ReplicaHealth
 from gateway.runs.active import ActiveRuns
 from gateway.runs.run import Run
 from gateway.telemetry.fields import attempts_of, delegates, outcome_of, plain
@@ -169,12 +169,12 @@ class Metrics:
         ):
             yield _family(CounterMetricFamily, name, text, (label,), (((key,), n) for key, n in counts.items()))
         endpoints = [
-            ((agent.name, endpoint.label), self._health.get(endpoint.holder) or Vitals())
+            ((agent.name, endpoint.label), self._health.get(endpoint.holder) or ReplicaHealth())
             for agent in self._directory.registry.agents.values()
             for endpoint in agent.endpoints
         ]
         for field, text in (("healthy", "1 if the endpoint is healthy."), ("in_flight", "Attempts under way at it.")):
-            samples = ((key, getattr(vitals, field)) for key, vitals in endpoints)
+            samples = ((key, getattr(replica, field)) for key, replica in endpoints)
             yield _family(GaugeMetricFamily, f"endpoint_{field}", text, ("agent", "endpoint"), samples)
 
     def _route(self, skill: str, agent: str) -> _Route:

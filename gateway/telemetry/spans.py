@@ -31,7 +31,7 @@ from gateway.core.codec import Json
 from gateway.core.trace import Trace
 
 log = logging.getLogger("gateway")
-CLOSE_SECONDS = 5.0
+CLOSE_TIMEOUT = 5.0
 _RANDOM_TRACE_ID = 2
 _UNSET, _ERROR = Status(), Status(StatusCode.ERROR)
 
@@ -115,7 +115,7 @@ class Spans:
         """The SDK would wait half a minute for a collector that is down, and has no setting for that."""
         flushing = threading.Thread(target=self._provider.shutdown, daemon=True)
         flushing.start()
-        flushing.join(CLOSE_SECONDS)
+        flushing.join(CLOSE_TIMEOUT)
         if flushing.is_alive():
             log.warning("the last spans were not exported in time")
 

@@ -18,7 +18,7 @@ def test_every_phase_is_reachable_and_no_two_are_alike():
 
 @seed(1)
 @settings(max_examples=500, deadline=None, database=None)
-@given(st.lists(st.tuples(st.sampled_from(["name", "record", "show", "hold", "retry"]), IDS, IDS), max_size=12))
+@given(st.lists(st.tuples(st.sampled_from(["name", "record", "show", "issue", "retry"]), IDS, IDS), max_size=12))
 def test_ids_are_on_record_before_they_are_shown_and_never_change_afterwards(moves):
     record = RunRecord("run", "ann", "instance", "echo", "flow", "trace", 0.0)
     ids, stored, seen = Ids(record, Caller("ann")), None, None
@@ -31,7 +31,7 @@ def test_ids_are_on_record_before_they_are_shown_and_never_change_afterwards(mov
             ids.retry()
             assert record.remote_task is None
         else:
-            if move == "hold":
+            if move == "issue":
                 ids.use_own(None)
             ids.move(move)
             stored = stored if move == "show" else (record.task_id, record.context_id)

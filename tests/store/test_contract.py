@@ -282,7 +282,7 @@ async def test_new_runs_do_not_disturb_later_pages(store):
 
 @pytest.mark.parametrize("cursor", ["", "-1", "1.5", "+inf", "9" * 30, "\u0663"])
 async def test_a_made_up_cursor_is_refused(store, cursor):
-    with pytest.raises(ValueError, match="cursor"):
+    with pytest.raises(Failure, match="page token"):
         await store.runs(RunQuery(cursor=cursor))
 
 

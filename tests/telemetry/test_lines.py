@@ -67,7 +67,7 @@ async def test_lines_wait_out_a_full_disk():
 
 
 def test_closing_gives_up_on_a_disk_that_never_answers(monkeypatch):
-    monkeypatch.setattr(lines, "CLOSE_SECONDS", 0.05)
+    monkeypatch.setattr(lines, "CLOSE_TIMEOUT", 0.05)
     disk = Disk()
     disk.moving.clear()
     writer = disk.writer()

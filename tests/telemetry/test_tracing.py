@@ -244,7 +244,7 @@ asyncio.run(main())
 async def test_a_collector_that_is_down_holds_up_neither_calls_nor_the_close(agent, serve, monkeypatch, caplog):
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"http://127.0.0.1:{free_port()}/v1/traces")
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "2")
-    monkeypatch.setattr(exporting, "CLOSE_SECONDS", 0.05)
+    monkeypatch.setattr(exporting, "CLOSE_TIMEOUT", 0.05)
     gateway = await serve(agents={"worker": {"url": (await agent()).url}})
     assert (await gateway.execute())["text"] == "hello"
     await gateway.runtime.close()

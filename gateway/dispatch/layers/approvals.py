@@ -32,6 +32,7 @@ from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.runs.stored_call import pack_origin, pack_request
 from gateway.store import StoreUnavailable
+from gateway.store.listening import keep_listening
 
 MEMORY_SHARE = 0.125
 """Of `max_memory`, for the content of waiting calls, which would otherwise shut all other work out for a day."""
@@ -64,7 +65,7 @@ class Approvals:
         self._bytes = 0
         self._storing: dict[Run, asyncio.Event] = {}
         self._by_flow: Counter[Run] = Counter()
-        background.supervise(self._listen)
+        background.supervise(keep_listening, self._store, VERDICTS, self._wake, self._wake_all)
 
     def apply(self, job: Job, proceed: Next) -> Awaitable[Answer]:
         if job.call.held:
@@ -186,7 +187,7 @@ class Approvals:
             job.call.origin.acknowledge()
         # An answer to a question gets no task of its own: the one that asked stays as it is until the answer is sent.
         if run.events.subscriptions and job.plan.task is None:
-            await self._recorder.hold(run)
+            await self._recorder.issue_task(run)
         if run.ids.phase.shown or run.parent:
             ids = {"taskId": record.task_id, "contextId": record.context_id}
             waiting = status("working", [{"text": "Waiting for approval."}], ids)
@@ -238,16 +239,13 @@ class Approvals:
         with suppress(StoreUnavailable):
             await self._store.delete(request_key(run_id))
 
-    async def _listen(self) -> None:
-        while True:
-            with suppress(Failure):
-                async with self._store.subscribe(VERDICTS) as messages:
-                    for missed in self._wakers.values():
-                        missed.set()
-                    async for message in messages:
-                        if waker := self._wakers.get(message["run"]):
-                            waker.set()
-            await asyncio.sleep(0.5)
+    def _wake(self, message: Json) -> None:
+        if waker := self._wakers.get(message["run"]):
+            waker.set()
+
+    def _wake_all(self) -> None:
+        for waker in self._wakers.values():
+            waker.set()
 
 
 def _rejection(entry: Json) -> SkillResult:

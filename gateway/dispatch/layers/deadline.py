@@ -25,8 +25,8 @@ class Deadline:
 
 
 def out_of_time(run: Run) -> Failure:
-    return Failure(Reason.DEADLINE_EXCEEDED, f"The call ran out of time. {run.aftermath()} Allow a longer timeout.")
+    return Failure(Reason.DEADLINE_EXCEEDED, f"The call ran out of time. {run.fate_of_work()} Allow a longer timeout.")
 
 
 def _too_old(run: Run) -> Failure:
-    return Failure(Reason.DEADLINE_EXCEEDED, f"The run has lasted as long as `retention`. {run.aftermath()}")
+    return Failure(Reason.DEADLINE_EXCEEDED, f"The run has lasted as long as `retention`. {run.fate_of_work()}")

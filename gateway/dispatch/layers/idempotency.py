@@ -115,7 +115,7 @@ class Idempotency:
         def show(record: RunRecord) -> None:
             mirror.record.become(record)
             if record.task_id and not record.ended and not mirror.ids.phase.shown:
-                mirror.ids.move("hold")
+                mirror.ids.move("issue")
                 mirror.events.put([{"task": held_task(record, None)}])
 
         outcome: Outcome | None = None

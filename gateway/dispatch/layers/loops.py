@@ -9,11 +9,11 @@ from gateway.a2a.hints import MAX_HOPS
 from gateway.core.failure import Failure, Reason
 from gateway.core.result import Answer
 from gateway.dispatch.job import Job, Next
-from gateway.store.identity import Identity
+from gateway.store.identity import GatewayId
 
 
 class LoopDetection:
-    def __init__(self, identity: Identity) -> None:
+    def __init__(self, identity: GatewayId) -> None:
         self._identity = identity
 
     def check(self, job: Job, proceed: Next) -> Awaitable[Answer]:

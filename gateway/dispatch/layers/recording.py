@@ -31,7 +31,7 @@ class Recording:
         except Failure as failure:
             outcome = failure
         except asyncio.CancelledError as error:
-            cancellation, outcome = error, Failure(Reason.CANCELED, f"The caller gave up. {run.aftermath()}")
+            cancellation, outcome = error, Failure(Reason.CANCELED, f"The caller gave up. {run.fate_of_work()}")
         except Exception:
             log.exception("a call crashed", extra={"run_id": run.record.id})
             outcome = Failure(Reason.INTERNAL_ERROR, "The gateway failed. Its log has the cause.")

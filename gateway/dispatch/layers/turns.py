@@ -17,6 +17,7 @@ from gateway.core.trace import new_id
 from gateway.dispatch.job import Job, Next
 from gateway.dispatch.locks import Locks, came_to_nothing
 from gateway.runs.ownership import needs_proof
+from gateway.runs.records import UNDER_WAY
 from gateway.runs.remote import Asker, not_shown
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
@@ -43,7 +44,7 @@ class Turns:
         earlier = run.call.resumes
         if earlier is None:
             return await launch(run)
-        turn = await self._lock(earlier, "This run is under way. run.get shows how it is doing.")
+        turn = await self._lock(earlier, UNDER_WAY)
         try:
             return await launch(run)
         except Failure:
@@ -89,7 +90,7 @@ class Turns:
         turn = None if job.call.resumes else await self._lock(record, taken)
         run.ids.continue_task(record)
         try:
-            await self._recorder.hold(run)
+            await self._recorder.issue_task(run)
             if turn:
                 await self._recorder.save(run)  # fails if the store has not taken it: see `take_turn`
                 await self._mark_answered(record, run)

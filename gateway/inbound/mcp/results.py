@@ -1,13 +1,13 @@
 """What a model is told of a call's outcome, including what it may safely do next."""
 
 from gateway.a2a.events import WAITING
+from gateway.a2a.results import ERROR
 from gateway.core.codec import Json
 from gateway.core.failure import Failure
 from gateway.core.result import SkillResult
 from gateway.mcp.content import text_block, write_result
 
 RUN = "a2a-gateway/run"
-ERROR = "a2a-gateway/error"
 
 
 def tool_result(result: SkillResult, version: str, answer_tool: str, new_conversation: bool = False) -> Json:

@@ -1,15 +1,14 @@
 """Brings an older client's cancels and answers to the call that they are for, on whichever replica has it."""
 
 import asyncio
-from contextlib import suppress
 from typing import Any
 
 from gateway.core.background import Background
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
-from gateway.core.failure import Failure
 from gateway.mcp.messages import object_at
 from gateway.store import Store
+from gateway.store.listening import keep_listening
 
 END = "session/end"
 """Not a method of MCP's: it stands for the client's DELETE."""
@@ -66,13 +65,11 @@ class Sessions:
             await self._store.publish(_CHANNEL, {"session": session, "message": message, "from": self._store.instance})
 
     async def _follow_replicas(self) -> None:
-        while True:
-            with suppress(Failure):
-                async with self._store.subscribe(_CHANNEL) as published:
-                    async for one in published:
-                        if one["from"] != self._store.instance:
-                            self._apply(tuple(one["session"]), one["message"])
-            await asyncio.sleep(0.5)
+        def hear(published: Json) -> None:
+            if published["from"] != self._store.instance:
+                self._apply(tuple(published["session"]), published["message"])
+
+        await keep_listening(self._store, _CHANNEL, hear)
 
     def _apply(self, session: SessionKey, message: Json) -> bool:
         """Whether that settles it, so that no other replica need be told."""
