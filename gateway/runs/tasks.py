@@ -79,11 +79,12 @@ class Tasks:
             return run.record
         if record.ended:
             return await self._stop_waiting(record, asker or self._remote.owner(record))
-        await self._store.publish(f"cancel/{record.instance}", {"run": record.id})
         try:
             async with asyncio.timeout(REPLICA_TIMEOUT):
                 delays = poll_delays()
                 while not await self._recovery.undriven(record := await self._store.run(record.id) or record):
+                    # Each time, since another process may have taken the run over.
+                    await self._store.publish(f"cancel/{record.instance}", {"run": record.id})
                     await asyncio.sleep(next(delays))
             record = await self._recovery.refresh(record, asker)
             return await self._stop_held(record) if record.state == AWAITING else record
