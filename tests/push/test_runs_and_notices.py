@@ -22,7 +22,7 @@ async def test_a_started_run_is_posted_once_as_run_get_shows_it(serve, agent, ho
     run_id = (await gateway.call("skill.start", skill="echo", content="hi", webhook=webhook))["runId"]
     await eventually(lambda: nothing_is_left(gateway))
     shown = await gateway.call("run.get", runId=run_id)
-    shown.pop("detail", None)
+    shown = {key: value for key, value in shown.items() if key not in ("detail", "actions")}  # these are the asker's
     assert (hook.taken, shown["state"]) == ([shown], state)
     headers = hook.seen[0].headers
     assert (headers["X-A2A-Notification-Token"], headers["Authorization"]) == ("t", "Bearer c")

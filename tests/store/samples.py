@@ -7,9 +7,17 @@ from gateway.store import RunQuery, StoreUnavailable
 from tests.harness import eventually
 
 
+def next_moment():
+    """Runs that start in one microsecond are listed in no particular order, so each gets its own."""
+    after = time.time() + 2e-6
+    while (now := time.time()) < after:
+        pass
+    return now
+
+
 def record(id=None, **fields):
     usual = {"caller": "ann", "instance": "i", "skill": "echo", "correlation_id": "flow", "trace_id": "trace"}
-    return RunRecord(id or uuid.uuid4().hex, **{**usual, "started": time.time(), "holder": "a", **fields})
+    return RunRecord(id or uuid.uuid4().hex, **{**usual, "started": next_moment(), "holder": "a", **fields})
 
 
 def usual_record():
