@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[1]
 HOOKS = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]["hooks"]
 MODULES = HOOKS["custom"]["modules"]
 EXITS_AT_ONCE = {"asyncio.timeout", "asyncio.timeout_at", "time_left", "Liveness"}
-KNOWN_BASES = {"NamedTuple", "Protocol", "Exception", "ValueError", "Failure", "Refusal"}
+KNOWN_BASES = {"NamedTuple", "Protocol", "Exception", "ValueError"}
 
 
 def nodes(module):
@@ -31,7 +31,7 @@ def test_a_compiled_coroutine_never_waits_while_it_handles_an_exception(module):
 
 
 def test_no_class_inherits_across_the_edge_of_what_is_compiled():
-    """A compiled class has a fixed layout, which an interpreted subclass or a base with slots does not fit."""
+    """A compiled class has a fixed layout. With an interpreted base, even an exception, the collector can crash."""
     package = [str(path.relative_to(ROOT / "gateway").with_suffix("")) for path in ROOT.glob("gateway/**/*.py")]
     classes = {module: [node for node in nodes(module) if isinstance(node, ast.ClassDef)] for module in package}
     compiled = {node.name for module in MODULES for node in classes[module]}

@@ -14,7 +14,7 @@ from gateway.runs.run import Run
 from gateway.telemetry.fields import MAX_TEXT, delegates, outcome_of, plain
 from gateway.telemetry.spans import Span, Spans
 
-_ERRORS = ERROR_STATES | Reason.__members__.keys()
+_ERRORS = {*ERROR_STATES, *Reason.__members__}
 
 
 class _Open:
