@@ -71,7 +71,7 @@ class Adoption:
             return record
         note = await self._store.get(note_key(run_id))
         if note and note["flow"]:
-            # Its flow comes back to it: see `EarlierSteps.recall`.
+            # A step is taken over by resuming its flow: see `EarlierSteps.recall`.
             flow = await self._adopt(note["flow"])
             if flow and not (await self._recovery.refresh(flow)).ended:
                 return record

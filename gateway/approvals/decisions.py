@@ -1,4 +1,4 @@
-"""The approvers' side: what waits for them, and their word on it."""
+"""The approvers' side: listing the calls that wait for them, and storing their decisions."""
 
 import asyncio
 import time
@@ -42,7 +42,7 @@ class Decisions:
         self._report = report
 
     async def page(self, approver: Caller, limit: int, cursor: str | None) -> Json:
-        """The calls that still need this approver's word, newest first."""
+        """The calls that still need this approver's decision, newest first."""
         listed: list[Json] = []
         mine, size, last = self.rules_of(approver), 0, None
         async for record in waiting_runs(self._store, cursor):
@@ -109,7 +109,7 @@ class Decisions:
         return outline | terms | show_request(request)
 
     async def _vote(self, record: RunRecord, rules: list[str], approver: Caller, mine: set[str]) -> str | None:
-        """Under several rules a call needs a yes for each. Gives who said them, once all are there."""
+        """Under several rules a call needs a yes for each. Returns the approvers' names once it has them all."""
         votes = await self._store.add(_votes_key(record), {f"{rule}/{_name(approver)}": 1 for rule in mine})
         voted = _voted(votes)
         return ", ".join(sorted(set(voted.values()))) if voted.keys() >= set(rules) else None

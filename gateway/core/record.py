@@ -30,7 +30,7 @@ class RunRecord:
     deadline: float | None = None
     """When the caller's time runs out, for the process that takes the run over."""
     away: float | None = None
-    """Since when that process has had no answer from the run's agent."""
+    """Since when the run's agent has not said how its task stands. While this is set, the outcome may change."""
     agent: str | None = None
     rule: str | None = None
     attempts: int = 0

@@ -75,7 +75,7 @@ class Dispatcher:
         self._drive = self._stack(rules)
 
     def _stack(self, rules: Sequence[Layer]) -> Callable[[Job], Coroutine[Any, Any, None]]:
-        """Outermost first. Before these, `_enrol` has settled whether the call gets a run of its own at all."""
+        """Outermost first. A call that repeats an idempotency key has joined its first run, and never gets here."""
         layers: list[Layer] = [
             self._idempotency.settle,  # outside the deadline, to see what a run that was cut short came to
             self._deadline.enforce,  # outside everything that can wait
@@ -208,9 +208,9 @@ class Dispatcher:
         if not (announce or run.call.origin.idempotency_key):
             return await self._launch(run, subscription, announce)
         # A caller who hangs up half-way must not leave a key or a lock taken for a run that never began.
-        return await self._background.shield(self._enrol(run, subscription, announce))
+        return await self._background.shield(self._deduplicate(run, subscription, announce))
 
-    async def _enrol(self, run: Run, subscription: Subscription | None, announce: bool) -> Run:
+    async def _deduplicate(self, run: Run, subscription: Subscription | None, announce: bool) -> Run:
         launch = partial(self._launch, subscription=subscription, announce=announce)
         try:
             async with asyncio.timeout_at(run.call.origin.deadline):

@@ -61,7 +61,7 @@ class Courier:
         self._unsaved_bytes += size
 
     async def save(self, key: str) -> None:
-        """If that fails and memory is short, content is dropped: the run's record or its agent still has it."""
+        """Store a buffered note. If that fails with the buffer full, drop it: its run or its agent has the content."""
         if unsaved := self._unsaved.get(key):
             try:
                 await self._store.put(key, unsaved[0])
@@ -82,7 +82,7 @@ class Courier:
                 return await self._finish(delivery, job, Posted.NOTHING)
             return await (self._follow_task if "task" in job else self._post_once)(delivery, job, webhook)
         except StoreUnavailable:
-            return Turn(Posted.FAILED, _idle_delay(delivery))  # so that an outage is sat out at a lane's pace
+            return Turn(Posted.FAILED, _idle_delay(delivery))  # so that the lane backs off during an outage
         except (Failure, AgentError):  # the agent is away, and will be asked again
             return Turn(Posted.NOTHING, _idle_delay(delivery))
 

@@ -57,7 +57,7 @@ class _Lane(Generic[E]):
         self.paused = False
 
     def next_queue(self) -> OrderedDict[E, None] | None:
-        """News is not held up by retries, which may fail for reasons of their own."""
+        """Retries get at most half of the turns, so that they cannot hold up first attempts."""
         if self.turns >= MAX_LANE_TURNS:
             return None
         if self.retries and not self.paused and self.retrying < (1 if self.pause else MAX_LANE_TURNS // 2):

@@ -37,7 +37,7 @@ class Subjects:
                 return live.snapshot().get("task") or held_task(record, None)
             return await self._tasks.show(record)
         except (Failure, AgentError) as error:
-            # With no word from the agent, the gateway's own is the last that there will be.
+            # The agent will not tell how the task ended, so post the gateway's own record of that.
             if record and record.state in TERMINAL and (task_is_gone(error) or _given_up(record)):
                 return held_task(record, outcome_of(record))
             if not task_is_gone(error):

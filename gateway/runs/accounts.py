@@ -18,10 +18,10 @@ log = logging.getLogger("gateway")
 ADVANCE_TTL = 1.0
 """What was taken ahead and not spent goes back after this long."""
 _ADVANCE, _MAX_ADVANCE = 200, 100
-"""One part in so many of what is left is taken ahead, and may be kept while other processes use up the rest."""
+"""Up to 1/200 of what is left is taken ahead. It goes back early once it is more than 1/100 of what is left."""
 _SCALE: int = 10**DIGITS
 _PRECISION = 2**50
-"""The store's counters are floats, so a large one may be off by one part in so many."""
+"""The store's counters are floats, so a counter may be off by its value divided by this."""
 
 
 def _units(amount: float) -> int:
@@ -40,13 +40,14 @@ class Account:
         self._used = 0
         """What this process has really spent."""
         self._recent = 0
+        """What it has spent in the last `ADVANCE_TTL`, which is the most that it takes ahead."""
         self._booked = 0
         """Its counter in the store."""
         self._others = 0
         self._known = False
-        """Whether the store has said what the last two are."""
+        """Whether `_booked` and `_others` have been read from the store."""
         self._in_doubt = False
-        """Whether a write may have landed since."""
+        """Whether a failed write may have changed `_booked` since then."""
         self._waiting: list[tuple[int, asyncio.Future[bool | StoreUnavailable]]] = []
         self._syncing: asyncio.Task[None] | None = None
 

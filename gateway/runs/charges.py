@@ -51,7 +51,7 @@ def usage_with(record: RunRecord, usage: Usage | None) -> Json | None:
 
 
 def collect(record: RunRecord, agent: Agent, task: Json | None) -> Charge | None:
-    """Add to a run that nobody drives what is not on its record yet. The charge counts only if that write wins."""
+    """For a run that nobody drives, add the usage that its record lacks. Count the charge only if that is stored."""
     attempts = [entry for entry in record.timeline if entry["kind"] == "attempt"]
     if not attempts:
         return None

@@ -42,7 +42,7 @@ def lineage(run: Run) -> list[Run]:
 
 
 def is_unattended(run: Run) -> bool:
-    """Otherwise it ends with its caller's connection."""
+    """Whether the run goes on without its caller's connection."""
     top = lineage(run)[-1]
     return top.detached or top.call.origin.acknowledge is not None
 

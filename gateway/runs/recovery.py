@@ -118,7 +118,7 @@ class Recovery:
                 return await self._follow(record, task, followed_up), None if followed_up else task
             except (Failure, AgentError) as error:
                 if not task_is_gone(error):
-                    return record.state != "auth-required" and await self._unheard(record), None
+                    return record.state != "auth-required" and await self._note_unreachable(record), None
         if record.state in ("auth-required", "canceled"):
             away, record.away = record.away, None
             return away is not None, None
@@ -146,8 +146,11 @@ class Recovery:
             return False
         return True
 
-    async def _unheard(self, record: RunRecord) -> bool:
-        """`away` stays on the record even when that ends, so that the agent is still asked."""
+    async def _note_unreachable(self, record: RunRecord) -> bool:
+        """Note that the agent is out of reach, and end the run if that has lasted. Returns whether the record changed.
+
+        `away` stays set on the ended record, so that later reads still ask the agent.
+        """
         away = record.away or time.time()
         if record.state in ("working", "canceled") and time.time() - away > AWAY_TIMEOUT:
             since = "The gateway stopped while this call was running"

@@ -62,7 +62,7 @@ class Tasks:
         if record.remote_task:
             task = await self._remote.cancel(record, asker)
             if (run := self._active.by_id.get(record.id)) and state_of(task) in TERMINAL:
-                await _see_out(run)
+                await _await_final_event(run)
             await self._recovery.note(record, task)
             return task
         record = await self._recovery.refresh(record)
@@ -128,7 +128,7 @@ class Tasks:
                 yield events
 
     async def _stop_held(self, record: RunRecord) -> RunRecord:
-        """No process has it. The verdict stops one that is just taking it over."""
+        """Cancel a held run that no process drives. Storing a verdict stops one that is just taking it over."""
         await self._store.put(verdict_key(record.id), {"outcome": "canceled"}, only_new=True)
         conclude(record, abandoned(record, "The run was canceled."))
         if not await self._store.update(record):
@@ -150,7 +150,7 @@ class Tasks:
         return record
 
 
-async def _see_out(run: Run) -> None:
+async def _await_final_event(run: Run) -> None:
     """An agent's stream normally reports the cancel by itself, and then its subscribers get the agent's own words."""
     with suppress(TimeoutError):
         async with asyncio.timeout(FINAL_EVENT_TIMEOUT):

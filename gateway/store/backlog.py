@@ -51,7 +51,7 @@ class Write:
             self.claim = Claim(holder_digest(run.holder or ""), task, context, revision)
         self.waiter: asyncio.Future[None] | None = None
         self.late = False
-        """Nobody waits for it any more. It is never refused, but gives way to whatever has happened since."""
+        """Whether nobody waits for it any more. It is then never refused, but replaces no newer write or claim."""
 
 
 Send = Callable[[list[Write]], asyncio.Future[list[int]]]
@@ -66,7 +66,7 @@ class Backlog:
         self._by_run: dict[str, list[Write]] = {}
         self._by_claim: dict[bytes, list[Write]] = {}
         self._unindexed: dict[Write, None] = {}
-        """Most writes land before anything is looked up, so they join those two only when something is."""
+        """Most writes land before anything is looked up, so they are indexed only at the first look-up."""
         self._send, self._timeout = send, timeout
         self._loop = asyncio.get_running_loop()
         self._queue: deque[Write] = deque()
@@ -131,7 +131,11 @@ class Backlog:
         self._ended = True
 
     def _hold(self, write: Write) -> None:
-        """Once memory is short, only runs that began before then are taken: those are bounded, and may be promised."""
+        """Keep a write while the store is failing.
+
+        Past `MAX_BYTES`, only runs that had begun by then are kept: there are only so many, and their callers may have
+        been given their ids.
+        """
         if self._full_since is None and self._bytes > MAX_BYTES:
             self._full_since = microseconds(time.time())
             log.error("too many runs are waiting for the store: those that begin from now on will not be recorded")

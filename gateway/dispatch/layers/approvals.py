@@ -37,7 +37,7 @@ from gateway.store.listening import keep_listening
 MEMORY_SHARE = 0.125
 """Of `max_memory`, for the content of waiting calls, which would otherwise shut all other work out for a day."""
 POLL_INTERVAL = 15.0
-"""Verdicts are announced. This is for an announcement that was never made."""
+"""How often a waiting call looks for its verdict in the store, in case the published message was missed."""
 
 
 class Approvals:
@@ -65,6 +65,7 @@ class Approvals:
         self._bytes = 0
         self._storing: dict[Run, asyncio.Event] = {}
         self._by_flow: Counter[Run] = Counter()
+        """For a held run and each flow above it, how many held runs it is waiting for."""
         background.supervise(keep_listening, self._store, VERDICTS, self._wake, self._wake_all)
 
     def apply(self, job: Job, proceed: Next) -> Awaitable[Answer]:
@@ -125,7 +126,7 @@ class Approvals:
 
     @contextmanager
     def _waiting(self, run: Run, rules: list[str], size: int) -> Iterator[None]:
-        """The run's flows wait with it, and that does not count as their silence."""
+        """Count the run against the bounds, and suspend its idle timer and those of the flows that it is a step of."""
         runs, places = lineage(run), Counter((name, run.record.caller) for name in rules)
         self._wakers[run.record.id] = asyncio.Event()
         self._storing[run] = stored = asyncio.Event()
@@ -214,7 +215,11 @@ class Approvals:
                 await asyncio.wait_for(waker.wait(), min(left, pause))
 
     async def _release(self, run: Run) -> None:
-        """Once the store has it as working, nobody takes it over. The claim stops one who was wrongly thought dead."""
+        """Get the sole right to send the call.
+
+        Nobody takes over a run that is stored as working. The claim is for a run that two processes have already,
+        because one was wrongly thought dead.
+        """
         key, claim = f"released/{run.record.id}", {"instance": self._store.instance}
         for delay in poll_delays():
             with suppress(StoreUnavailable):

@@ -112,7 +112,7 @@ class Turns:
             await self._release(run, turn)
 
     async def _mark_answered(self, asked: RunRecord, answer: Run) -> RunRecord | None:
-        """Gives the record as it was written, if it was."""
+        """Link a question to its answer. Returns the stored record, or None if nothing was stored."""
         if asked.ended and asked.state in WAITING:
             answered = replace(asked, state="answered", answered_by=answer.record.id)
             with suppress(StoreUnavailable):
