@@ -51,9 +51,9 @@ async def test_a_field_that_is_only_named_like_an_id_is_guarded(serve, worker, n
     assert clean(worker.sends[0].params)
 
 
-@pytest.mark.parametrize("first", ["flow", "inner"])
+@pytest.mark.parametrize("via", ["step", "jsonrpc", "http+json"])
 @pytest.mark.parametrize("reason", ["REFUSED", "BUDGET_EXCEEDED"])
-async def test_a_refusal_by_a_step_or_an_inner_gateway_goes_to_no_other_agent(serve, worker, agent, first, reason):
+async def test_a_refusal_by_a_step_or_an_inner_gateway_goes_to_no_other_agent(serve, worker, agent, via, reason):
     spare = await agent(skills=["job"])
     rules = {"agents": {"worker": {"url": worker.url, "price": {"call": 2}}}, "callers": {"ann": {"key": "ann"}}}
     if reason == "REFUSED":
@@ -61,8 +61,14 @@ async def test_a_refusal_by_a_step_or_an_inner_gateway_goes_to_no_other_agent(se
     else:
         rules["callers"]["ann"]["budget"] = "1/day"
     rules["agents"]["flow"] = {"type": "workflow", "skills": "job", "steps": [{"skill": "echo"}]}
+    first = "flow" if via == "step" else "inner"
     if first == "inner":
-        inner = {"url": (await serve(**rules)).url, "headers": {"Authorization": "Bearer ann"}}
+        inner = {
+            "url": (await serve(**rules)).url,
+            "binding": via,
+            "stream": False,
+            "headers": {"Authorization": "Bearer ann"},
+        }
         rules = {"agents": {"inner": inner}}
     rules["agents"]["spare"] = {"url": spare.url}
     ann = (await serve(**rules)).with_key("ann")
