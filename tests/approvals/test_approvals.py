@@ -51,9 +51,10 @@ def people(gateway):
     return SimpleNamespace(gateway=gateway, **{name: gateway.with_key(name) for name in CALLERS})
 
 
-async def waiting(approver):
+async def waiting(approver, run=None):
     async def listed():
-        return (await approver.call("approval.list"))["approvals"]
+        held = (await approver.call("approval.list"))["approvals"]
+        return [one for one in held if run is None or one["runId"] == run["runId"]]
 
     return (await eventually(listed))[0]
 
@@ -187,6 +188,20 @@ async def test_an_answer_to_a_question_needs_approval_too(office, billing):
         assert held["taskId"] == task and len(billing.sends) == 1
         await decide(at.finance, held, approve)
         await reaches(at.shop, answer, state)
+
+
+async def test_an_approved_answer_is_not_given_to_a_later_question(office, billing):
+    at = await office()
+    billing.queue(fake.ask("Refund 5?")).queue(fake.ask("Refund 5,000 too?"))
+    run = await start(at.shop)
+    await decide(at.finance, run)
+    task = (await reaches(at.shop, run, "input-required"))["taskId"]
+    answers = [await at.shop.call("skill.start", taskId=task, content="yes") for _ in range(2)]
+    for answer, state in zip(answers, ("input-required", "failed"), strict=True):
+        await reaches(at.shop, answer, "awaiting-approval")
+        await decide(at.finance, await waiting(at.finance, answer))
+        await reaches(at.shop, answer, state)
+    assert len(billing.sends) == 2
 
 
 @pytest.mark.parametrize("mode", ["dry_run", "simulate", "preview"])

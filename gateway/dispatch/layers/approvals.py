@@ -107,7 +107,7 @@ class Approvals:
         if entry["outcome"] != "approved":
             return answer_from(_rejection(entry))
         await self._release(run)
-        return await proceed(await self._routed_again(job, entry["agents"]))
+        return await proceed(await self._routed_again(job, entry))
 
     def _admit(self, job: Job, rules: Mapping[str, ApprovalSettings], size: int) -> Json:
         run, lease, agents = job.run, job.call.origin.lease, [agent.name for agent, _ in job.plan.choices]
@@ -121,6 +121,8 @@ class Approvals:
         expires = time.time() + min(self._retention, *(rule.expires for rule in rules.values()))
         entry = {"kind": "approval", "at": run.elapsed(), "outcome": "waiting", "expiresAt": expires}
         entry |= {"rules": list(rules), "agents": list(dict.fromkeys(agents))}
+        if job.plan.task:
+            entry["answers"] = job.plan.task.id
         run.record.timeline.append(entry)
         return entry
 
@@ -229,11 +231,14 @@ class Approvals:
                 raise Failure(Reason.OUTCOME_UNKNOWN, "Another gateway process has sent this call.", ran=True)
             await asyncio.sleep(delay)
 
-    async def _routed_again(self, job: Job, approved: list[str]) -> Job:
+    async def _routed_again(self, job: Job, entry: Json) -> Job:
         """Replicas and permissions may have changed in the meantime. Only the agents that approvers saw may have it."""
-        call, was = job.call, job.call.origin.caller
+        call, was, approved = job.call, job.call.origin.caller, entry["agents"]
         origin = call.origin._replace(caller=self._current(was.name, was.user, was.groups))
         plan = await self._routing.plan(call._replace(origin=origin))
+        if plan.task and plan.task.id != entry.get("answers"):
+            stale = "The task got another answer while this one waited for approval. Fetch it to see what it asks now."
+            raise Failure(Reason.UNSUPPORTED_OPERATION, stale)
         if not (choices := [choice for choice in plan.choices if choice[0].name in approved]):
             raise Failure(Reason.NO_ROUTE, "None of the agents that this call was approved for can take it now.")
         job.run.choices = choices
