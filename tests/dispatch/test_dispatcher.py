@@ -1,6 +1,8 @@
 """Admission, hanging up and shutting down."""
 
 import asyncio
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -75,6 +77,7 @@ async def test_a_shutdown_hands_over_only_the_detached_tasks_that_are_on_record(
         await dispatcher.close(0)
     stored = [(await runtime.store.run(run.record.id)).state for run in (kept, attended.run, unnamed)]
     assert (stored, kept.outcome.ran, runtime.active.by_id) == (["working", "canceled", "canceled"], True, {})
+    assert [run.outcome.message.startswith("The gateway shut down.") for run in (attended.run, unnamed)] == [True] * 2
     await worker.until(lambda: worker.cancels)
     assert worker.cancels == [attended.run.record.remote_task]
 
@@ -108,3 +111,70 @@ async def test_a_retry_that_is_turned_away_can_be_made_again(serve, worker):
     assert (await gateway.error("run.retry", runId=failed)).reason == "OVERLOADED"
     gateway.runtime.limits.max_calls = 10
     assert (await gateway.call("run.retry", runId=failed))["text"] == "hello"
+
+
+async def test_a_waiting_call_has_ended_when_a_shutdown_returns(runtime, add):
+    agent = add("a", hang)
+    waiting = asyncio.create_task(runtime.dispatcher.execute(call()))
+    await eventually(lambda: agent.requests)
+    await runtime.dispatcher.close(0)
+    assert (runtime.active.by_id, (await waiting).outcome.reason) == ({}, Reason.CANCELED)
+
+
+async def test_a_runs_deadline_is_on_record_by_the_wall_clock(runtime, add):
+    add("a", hang)
+    run = await runtime.dispatcher.start(call(seconds=100, detached=True))
+    assert (await runtime.store.run(run.record.id)).deadline - time.time() == pytest.approx(100, abs=20)
+
+
+async def test_a_run_holds_its_memory_until_it_ends_and_none_begins_without_any(runtime, add):
+    log, plain = [], call()
+    lease = SimpleNamespace(memory=SimpleNamespace(full=False))
+    lease.keep, lease.release = lambda: log.append("keep"), lambda: log.append("release")
+    leased = plain._replace(origin=plain.origin._replace(lease=lease))
+    add("a", lambda request: asyncio.sleep(0, log.append("work")))
+    await runtime.dispatcher.execute(leased)
+    lease.memory.full = True
+    with pytest.raises(Failure) as raised:
+        await runtime.dispatcher.execute(leased)
+    assert (log, raised.value.reason) == (["keep", "work", "release"], Reason.OVERLOADED)
+
+
+async def test_a_repeat_whose_time_runs_out_is_told_that_the_work_may_have_run(runtime, add):
+    add("a", hang)
+    run = await runtime.dispatcher.start(call(detached=True))
+    with pytest.raises(Failure, match="still running") as raised:
+        await asyncio.wait_for(runtime.dispatcher.wait(run, call(seconds=0.01)), 10)
+    assert (raised.value.ran, run.outcome) == (True, None)
+
+
+async def test_a_detached_run_tells_of_its_own_deadline(runtime, add):
+    add("a", hang)
+    assert (
+        await runtime.dispatcher.execute(call(seconds=0.05, detached=True))
+    ).outcome.reason is Reason.DEADLINE_EXCEEDED
+
+
+@pytest.mark.parametrize("resumed", [False, True])
+async def test_a_run_that_cannot_be_announced_ran_nothing_unless_it_is_resumed(runtime, add, resumed):
+    add("a")
+    earlier, ended = (await runtime.dispatcher.execute(call())).record, []
+    runtime.services.observers.on_end.append(ended.append)
+    Faults(runtime.store).queue("save", "down")
+    with pytest.raises(Failure):
+        await runtime.dispatcher.start(call(detached=True, resumes=earlier if resumed else None))
+    assert (await eventually(lambda: ended))[0].outcome.ran == resumed
+
+
+async def test_retention_does_not_cut_short_a_call_that_someone_waits_for(serve, worker):
+    worker.always(fake.sleep(0.1))
+    gateway = await serve(gateway={"retention": "20ms"}, agents={"a": {"url": worker.url}})
+    assert (await gateway.execute())["text"] == "hello"
+
+
+async def test_an_admin_may_retry_anyones_run_and_others_may_not(serve, worker):
+    callers = {"ann": {"key": "ann"}, "bob": {"key": "bob"}, "root": {"key": "root", "admin": True}}
+    gateway = await serve(gateway={"capture": "all"}, agents={"a": {"url": worker.url}}, callers=callers)
+    run_id = (await gateway.with_key("ann").execute())["runId"]
+    assert (await gateway.with_key("bob").error("run.retry", runId=run_id, repeat=True)).reason == "TASK_NOT_FOUND"
+    assert (await gateway.with_key("root").call("run.retry", runId=run_id, repeat=True))["text"] == "hello"

@@ -1,7 +1,9 @@
 """When an agent's ids reach the store and the caller, and what is left of them after a retry or a stop."""
 
 import asyncio
+import gc
 import itertools
+import weakref
 
 import pytest
 
@@ -128,6 +130,8 @@ async def test_a_task_whose_id_another_agent_has_gets_a_stand_in_also_in_its_kep
     stand_in = second.reply()["task"]["id"]
     assert (await runtime.store.task("t1")).id == first.record.id
     assert (await runtime.store.task(stand_in)).kept["reply"]["task"]["id"] == stand_in != "t1"
+    await runtime.dispatcher.execute(call(agent="b", references=[stand_in]))
+    assert runtime.fleet.registry.agents["b"].endpoints[0].executor.requests[-1].details.references == ["t1"]
 
 
 async def test_a_claim_that_the_store_refused_is_made_again_at_the_end(runtime, add):
@@ -236,3 +240,44 @@ async def test_a_run_whose_tasks_id_is_issued_again_may_have_run_and_leaves_that
     await asyncio.wait_for(first.wait(), 10)
     assert (first.outcome.reason, first.outcome.ran) == (Reason.OUTCOME_UNKNOWN, True)
     assert (agent.requests[0].run.keeps_task(), runtime.active.by_task) == (True, {"t1": second})
+
+
+async def test_nothing_keeps_a_run_that_has_ended(runtime, add):
+    def marker():
+        pass
+
+    agent = add(
+        "a", attempt(progress, lambda request: request.run.step({"id": "one"}), emit("completed")), traits=HOLDER
+    )
+    Faults(runtime.store).queue("save", "down")
+    await events_of(runtime, acknowledge=marker)
+    left = weakref.ref(marker)
+    del marker, agent.requests[:]
+    await asyncio.sleep(0)
+    gc.collect()
+    assert left() is None
+
+
+@pytest.mark.parametrize(
+    ("steps", "traits", "fate"),
+    [
+        ([], {}, "Some of it may have run."),
+        ([], HOLDER, "It gave no task id to cancel, so it may still be running."),
+        ([emit("working")], HOLDER, "Its task is being canceled."),
+    ],
+)
+async def test_a_cancel_says_what_becomes_of_the_work(runtime, add, steps, traits, fate):
+    async def cancel(request):
+        runtime.active.by_id[request.details.run_id].cancel("Stop.")
+
+    agent = add("a", attempt(*steps, cancel, hang), traits=traits)
+    run = await runtime.dispatcher.execute(call())
+    assert (run.outcome.message, agent.requests[0].run.keeps_task()) == (f"Stop. {fate}", False)
+
+
+async def test_an_agent_that_holds_a_task_is_asked_again_for_that_same_task(runtime, add):
+    agent = add("a", attempt(emit("input_required")), busy(), attempt(emit("completed")), traits=HOLDER)
+    await runtime.dispatcher.execute(call())
+    run = await runtime.dispatcher.execute(call(task_id="t1"))
+    assert [(request.task_id, request.context_id) for request in agent.requests[1:]] == [("t1", "of-t1")] * 2
+    assert (run.record.state, (await runtime.store.task("t1")).id) == ("completed", run.record.id)

@@ -1,13 +1,17 @@
 """A key or a turn is held by one call, and given back if that came to nothing, whatever the store does meanwhile."""
 
 import asyncio
+import time
 from contextlib import suppress
 
 import pytest
 
 from gateway import Failure, Gateway, Reason, SkillResult, Workflow
+from gateway.core.background import Background
+from gateway.dispatch.layers import idempotency
+from gateway.dispatch.locks import Locks
 from tests import fake_agent as fake
-from tests.dispatch.scripted import Faults
+from tests.dispatch.scripted import Faults, call, hang
 from tests.harness import eventually, message
 
 
@@ -18,16 +22,16 @@ async def library():
         yield gateway
 
 
-async def failure_of(call):
+async def failure_of(work):
     with pytest.raises(Failure) as raised:
-        await call
+        await work
     return raised.value
 
 
-async def succeeds(call):
+async def succeeds(work):
     async def check():
         with suppress(Failure):
-            return await call()
+            return await work()
 
     return await eventually(check)
 
@@ -183,3 +187,43 @@ async def test_an_answer_to_a_counted_task_is_not_sent_without_proof(serve, agen
 async def test_a_result_reaches_its_caller_although_it_cannot_be_published(gateway, fault):
     Faults(gateway.runtime.store).queue("publish", asyncio.Event() if fault == "slow" else fault)
     assert (await gateway.execute(replyTopic="news", timeout=1 if fault == "slow" else 60))["text"] == "hello"
+
+
+async def test_a_release_that_is_cancelled_goes_on_with_pauses_and_spares_anothers_lock(runtime, add):
+    add("a")
+    run, faults, background = await runtime.dispatcher.execute(call()), Faults(runtime.store), Background()
+    await runtime.store.put("turn/x", {"holder": "another"})
+    faults.queue("delete", asyncio.Event()), faults.queue("get", *["down"] * 4)
+    judged, began = [], time.monotonic()
+    releasing = asyncio.create_task(Locks(runtime.store, background).release(run, "turn/x", judged.append))
+    await asyncio.sleep(0)
+    releasing.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await releasing
+    await eventually(lambda: faults.done["get"])
+    assert time.monotonic() - began > 0.07
+    assert (judged, faults.begun["delete"]) == ([{"holder": "another"}], 1)
+    await background.close()
+
+
+async def test_a_key_is_kept_by_a_call_whose_work_was_cut_short(runtime, add):
+    agent, plain = add("a", hang), call()
+    keyed = plain._replace(origin=plain.origin._replace(idempotency_key="k"))
+    run = await runtime.dispatcher.start(keyed)
+    await eventually(lambda: agent.requests)
+    run.stop(Failure(Reason.DEADLINE_EXCEEDED, "Late."))
+    await run.wait()
+    assert (await runtime.dispatcher.start(keyed)).record.id == run.record.id
+
+
+async def test_a_long_run_does_not_write_its_key_over_anothers(library, monkeypatch):
+    async def work(request):
+        [name] = await library.store.scan("key")
+        await library.store.put(f"key/{name}", {"whose": "another's"})
+        library.faults.queue("put")
+
+    monkeypatch.setattr(idempotency, "RENEW_AFTER", 0)
+    library.register("work", work)
+    await library.execute("work", idempotency_key="k")
+    await eventually(lambda: library.faults.done["put"])
+    assert list((await library.store.scan("key")).values()) == [{"whose": "another's"}]

@@ -26,8 +26,9 @@ async def begun(serve, worker):
 async def test_a_step_that_is_still_working_is_followed_to_its_end_and_recorded(begun, worker):
     runtime, step = begun
     calls, [task] = len(worker.calls), worker.tasks.values()
-    recall = asyncio.create_task(runtime.dispatcher.recall(step))
-    await worker.until(lambda: len(worker.calls) > calls + 1)
+    recall, began = asyncio.create_task(runtime.dispatcher.recall(step)), time.monotonic()
+    await worker.until(lambda: len(worker.calls) > calls + 6)
+    assert time.monotonic() - began > 0.2, "it pauses between reads"
     task["status"] = {"state": "TASK_STATE_COMPLETED"}
     assert ((await recall).state, (await runtime.store.run(step.run_id)).state) == ("completed", "completed")
 
@@ -95,3 +96,25 @@ async def test_only_what_a_step_used_in_this_run_is_counted_again(runtime):
         used = await runtime.dispatcher.earlier_usage(step._replace(origin=step.origin._replace(parent_id=parent)))
         counted.append(used and used.to_json())
     assert counted == [usage, None, None]
+
+
+@pytest.mark.parametrize(
+    ("chained", "state", "told", "believed"),
+    [
+        (False, "failed", False, True),
+        (True, "completed", False, True),
+        (True, "failed", True, True),
+        (True, "failed", False, False),
+    ],
+)
+async def test_a_chained_gateways_failed_task_counts_only_if_the_step_was_told(
+    serve, worker, gateway, chained, state, told, believed
+):
+    worker.queue(fake.ask())
+    outer = await serve(agents={"a": {"url": gateway.url if chained else worker.url}})
+    record = await outer.runtime.store.run((await outer.execute())["runId"])
+    timeline = [{"kind": "attempt", "outcome": "failed"}] * told
+    await outer.runtime.store.save(replace(record, instance="dead", state="working", ended=None, timeline=timeline))
+    worker.tasks[record.remote_task]["status"] = {"state": f"TASK_STATE_{state.upper()}"}
+    result = await outer.runtime.dispatcher.recall(call(skill="echo", run_id=record.id, repeat=True))
+    assert (result and result.state) == (state if believed else None)

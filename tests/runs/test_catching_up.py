@@ -1,5 +1,6 @@
 """What a look at a run that nobody drives makes of its record, for each state of the record and of its task."""
 
+import asyncio
 import time
 from dataclasses import replace
 
@@ -148,3 +149,27 @@ async def test_a_read_of_the_task_ends_the_record_only_if_the_task_has_settled(g
     assert (stored.state, bool(stored.ended)) == (after, after == "failed")
     await gateway.call("GetTask", id=record.task_id)
     assert (await gateway.store.run(record.id)).revision == stored.revision
+
+
+async def test_a_look_that_loses_to_another_write_gives_what_that_wrote(gateway, worker, orphan):
+    record = await orphan("completed")
+    worker.queue(lambda turn: gateway.store.save(replace(record, **CANCELED)), on="GetTask")
+    assert summary(await gateway.recovery.refresh(record)) == summary(await gateway.store.run(record.id)) == "CANCELED"
+
+
+async def test_a_run_that_only_its_key_remembers_is_put_on_record_as_unknown(gateway, orphan):
+    record = replace(await orphan("gone", remote_task=None), id="never stored")
+    assert summary(await gateway.recovery.refresh(record)) == "OUTCOME_UNKNOWN"
+    assert summary(await gateway.store.run("never stored")) == "OUTCOME_UNKNOWN"
+
+
+async def test_the_wait_for_a_runs_end_pauses_between_looks(gateway, worker, orphan):
+    record, looks = await orphan("working"), []
+
+    def look(record):
+        looks.append(time.monotonic())
+        if len(looks) == 7:
+            worker.tasks.clear()
+
+    assert summary(await asyncio.wait_for(gateway.recovery.ended(record, look), 20)) == "OUTCOME_UNKNOWN"
+    assert looks[-1] - looks[0] > 0.2
