@@ -74,7 +74,7 @@ class Decisions:
                 self._report(word, approver, record)
                 return _outline(record)
             verdict = {"outcome": word, "by": by} | ({"message": reason} if reason else {})
-            if await self._store.put(key, verdict, only_new=True):
+            if await self._store.put(key, verdict, only_new=True, final=True):
                 self._report(word, approver, record)
         outcome = (approval_of(record) or entry)["outcome"]
         if outcome == "waiting":

@@ -129,7 +129,7 @@ class Tasks:
 
     async def _stop_held(self, record: RunRecord) -> RunRecord:
         """Cancel a held run that no process drives. Storing a verdict stops one that is just taking it over."""
-        await self._store.put(verdict_key(record.id), {"outcome": "canceled"}, only_new=True)
+        await self._store.put(verdict_key(record.id), {"outcome": "canceled"}, only_new=True, final=True)
         conclude(record, abandoned(record, "The run was canceled."))
         if not await self._store.update(record):
             record = await self._store.run(record.id) or record

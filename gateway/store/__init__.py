@@ -68,10 +68,13 @@ class Store(Protocol):
         A run keeps its place when it is written again. A task moves to the front.
         """
 
-    async def put(self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False) -> bool:
+    async def put(
+        self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False, final: bool = False
+    ) -> bool:
         """Keep a note for `ttl` seconds, by default the retention period. False if `only_new` found one there.
 
-        With `only_new`, a put that fails or is cancelled leaves no note behind.
+        With `only_new`, a put that fails or is cancelled leaves no note behind, as suits a lock. But others may
+        read it before it is taken back. So a note that they act on, such as a verdict, is `final` and stays.
         """
 
     async def add(self, key: str, amounts: Mapping[str, float], *, ttl: float | None = None) -> dict[str, float]:

@@ -26,7 +26,7 @@ class GatewayId:
     async def agree(self) -> None:
         """Take the id that is in the store, or put this one there."""
         with suppress(StoreUnavailable):
-            if not await self._store.put(_KEY, {"seed": self._seed}, ttl=_KEPT_SECONDS, only_new=True):
+            if not await self._store.put(_KEY, {"seed": self._seed}, ttl=_KEPT_SECONDS, only_new=True, final=True):
                 if (note := await self._store.get(_KEY)) is None:
                     return
                 self._adopt(note["seed"])

@@ -102,7 +102,7 @@ class Approvals:
                 unknown = call.run.get("error", {}).get("code") == -31004
                 return not (unknown and evidence.caught(call.decided, call.ended, KILL_GATEWAY, KILL_AGENT))
             # It never came to wait.
-            struck = any(one.start - 0.5 <= call.began <= one.end + 5 for one in evidence.faults)
+            struck = any(call.began <= one.end + 5 and call.ended >= one.start for one in evidence.faults)
             return call.ended == float("inf") or not struck
 
         def outlived(kind: str) -> bool:

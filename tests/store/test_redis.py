@@ -9,6 +9,7 @@ import pytest
 
 from gateway.core.failure import Failure
 from gateway.dispatch.layers.idempotency import RENEW_AFTER
+from gateway.runs.held import verdict_key
 from gateway.store import RunQuery, StoreUnavailable, backlog
 from gateway.store.redis import presence
 from tests import fake_agent as fake
@@ -149,6 +150,29 @@ async def test_a_new_note_whose_writer_was_told_of_failure_is_taken_back(server,
     await recovered(store)
     await eventually(lambda: store.put("k/mine", {}, only_new=True))
     assert await store.get("theirs") == {}
+
+
+async def test_a_denial_that_lands_after_its_approver_was_told_of_failure_stands(server, serve, worker):
+    gateway = await serve(
+        gateway={"store": f"{server.url}?socket_timeout=1"},
+        agents={"worker": {"url": worker.url}},
+        callers={"ann": {"key": "a"}, "boss": {"key": "b"}},
+        approvals={"all": {"callers": "ann", "approvers": "boss"}},
+    )
+    ann, boss, store = gateway.with_key("a"), gateway.with_key("b"), gateway.runtime.store
+    run_id = (await ann.call("skill.start", skill="echo"))["runId"]
+    server.freeze()
+    assert (await boss.error("approval.decide", runId=run_id, approve=False)).reason == "STORE_UNAVAILABLE"
+    server.thaw()
+    await recovered(store)
+
+    async def rejected():
+        return (await ann.call("run.get", runId=run_id))["state"] == "rejected"
+
+    await eventually(rejected, 20)
+    assert (await boss.error("approval.decide", runId=run_id, approve=True)).reason == "UNSUPPORTED_OPERATION"
+    assert await store.get(verdict_key(run_id)) == {"outcome": "denied", "by": "boss"}
+    assert not worker.sends
 
 
 async def test_runs_that_ended_during_an_outage_are_recorded_after_it(server, store):

@@ -204,7 +204,7 @@ class Approvals:
             left, pause = expires - time.time(), POLL_INTERVAL
             try:
                 if left <= 0:
-                    await self._store.put(key, expired, only_new=True)
+                    await self._store.put(key, expired, only_new=True, final=True)
                 if verdict := await self._store.get(key):
                     return verdict
                 if await self._store.run(run_id) is None:  # the store has lost its data
@@ -226,7 +226,8 @@ class Approvals:
         for delay in poll_delays():
             with suppress(StoreUnavailable):
                 await self._recorder.save(run)
-                if await self._store.put(key, claim, only_new=True) or await self._store.get(key) in (claim, None):
+                taken = await self._store.put(key, claim, only_new=True, final=True)
+                if taken or await self._store.get(key) in (claim, None):
                     return
                 raise Failure(Reason.OUTCOME_UNKNOWN, "Another gateway process has sent this call.", ran=True)
             await asyncio.sleep(delay)

@@ -95,7 +95,7 @@ class Idempotency:
 
     async def _renew(self, key: str, note: Json) -> None:
         with suppress(StoreUnavailable):
-            await self._store.put(key, note, only_new=True)
+            await self._store.put(key, note, only_new=True, final=True)
 
     def _repeat(self, call: Call, first: RunRecord) -> Run:
         for observer in self._observers.on_repeat:

@@ -90,7 +90,9 @@ class RedisStore(RunStore):
     async def _list(self, query: RunQuery) -> tuple[list[Stored], int | None]:
         return await listing(self._link, query, self._cutoff)
 
-    async def put(self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False) -> bool:
+    async def put(
+        self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False, final: bool = False
+    ) -> bool:
         place, mark = row(*_place(key)), os.urandom(MARK)
         command = (*scripts.PUT.call, place, mark + dumps(note), _milliseconds(ttl) if ttl else self._retention_ms)
         if not only_new:
@@ -99,8 +101,9 @@ class RedisStore(RunStore):
         try:
             return bool(await reply)
         except (StoreUnavailable, asyncio.CancelledError):
-            # If the write landed after all, it holds the key for a caller who was not told so.
-            self._background.spawn(self._insist(*scripts.DELETE.call, place, mark))
+            if not final:
+                # If the write landed after all, it holds the key for a caller who was not told so.
+                self._background.spawn(self._insist(*scripts.DELETE.call, place, mark))
             raise
 
     async def add(self, key: str, amounts: Mapping[str, float], *, ttl: float | None = None) -> dict[str, float]:

@@ -104,7 +104,9 @@ class SqliteStore(RunStore):
     async def _list(self, query: RunQuery) -> tuple[list[Stored], int | None]:
         return await self._lister.search(partial(statements.listing, query, self._cutoff))
 
-    async def put(self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False) -> bool:
+    async def put(
+        self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False, final: bool = False
+    ) -> bool:
         now = time.time()
         sql = """INSERT INTO notes VALUES (?, ?, ?) ON CONFLICT (key)
             DO UPDATE SET expires = excluded.expires, note = excluded.note WHERE ? OR expires <= ?"""
@@ -112,7 +114,7 @@ class SqliteStore(RunStore):
         try:
             return await self._writer.run(lambda db: db.execute(sql, values).rowcount == 1)
         except asyncio.CancelledError:
-            if only_new:
+            if only_new and not final:
                 # If the write had begun, it holds the key for a caller who has gone.
                 self._background.spawn(self._take_back(values[:3]))
             raise
