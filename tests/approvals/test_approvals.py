@@ -373,6 +373,7 @@ async def test_a_call_is_not_sent_without_the_headers_that_a_restart_lost(
         await reaches(at.shop, run, "awaiting-approval")
         held = await waiting(at.finance)
         await eventually(lambda: held["runId"] in at.gateway.runtime.active.by_id)  # noqa: B023
+        await at.gateway.runtime.drain()
         await at.gateway.runtime.close()
         at = people(await serve(**config))
     await decide(at.finance, held)
