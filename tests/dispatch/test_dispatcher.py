@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -114,11 +115,18 @@ async def test_a_retry_that_is_turned_away_can_be_made_again(serve, worker):
 
 
 async def test_a_waiting_call_has_ended_when_a_shutdown_returns(runtime, add):
-    agent = add("a", hang)
+    async def slow_to_stop(request):
+        try:
+            await hang(request)
+        finally:
+            await asyncio.sleep(0.05)
+
+    agent = add("a", slow_to_stop)
     waiting = asyncio.create_task(runtime.dispatcher.execute(call()))
     await eventually(lambda: agent.requests)
     await runtime.dispatcher.close(0)
-    assert (runtime.active.by_id, (await waiting).outcome.reason) == ({}, Reason.CANCELED)
+    assert not runtime.active.by_id
+    assert (await waiting).outcome.reason is Reason.CANCELED
 
 
 async def test_a_runs_deadline_is_on_record_by_the_wall_clock(runtime, add):
@@ -178,3 +186,34 @@ async def test_an_admin_may_retry_anyones_run_and_others_may_not(serve, worker):
     run_id = (await gateway.with_key("ann").execute())["runId"]
     assert (await gateway.with_key("bob").error("run.retry", runId=run_id, repeat=True)).reason == "TASK_NOT_FOUND"
     assert (await gateway.with_key("root").call("run.retry", runId=run_id, repeat=True))["text"] == "hello"
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+async def test_the_steps_of_a_guarded_flow_are_hidden_at_every_depth(runtime, add, guarded):
+    runs = []
+
+    async def nest(request):
+        runs.append(run := runtime.active.by_id[request.details.run_id])
+        run.events.withheld = guarded and len(runs) == 1
+        if len(runs) < 3:
+            await request.run.call(call())
+
+    add("a", nest)
+    await runtime.dispatcher.execute(call())
+    assert [run.record.hidden for run in runs] == [False, guarded, guarded]
+
+
+async def test_a_run_that_was_admitted_before_a_drain_does_not_begin_during_it(runtime, add):
+    add("a")
+    stream = runtime.dispatcher.stream(call(waits=False))
+    await runtime.dispatcher.close(0)
+    with pytest.raises(Failure, match="shutting down"):
+        await stream.__aenter__()
+
+
+async def test_a_run_that_is_taken_over_keeps_the_task_that_its_caller_has(runtime, add):
+    add("a", "done", hang)
+    held = replace((await runtime.dispatcher.execute(call())).record, state="awaiting-approval", ended=None)
+    await runtime.dispatcher.take_over(call(held=held, detached=True))
+    run = runtime.active.by_task[held.task_id]
+    assert (run.record.id, run.ids.phase.shown) == (held.id, True)

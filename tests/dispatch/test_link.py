@@ -281,3 +281,16 @@ async def test_an_agent_that_holds_a_task_is_asked_again_for_that_same_task(runt
     run = await runtime.dispatcher.execute(call(task_id="t1"))
     assert [(request.task_id, request.context_id) for request in agent.requests[1:]] == [("t1", "of-t1")] * 2
     assert (run.record.state, (await runtime.store.task("t1")).id) == ("completed", run.record.id)
+
+
+async def test_an_answer_that_is_retried_in_vain_is_still_about_its_task(runtime, add):
+    add("a", attempt(emit("input_required")), busy(), traits=HOLDER)
+    await runtime.dispatcher.execute(call())
+    record = (await runtime.dispatcher.execute(call(task_id="t1"))).record
+    assert (record.attempts, record.task_id, record.remote_task) == (3, "t1", "t1")
+
+
+async def test_a_flow_that_saves_its_run_does_not_begin_unless_the_store_has_it(runtime, add):
+    add("a", lambda request: request.run.save())
+    Faults(runtime.store).queue("save", "down")
+    assert (await runtime.dispatcher.execute(call())).outcome.reason is Reason.STORE_UNAVAILABLE

@@ -227,3 +227,13 @@ async def test_a_long_run_does_not_write_its_key_over_anothers(library, monkeypa
     await library.execute("work", idempotency_key="k")
     await eventually(lambda: library.faults.done["put"])
     assert list((await library.store.scan("key")).values()) == [{"whose": "another's"}]
+
+
+async def test_an_answer_that_is_cut_short_while_it_runs_uses_up_its_question(runtime, add):
+    agent = add("a", SkillResult("Sure?", state="input-required"), hang)
+    task_id = (await runtime.dispatcher.execute(call())).record.task_id
+    answer = asyncio.create_task(runtime.dispatcher.execute(call(task_id=task_id)))
+    await eventually(lambda: len(agent.requests) == 2)
+    answer.cancel()
+    await asyncio.wait([answer])
+    assert (await runtime.store.task(task_id)).state == "canceled"

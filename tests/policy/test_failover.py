@@ -120,3 +120,11 @@ async def test_a_caller_is_told_to_try_again_only_where_that_is_harmless(call, i
 def test_polls_begin_quickly_and_slow_down_to_one_a_second():
     delays = list(islice(poll_delays(), 20))
     assert (delays[:2], delays[-1], sorted(delays)) == ([0.01, 0.015], 1, delays)
+
+
+async def test_even_a_short_retry_after_is_honoured(call):
+    assert (await call(a1=[busy(retry_after=0.4), "a"], b1=[busy(), "b"]))[1] == "b"
+
+
+async def test_a_call_may_have_run_if_any_of_its_attempts_may(call):
+    assert (await call(idempotent=True, a1=[busy(ran=True), busy()]))[1].ran

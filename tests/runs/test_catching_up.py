@@ -119,10 +119,11 @@ async def test_a_run_that_a_living_process_drives_is_left_to_it(serve, worker, t
 
 
 @pytest.mark.parametrize("since", [{"instance": "another"}, CANCELED])
-async def test_a_run_that_was_resumed_or_ended_since_it_was_read_is_left_alone(gateway, orphan, since):
-    record = await orphan("gone")
+async def test_a_run_that_was_resumed_or_ended_since_it_was_read_is_left_alone(gateway, worker, orphan, since):
+    record = await orphan("working", **OVERDUE)
     await gateway.store.save(later := replace(record, **since))
     assert await gateway.recovery.refresh(record) == later == await gateway.store.run(record.id)
+    assert worker.cancels == []
 
 
 @pytest.mark.parametrize("owner", [{"caller": "bob"}, {"user": "bob"}, {"context_id": "another"}])

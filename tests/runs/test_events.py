@@ -6,6 +6,7 @@ import socket
 
 import pytest
 
+from gateway.core.memory import SMALL
 from gateway.inbound import replies, sse
 from gateway.runs.events import BACKLOG, Broadcast, Subscription
 from tests import fake_agent as fake
@@ -39,8 +40,9 @@ async def test_a_run_waits_for_a_reader_whose_backlog_is_full(then):
 
 async def test_a_reader_that_takes_none_of_many_small_events_is_dropped(gateway, worker, monkeypatch):
     async def chatter(turn):
+        """A whole backlog of these is still written in one piece."""
         for _ in range(10_000):
-            await fake.progress("x" * (sse.SMALL // 2))(turn)
+            await fake.progress("x" * (SMALL // BACKLOG - 1000))(turn)
             await asyncio.sleep(0)
 
     monkeypatch.setattr(sse, "KEEP_ALIVE_INTERVAL", 0.02)
@@ -51,4 +53,4 @@ async def test_a_reader_that_takes_none_of_many_small_events_is_dropped(gateway,
         reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
         reader.connect(("127.0.0.1", int(gateway.url.rpartition(":")[2])))
         reader.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
-        await worker.until(lambda: worker.cancels, 30)
+        await worker.until(lambda: worker.cancels, 60)

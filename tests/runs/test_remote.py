@@ -114,3 +114,10 @@ async def test_a_task_is_called_gone_only_once_every_replica_that_may_have_it_ha
     if other == "has it":
         [(_, endpoint)] = await remote.locate(record, remote.owner(record))
         assert endpoint.holder != record.holder
+
+
+async def test_with_no_callers_to_keep_apart_a_counted_task_at_home_needs_no_proof(asked):
+    remote, record, [worker] = await asked(counted=True)
+    record.caller, record.remote_context = "", "context-1"
+    worker.tasks["task-1"] |= {"contextId": "context-1", "history": []}
+    assert await outcome(remote.get(record)) == "TASK_STATE_INPUT_REQUIRED"

@@ -98,10 +98,10 @@ async def test_a_scope_that_has_ended_cancels_nothing_and_is_not_kept_by_a_timer
 async def test_a_sign_of_life_puts_the_end_off_but_not_for_ever():
     with pytest.raises(Failure, match="late"), CancelScope() as scope:
         expire(scope)
-        scope.idle, touched = 5 * SOON, time.monotonic()
+        scope.idle, touched = 0.5, time.monotonic()
         scope.touch()
         await asyncio.sleep(5)
-    assert time.monotonic() - touched >= 5 * SOON
+    assert time.monotonic() - touched >= 0.5
 
 
 @pytest.mark.parametrize("how", ["pause", "suspend", "touch with no idle time"])
