@@ -1,6 +1,7 @@
 """What mypyc would accept in the modules that it compiles, and then get wrong."""
 
 import ast
+import gc
 import tomllib
 from pathlib import Path
 
@@ -14,7 +15,12 @@ KNOWN_BASES = {"NamedTuple", "Protocol", "Exception", "ValueError"}
 
 
 def nodes(module):
-    return ast.walk(ast.parse((ROOT / f"gateway/{module}.py").read_text()))
+    # Python 3.11's parser fails if a collection runs a finalizer that formats a traceback, and so parses too.
+    gc.disable()
+    try:
+        return ast.walk(ast.parse((ROOT / f"gateway/{module}.py").read_text()))
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize("module", MODULES)

@@ -77,12 +77,15 @@ async def test_12_mib_of_cyrillic_passes_a_chain_however_it_is_escaped(serve, ag
 
 
 async def test_large_requests_take_turns_and_small_calls_pass_them(small, worker):
+    async def hold_the_large(turn):
+        if len(turn.call.text) > MIB:
+            await release.wait()
+
     release = asyncio.Event()
-    worker.always(fake.wait(release), fake.bare("done"))
+    worker.always(hold_the_large, fake.bare("done"))
     large = asyncio.gather(*(small.execute(content="x" * 2 * MIB) for _ in range(12)))
     await eventually(lambda: len(worker.sends) == 2 and small.runtime.memory.arriving)
-    worker.queue(fake.bare("quick"))
-    assert (await small.execute())["text"] == "quick" and len(worker.sends) == 3
+    assert (await small.execute())["text"] == "done" and len(worker.sends) == 3
     release.set()
     assert [result["text"] for result in await large] == ["done"] * 12
     assert small.peak() <= BUDGET
