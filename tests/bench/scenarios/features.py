@@ -87,6 +87,8 @@ async def traces(rig: Rig) -> AsyncIterator[Figure]:
         return await (await rig.lab.http.get(rig.url("exports"))).json() > 0
 
     await until(exported, "spans to reach the OTLP sink", seconds=10)
+    if "Queue full" in traced.log.read_text():
+        raise Failure("spans were dropped, which would understate their cost")
     for figure in figures:
         yield figure
 
