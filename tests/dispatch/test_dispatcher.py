@@ -3,7 +3,6 @@
 import asyncio
 import time
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 
@@ -136,16 +135,14 @@ async def test_a_runs_deadline_is_on_record_by_the_wall_clock(runtime, add):
 
 
 async def test_a_run_holds_its_memory_until_it_ends_and_none_begins_without_any(runtime, add):
-    log, plain = [], call()
-    lease = SimpleNamespace(memory=SimpleNamespace(full=False))
-    lease.keep, lease.release = lambda: log.append("keep"), lambda: log.append("release")
+    users, plain, lease = [], call(), runtime.memory.lease()
     leased = plain._replace(origin=plain.origin._replace(lease=lease))
-    add("a", lambda request: asyncio.sleep(0, log.append("work")))
+    add("a", lambda request: asyncio.sleep(0, users.append(lease.users)))
     await runtime.dispatcher.execute(leased)
-    lease.memory.full = True
+    lease.charge(runtime.memory.limit)
     with pytest.raises(Failure) as raised:
         await runtime.dispatcher.execute(leased)
-    assert (log, raised.value.reason) == (["keep", "work", "release"], Reason.OVERLOADED)
+    assert (users, lease.users, raised.value.reason) == ([2], 1, Reason.OVERLOADED)
 
 
 async def test_a_repeat_whose_time_runs_out_is_told_that_the_work_may_have_run(runtime, add):

@@ -1,6 +1,6 @@
 import asyncio
+import sys
 import time
-import weakref
 from contextlib import suppress
 
 import pytest
@@ -81,18 +81,15 @@ async def test_a_cancellation_from_before_the_scope_is_not_taken_for_a_new_one()
 
 
 async def test_a_scope_that_has_ended_cancels_nothing_and_is_not_kept_by_a_timer():
-    class Tracked(CancelScope):
-        pass
-
-    with Tracked() as scope:
+    scope = CancelScope()
+    references = sys.getrefcount(scope)
+    with scope:
         expire(scope, 30)
     scope.cancel(stop())
     scope.idle = 30
     scope.touch()
     await asyncio.sleep(0)
-    left = weakref.ref(scope)
-    del scope
-    assert left() is None
+    assert sys.getrefcount(scope) == references
 
 
 async def test_a_sign_of_life_puts_the_end_off_but_not_for_ever():
