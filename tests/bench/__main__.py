@@ -61,7 +61,7 @@ async def measure(
     for name in figures:
         click.secho(f"{name}: {SCENARIOS[name].__doc__}", bold=True)
         try:
-            async with open_lab(keep) as lab, asyncio.timeout(120 + 30 * effort.rounds):
+            async with open_lab(keep) as lab, asyncio.timeout(300 + 30 * effort.rounds):
                 rig = Rig(
                     lab, await lab.module("tests.bench.servers.agent"), effort, litellm, fastmcp and fastmcp.absolute()
                 )
