@@ -2,7 +2,8 @@
 FROM python:3.13-slim AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 WORKDIR /source
-COPY pyproject.toml hatch_build.py README.md ./
+COPY pyproject.toml README.md ./
+COPY scripts/hatch_build.py scripts/
 COPY gateway gateway
 ARG EXTRAS=redis
 # The variable asks for the compiled wheel.
