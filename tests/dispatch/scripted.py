@@ -10,6 +10,8 @@ from gateway.core.caller import ANONYMOUS
 from gateway.core.message import message_of
 from gateway.store import StoreUnavailable
 
+HOLDER = {"holds_tasks": True}
+
 
 class Scripted:
     """Raises, waits for or returns each outcome in turn. The last one repeats."""
@@ -32,6 +34,29 @@ async def hang(request):
     await asyncio.Event().wait()
 
 
+def emit(state, task_id="t1"):
+    async def step(request):
+        status = {"state": f"TASK_STATE_{state.upper()}"}
+        await request.run.emit({"task": {"id": task_id, "contextId": f"of-{task_id}", "status": status}})
+
+    return step
+
+
+def attempt(*steps):
+    async def execute(request):
+        for step in steps:
+            if isinstance(step, Failure):
+                raise step
+            await (step.wait() if isinstance(step, asyncio.Event) else step(request))
+        return request.run.assembled()
+
+    return execute
+
+
+async def progress(request):
+    await request.progress("busy")
+
+
 def busy(**fields):
     return Failure(Reason.AGENT_UNAVAILABLE, "busy", again=Again.ANYWHERE, **fields)
 
@@ -39,6 +64,43 @@ def busy(**fields):
 def call(caller=ANONYMOUS, seconds=None, acknowledge=None, skill="work", **fields):
     origin = local_origin(caller)._replace(deadline=seconds and time.monotonic() + seconds, acknowledge=acknowledge)
     return Call(origin, message_of("hello"), skill, **fields)
+
+
+async def settle():
+    """Let everything run that is ready and waits for no I/O."""
+    for _ in range(20):
+        await asyncio.sleep(0)
+
+
+class Keeper:
+    """A scripted agent's one task. A read raises or waits for `fault`, and a cancel takes effect if it `obeys`."""
+
+    def __init__(self, state="working", context_id="c1"):
+        self.state, self.context_id, self.fault, self.obeys = state, context_id, None, True
+        self.history, self.reads, self.cancels = [], [], []
+        self.traits = HOLDER | {"get": self.get, "cancel": self.cancel}
+
+    def task(self):
+        status = {"state": f"TASK_STATE_{self.state.upper()}"}
+        return {"id": "t1", "contextId": self.context_id, "status": status, "history": list(self.history)}
+
+    async def report(self, request):
+        self.history.append({"role": "ROLE_USER", "messageId": request.message_id, "parts": [{"text": "hello"}]})
+        await request.run.emit({"task": self.task()})
+        return request.run.assembled()
+
+    async def get(self, request, history_length=None):
+        self.reads.append(request)
+        if isinstance(self.fault, Exception):
+            raise self.fault
+        if self.fault:
+            await self.fault(request)
+        return self.task()
+
+    async def cancel(self, request):
+        self.cancels.append(request)
+        self.state = "canceled" if self.obeys else self.state
+        return self.task()
 
 
 class Faults:

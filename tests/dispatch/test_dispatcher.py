@@ -1,6 +1,7 @@
 """Admission, hanging up and shutting down."""
 
 import asyncio
+import gc
 import time
 from dataclasses import replace
 
@@ -214,3 +215,24 @@ async def test_a_run_that_is_taken_over_keeps_the_task_that_its_caller_has(runti
     await runtime.dispatcher.take_over(call(held=held, detached=True))
     run = runtime.active.by_task[held.task_id]
     assert (run.record.id, run.ids.phase.shown) == (held.id, True)
+
+
+async def test_a_run_keeps_nothing_of_those_who_gave_up_waiting_for_it(runtime, add):
+    def futures():
+        gc.collect()
+        return sum(type(each) is asyncio.Future for each in gc.get_objects())
+
+    add("a", hang)
+    run, before = await runtime.dispatcher.start(call(detached=True)), futures()
+    for _ in range(200):
+        waiting = asyncio.create_task(run.wait())
+        await asyncio.sleep(0)
+        waiting.cancel()
+        await asyncio.wait([waiting])
+    assert futures() - before < 100
+
+
+async def test_a_run_that_called_no_agent_may_be_retried_without_repeat(serve, worker):
+    gateway = await serve(gateway={"capture": "all"}, agents={"a": {"url": worker.url}})
+    skipped = await gateway.execute(mode="dry_run")
+    assert (await gateway.call("run.retry", runId=skipped["runId"]))["state"] == "skipped"

@@ -10,29 +10,8 @@ import pytest
 from gateway import Failure, Reason
 from gateway.runs.events import BACKLOG
 from gateway.runs.records import UNCONFIRMED
-from tests.dispatch.scripted import Faults, busy, call, hang
+from tests.dispatch.scripted import HOLDER, Faults, attempt, busy, call, emit, hang, progress
 from tests.harness import eventually
-
-HOLDER = {"holds_tasks": True}
-
-
-def emit(state, task_id="t1"):
-    async def step(request):
-        status = {"state": f"TASK_STATE_{state.upper()}"}
-        await request.run.emit({"task": {"id": task_id, "contextId": f"of-{task_id}", "status": status}})
-
-    return step
-
-
-def attempt(*steps):
-    async def execute(request):
-        for step in steps:
-            if isinstance(step, Failure):
-                raise step
-            await (step.wait() if isinstance(step, asyncio.Event) else step(request))
-        return request.run.assembled()
-
-    return execute
 
 
 def changing():
@@ -40,10 +19,6 @@ def changing():
     numbers = itertools.count()
     task = {"id": "t1", "contextId": "c1", "status": {"state": "TASK_STATE_WORKING"}}
     return lambda request: request.run.emit({"task": task | {"metadata": {"percent": next(numbers)}}})
-
-
-async def progress(request):
-    await request.progress("busy")
 
 
 async def events_of(runtime, **fields):

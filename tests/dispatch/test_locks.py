@@ -11,7 +11,7 @@ from gateway.core.background import Background
 from gateway.dispatch.layers import idempotency
 from gateway.dispatch.locks import Locks
 from tests import fake_agent as fake
-from tests.dispatch.scripted import Faults, call, hang
+from tests.dispatch.scripted import Faults, call, hang, settle
 from tests.harness import eventually, message
 
 
@@ -237,3 +237,47 @@ async def test_an_answer_that_is_cut_short_while_it_runs_uses_up_its_question(ru
     answer.cancel()
     await asyncio.wait([answer])
     assert (await runtime.store.task(task_id)).state == "canceled"
+
+
+async def test_a_quick_run_writes_its_key_once(library, monkeypatch):
+    put, keys = library.store.put, []
+    library.store.put = lambda key, *args, **keywords: keys.append(key) or put(key, *args, **keywords)
+    monkeypatch.setattr(idempotency, "RENEW_AFTER", 3600)
+    library.register("work", lambda request: "done")
+    await library.execute("work", idempotency_key="k")
+    await settle()
+    assert [key.startswith("key/") for key in keys].count(True) == 1
+
+
+async def test_other_work_goes_on_while_a_key_is_neither_free_nor_to_be_read(library):
+    put, get, others, tries = library.store.put, library.store.get, [], []
+
+    async def taken(key, *args, **keywords):
+        if not key.startswith("key/") or others or len(tries) > 100:
+            return await put(key, *args, **keywords)
+        tries.append(asyncio.get_running_loop().call_soon(others.append, key))
+        return False
+
+    async def gone(key):
+        return None if key.startswith("key/") else await get(key)
+
+    library.store.put, library.store.get = taken, gone
+    library.register("work", lambda request: "done")
+    assert ((await library.execute("work", idempotency_key="k")).text, len(tries)) == ("done", 1)
+
+
+async def test_a_shutdown_ends_the_tries_to_free_a_key(library):
+    stopped = []
+
+    async def never(key):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            stopped.append(key)
+
+    library.store.get = never
+    library.faults.queue("delete", "down")
+    await failure_of(library.execute("work", idempotency_key="k"))
+    await settle()
+    await library._runtime.dispatcher.close(0)
+    assert [key.startswith("key/") for key in stopped] == [True]

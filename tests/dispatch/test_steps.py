@@ -8,6 +8,7 @@ import pytest
 
 from gateway import Failure, Reason
 from gateway.core.record import RunRecord
+from gateway.runs.remote import Asker
 from tests import fake_agent as fake
 from tests.dispatch.scripted import call
 
@@ -118,3 +119,13 @@ async def test_a_chained_gateways_failed_task_counts_only_if_the_step_was_told(
     worker.tasks[record.remote_task]["status"] = {"state": f"TASK_STATE_{state.upper()}"}
     result = await outer.runtime.dispatcher.recall(call(skill="echo", run_id=record.id, repeat=True))
     assert (result and result.state) == (state if believed else None)
+
+
+@pytest.mark.parametrize(("state", "consent"), [("auth-required", False), ("completed", True), (None, False)])
+async def test_a_flow_has_consent_only_once_the_step_that_asked_has_gone_on(runtime, state, consent):
+    step = RunRecord("step", "", "", "work", "flow", "trace", time.time(), "flow", ended=1.0)
+    if state:
+        await runtime.store.save(replace(step, state=state))
+    timeline = [{"kind": "step", "id": "one", "state": "auth-required", "runId": "step"}]
+    flow = replace(step, id="flow", state="auth-required", timeline=timeline)
+    assert await runtime.dispatcher.steps.has_consent(flow, Asker(call().origin)) is consent

@@ -54,3 +54,20 @@ async def test_a_reader_that_takes_none_of_many_small_events_is_dropped(gateway,
         reader.connect(("127.0.0.1", int(gateway.url.rpartition(":")[2])))
         reader.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
         await worker.until(lambda: worker.cancels, 60)
+
+
+@pytest.mark.parametrize("reader", ["caught up", "left"])
+async def test_a_writer_does_not_wait_for_a_reader_who_is_no_longer_behind(reader):
+    subscription = Subscription()
+    assert subscription.put([{}] * BACKLOG)
+    await subscription.take() if reader == "caught up" else subscription.close()
+    await asyncio.wait_for(subscription.room(), 10)
+
+
+async def test_a_wait_for_events_is_not_cut_short_by_the_limit_of_an_earlier_one():
+    subscription, loop = Subscription(), asyncio.get_running_loop()
+    loop.call_soon(subscription.put, [{}])
+    await subscription.ready(0.02)
+    await subscription.take()
+    loop.call_later(0.05, subscription.put, [{}])
+    assert await subscription.ready(30.0)

@@ -117,3 +117,29 @@ async def test_time_stands_still_until_the_next_touch(how):
         scope.touch()
         await asyncio.sleep(5)
     assert survived
+
+
+async def test_an_answer_stands_although_it_was_cancelled_from_both_sides():
+    async def work():
+        with CancelScope() as scope, suppress(asyncio.CancelledError):
+            asyncio.current_task().cancel()
+            scope.cancel(stop())
+            await asyncio.sleep(5)
+        return "answer"
+
+    assert await asyncio.create_task(work()) == "answer"
+
+
+async def test_signs_of_life_share_one_timer_and_set_none_after_the_end(monkeypatch):
+    loop, timers = asyncio.get_running_loop(), []
+    call_later = loop.call_later
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "call_later", lambda *arguments: timers.append(arguments) or call_later(*arguments))
+        with CancelScope() as scope:
+            scope.expire_at(time.monotonic() + 600, late)
+            scope.idle = 600.0
+            for _ in range(100):
+                scope.touch()
+        scope.idle = SOON
+        scope.touch()
+    assert len(timers) == 1
