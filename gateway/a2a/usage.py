@@ -31,7 +31,8 @@ class Usage(NamedTuple):
 
     def to_json(self) -> Json:
         cost = None if self.cost is None else round(self.cost, DIGITS)
-        figures = {"inputTokens": self.input_tokens, "outputTokens": self.output_tokens, "cost": cost}
+        # Without the annotation, a compiled build would make floats of the counts.
+        figures: Json = {"inputTokens": self.input_tokens, "outputTokens": self.output_tokens, "cost": cost}
         return {name: figure for name, figure in figures.items() if figure is not None}
 
 

@@ -2,14 +2,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from gateway.policy import budget as module
 from gateway.policy.budget import RetryBudget
 
 
 @pytest.fixture
 def clock(monkeypatch):
-    clock = SimpleNamespace(now=1000.0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(module, "time", clock)
+    clock = SimpleNamespace(now=1000.0)
+    monkeypatch.setattr("time.monotonic", lambda: clock.now)  # a compiled module's imports cannot be replaced
     return clock
 
 

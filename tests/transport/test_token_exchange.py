@@ -102,5 +102,10 @@ async def test_a_polled_task_whose_users_token_expires_says_so_and_a_fresh_token
     assert error["code"] == -31004 and "token has expired" in error["message"]
     release.set()
     await worker.until(lambda: [worker.state_of(task_id) for task_id in worker.tasks] == ["completed"])
-    run = await gateway.with_key(issuer.token()).call("run.get", runId=run_id)
+
+    async def collected():
+        run = await gateway.with_key(issuer.token()).call("run.get", runId=run_id)
+        return "result" in run and run
+
+    run = await eventually(collected, 20)
     assert (run["state"], run["result"]["text"], len(worker.executions), worker.cancels) == ("completed", "late", 1, [])
