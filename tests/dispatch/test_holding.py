@@ -289,3 +289,18 @@ async def test_an_approved_call_pauses_between_its_tries_at_the_store(runtime, a
     Faults(runtime.store).queue("save", *["down"] * 5)
     began = time.monotonic()
     assert (await approve(runtime, run), time.monotonic() - began > 0.1) == ("completed", True)
+
+
+async def test_held_calls_that_nobody_reads_get_no_task_and_leave_no_waker_behind(runtime, add, hold):
+    def wakers():
+        gc.collect()
+        return sum(type(each) is asyncio.Event for each in gc.get_objects())
+
+    add("a")
+    before = wakers()
+    for _ in range(30):
+        run = await hold()
+        await settle()
+        run.cancel()
+        assert (await end_of(run), run.record.task_id) == ("CANCELED", None)
+    assert wakers() - before < 15

@@ -30,7 +30,7 @@ def test_a_replica_is_down_after_five_failed_calls_or_a_missed_probe_with_no_ans
     }
     for name in history.split():
         events[name]()
-    assert (replica.healthy, replica.failures) == (healthy, failures)
+    assert (replica.healthy, replica.failures, replica.in_flight) == (healthy, failures, 0)
 
 
 def test_replicas_that_are_gone_are_forgotten():
