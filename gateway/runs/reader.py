@@ -123,7 +123,7 @@ def _actions(record: RunRecord, caller: Caller) -> list[str]:
     waiting = bool(record.ended) and record.state in WAITING
     allowed = {
         "answer": waiting and caller.owns(record) and not record.hidden,
-        "cancel": (waiting or not record.ended) and (caller.admin or not record.hidden),
+        "cancel": not record.hidden if waiting else not record.ended and (caller.admin or not record.hidden),
         "retry": record.ended and record.capture and not waiting,
     }
     return [action for action, offered in allowed.items() if offered]

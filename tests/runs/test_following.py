@@ -148,3 +148,10 @@ async def test_reads_and_cancels_carry_what_the_caller_sent_with_them(serve, age
     header = "A2A-Extensions" if version == "1.0" else "X-A2A-Extensions"
     assert {(call.headers["X-Tenant"], call.headers[header]) for call in (read, cancel)} == {("t", "urn:x")}
     assert (read.params["historyLength"], cancel.params["metadata"]) == (5, {"why": "late"})
+
+
+async def test_a_cancel_that_fails_at_the_agent_is_sent_again(gateway, worker):
+    worker.queue(fake.ack(), fake.hang()).queue(fake.rpc_error(-32603), on="CancelTask")
+    async with gateway.open("skill.stream", skill="echo"):
+        await eventually(lambda: gateway.runtime.active.by_task)
+    await worker.until(lambda: [worker.state_of(task_id) for task_id in worker.tasks] == ["canceled"], 20)

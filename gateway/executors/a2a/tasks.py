@@ -51,7 +51,11 @@ async def cancel_task(client: Client, request: SkillRequest, task_id: str) -> No
         except Failure as failure:
             if delay is None or failure.again is not Again.ANYWHERE:
                 raise
-            await asyncio.sleep(delay)
+        except AgentError as answer:
+            # An agent that failed to cancel has not refused to.
+            if delay is None or answer.error["code"] != Reason.INTERNAL_ERROR:
+                raise
+        await asyncio.sleep(delay)
 
 
 def lost(agent: str, why: str, detail: str | None = None) -> Failure:

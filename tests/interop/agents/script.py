@@ -1,12 +1,13 @@
 """What the frameworks' scripted models say."""
 
 import asyncio
+import os
 import re
 
 
 async def tokens(text):
     """Repeats the text a word at a time, unless its first word asks for something else."""
-    print("ran", text, flush=True)
+    _tell("ran", text)
     match text.split()[0]:
         case "fail":
             raise RuntimeError("Out of paint.")
@@ -14,9 +15,14 @@ async def tokens(text):
             try:
                 await asyncio.sleep(60)
             except asyncio.CancelledError:
-                print("canceled", text, flush=True)
+                _tell("canceled", text)
                 raise
         case "ask":
             text = "Which colour?"
     for token in re.findall(r"\S+\s*", text):
         yield token
+
+
+def _tell(verb, text):
+    """In one write, on a line of its own: a framework's threads and its log share this output."""
+    os.write(1, f"\n{verb} {text}\n".encode())
