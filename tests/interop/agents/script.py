@@ -1,7 +1,6 @@
 """What the frameworks' scripted models say."""
 
 import asyncio
-import os
 import re
 
 
@@ -25,4 +24,4 @@ async def tokens(text):
 
 def _tell(verb, text):
     """In one write, on a line of its own: a framework's threads and its log share this output."""
-    os.write(1, f"\n{verb} {text}\n".encode())
+    print(f"\n{verb} {text}\n", end="", flush=True)
