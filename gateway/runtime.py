@@ -1,5 +1,6 @@
 """The one place where the parts are put together."""
 
+import asyncio
 import logging
 import os
 from contextlib import AsyncExitStack
@@ -54,6 +55,8 @@ class Runtime:
     def __init__(self, settings: Settings, source: Path | None = None) -> None:
         self.settings = settings
         self.source = source
+        self.serving = asyncio.Event()
+        """Set once it has an HTTP application."""
         self.closing = False
         """Set once its server has closed the port."""
         self.active = ActiveRuns()
@@ -179,7 +182,7 @@ class Runtime:
 
         services, dispatcher, rules = self.services, self.dispatcher, lambda: self.settings.approvals
         adoption = Adoption(services, current, dispatcher.refusal, dispatcher.take_over)
-        self.background.supervise(adoption.keep_adopting)
+        self.background.supervise(adoption.keep_adopting, self.serving)
         self.decisions = Decisions(services, adoption, rules, self._caller_of, self.reporter.acted)
         notify, retention = self.pushes.notify, self.settings.gateway.retention
         return Approvals(services, dispatcher.routing, self.background, rules, current, notify, retention)

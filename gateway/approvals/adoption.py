@@ -48,7 +48,9 @@ class Adoption:
         self._lock = asyncio.Lock()
         services.recovery.adopts_held = True
 
-    async def keep_adopting(self) -> None:
+    async def keep_adopting(self, serving: asyncio.Event) -> None:
+        """Only once the process serves. One that makes its own calls and exits would send or end those of others."""
+        await serving.wait()
         while True:
             with suppress(Failure):
                 driven: dict[str, bool] = {}

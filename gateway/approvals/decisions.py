@@ -22,7 +22,7 @@ MAX_PAGE_BYTES = 8 << 20
 """A page ends with the request that takes it past this."""
 EFFECT_TIMEOUT = 2.0
 """How long a decision waits to see its run move on."""
-_OUTLINE = ("runId", "caller", "user", "skill", "parentId", "correlationId", "startedAt")
+_OUTLINE = ("runId", "caller", "user", "skill", "parentId", "retryOf", "correlationId", "startedAt")
 
 
 class Decisions:

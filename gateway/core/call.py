@@ -78,6 +78,7 @@ class Call(NamedTuple):
     held: RunRecord | None = None
     """The run that this call takes over, which waits for approval. Its message has passed the guards already."""
     retry_of: str | None = None
+    """The run whose work this call sends again: a captured request, or a step of a resumed flow."""
     repeat: bool = False
     """Lets a resumed flow send a step again although it may have run."""
     answers_question: bool = False

@@ -27,6 +27,7 @@ from gateway.executors.function import FunctionExecutor
 from gateway.library.calls import read_call
 from gateway.library.flows import Flow, Flows
 from gateway.library.handle import Begin, Handle, Observer
+from gateway.runs.held import outlives_process
 from gateway.runs.stream import Stream
 from gateway.runtime import Runtime
 from gateway.server.app import create_app
@@ -82,7 +83,8 @@ class Gateway:
         try:
             # A server leaves its remote tasks for its next start to collect. Nobody would come for these.
             for run in list(self._runtime.active.by_id.values()):
-                if run.parent is None:
+                # A call that came over HTTP and waits for approval is left for whoever serves this store next.
+                if run.parent is None and not (run.call.origin.method and outlives_process(run)):
                     run.cancel()
             if self._handles:
                 await asyncio.wait([handle.cancel() for handle in self._handles], timeout=CLOSE_TIMEOUT)

@@ -20,7 +20,7 @@ _SAME_CLASS = re.compile(r"[0-9]+|[a-z]+|[A-Z]+")
 
 
 class Ownership:
-    """Each method raises TASK_NOT_FOUND for what is not this caller's."""
+    """`run` and `task` raise TASK_NOT_FOUND for what is not this caller's."""
 
     def __init__(self, store: Store, active: ActiveRuns) -> None:
         self._store = store
@@ -41,6 +41,13 @@ class Ownership:
         if record is None or not caller.owns(record) or (record.hidden and not for_flow):
             raise not_found("Task")
         return record
+
+    async def flows_above(self, record: RunRecord) -> list[RunRecord]:
+        """The flow that this run is a step of, and so on up. A `parentId` that a caller gave does not count."""
+        flow = await self._store.run(record.parent_id) if record.parent_id else None
+        if flow is None or all(entry.get("runId") != record.id for entry in flow.timeline):
+            return []
+        return [flow, *await self.flows_above(flow)]
 
     async def conversations(self, caller: Caller, context_id: str) -> list[RunRecord]:
         """For each agent that has this conversation, the caller's last run in it. Newest first."""

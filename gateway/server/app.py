@@ -43,6 +43,7 @@ _ADDRESSES = ("", "/agents/{agent:[^/]+}", "/skills/{skill:[^/]+}")
 
 def create_app(runtime: Runtime) -> web.Application:
     """The runtime must be open for as long as this serves. Run it with `handler_cancellation`, to see hang-ups."""
+    runtime.serving.set()
     app = web.Application(handler_args={"max_field_size": MAX_HEADER_BYTES, "max_line_size": MAX_HEADER_BYTES})
     admission = app[ADMISSION] = Admission(runtime)
     rpc = RpcEndpoint(admission, METHODS)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
-from gateway import ConfigError
+from gateway import ConfigError, Gateway
 from gateway.config.load import load_settings
 from tests import fake_agent as fake
 from tests.harness import RpcError, eventually, message
@@ -383,13 +383,55 @@ async def test_a_call_is_not_sent_without_the_headers_that_a_restart_lost(
         assert (error.ran, billing.sends) == ("no", []) and "X-Tenant" in error.message
 
 
-async def test_an_approved_flow_does_not_repeat_a_step_on_its_callers_word(office, billing):
-    at = await office({"skills": "flow"})
-    billing.queue(fake.http(500))
-    run = await start(at.shop, "flow")
-    await decide(at.finance, await waiting(at.finance))
+@pytest.mark.parametrize(("approved", "resumed"), [("flow", "flow"), ("outer", "outer"), ("outer", "flow")])
+@pytest.mark.parametrize("end", ["failed", "canceled", "unknown"])
+async def test_a_step_that_an_approved_flow_sends_again_needs_a_new_approval(
+    office, billing, worker, approved, resumed, end
+):
+    at = await office({"skills": approved})
+    billing.queue(fake.http(500) if end == "unknown" else fake.status(end))
+    await decide(at.finance, run := await start(at.shop, approved))
+    await reaches(at.shop, run, "failed" if end == "unknown" else end)
+    (run,) = (await at.shop.call("run.list", skill=resumed))["runs"]
+    for verdict in ("cancel", "deny", "approve"):
+        resume = asyncio.create_task(at.shop.call("run.resume", runId=run["runId"], repeat=end == "unknown"))
+        held = await waiting(at.finance)
+        assert (held["skill"], held["text"], "retryOf" in held, len(billing.sends)) == ("refund", "order 17", True, 1)
+        if verdict == "cancel":
+            await at.shop.call("run.cancel", runId=held["runId"])
+        else:
+            await decide(at.finance, held, verdict == "approve")
+        await asyncio.gather(resume, return_exceptions=True)
+    assert (resume.result()["state"], len(billing.sends), len(worker.sends)) == ("completed", 2, 2)
+
+
+async def test_a_step_that_never_ran_is_still_covered_by_its_flows_approval(office, billing):
+    at = await office({"skills": "flow"}, defaults={"retry": 1})
+    billing.queue(fake.http(503))
+    await decide(at.finance, run := await start(at.shop, "flow"))
     await reaches(at.shop, run, "failed")
-    assert (await at.shop.error("run.resume", runId=run["runId"], repeat=True)).reason == "FORBIDDEN"
+    assert (await asyncio.wait_for(at.shop.call("run.resume", runId=run["runId"]), 20))["state"] == "completed"
+
+
+@pytest.mark.parametrize("serves", [False, True])
+async def test_a_program_on_the_same_store_leaves_a_held_call_for_the_next_server(
+    serve, tables, billing, tmp_path, serves
+):
+    config = tables(gateway={"store": str(tmp_path / "db")})
+    at = people(await serve(**config))
+    run = await start(at.shop)
+    instance = at.gateway.runtime.store.instance
+    await at.gateway.runtime.close()
+    async with Gateway(config) as program:
+        runtime = program._runtime
+        if serves:
+            program.app()
+            await eventually(lambda: runtime.active.by_id)
+        await program.execute("echo", "hello")
+        assert ((await runtime.store.run(run["runId"])).instance != instance) == serves
+    at = people(await serve(**config))
+    await decide(at.finance, run)
+    await reaches(at.shop, run, "completed")
     assert len(billing.sends) == 1
 
 

@@ -54,6 +54,7 @@ class Approvals:
         """`current` gives a caller the permissions that it has now."""
         self._store = services.store
         self._recorder = services.recorder
+        self._ownership = services.ownership
         self._routing = routing
         self._background = background
         self._rules = rules
@@ -71,13 +72,12 @@ class Approvals:
     def apply(self, job: Job, proceed: Next) -> Awaitable[Answer]:
         if job.call.held:
             return self._hold(job, proceed, {})
-        if job.call.resumes and job.call.repeat and approval_of(job.call.resumes):
-            once = "This flow was approved to run once. Resume it without repeat, or make a new call."
-            raise Failure(Reason.FORBIDDEN, once)
         # A resumed flow has no new input. Its steps come through here by themselves.
         if job.call.resumes or not may_send(job):
             return proceed(job)
         rules = {name: rule for name, rule in self._rules().items() if job.within(rule)}
+        if job.call.retry_of and job.run.parent:
+            return self._hold_resent_step(job, proceed, rules)
         return self._hold(job, proceed, rules) if rules else proceed(job)
 
     async def stored(self, run: Run) -> None:
@@ -85,6 +85,14 @@ class Approvals:
         await asyncio.sleep(0)
         if storing := self._storing.get(run):
             await storing.wait()
+
+    async def _hold_resent_step(self, job: Job, proceed: Next, rules: dict[str, ApprovalSettings]) -> Answer:
+        """A flow's approval covers one run of each step, so a second run comes under the flow's rules."""
+        flows = [run.record for run in lineage(job.run)[1:]]
+        flows += await self._ownership.flows_above(flows[-1])  # an inner flow can be resumed by itself
+        spent = {name for flow in flows if (entry := approval_of(flow)) for name in entry["rules"]}
+        rules |= {name: rule for name, rule in self._rules().items() if name in spent}
+        return await (self._hold(job, proceed, rules) if rules else proceed(job))
 
     async def _hold(self, job: Job, proceed: Next, rules: Mapping[str, ApprovalSettings]) -> Answer:
         run, record = job.run, job.run.record

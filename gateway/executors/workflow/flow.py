@@ -36,6 +36,8 @@ class Flow:
         self._request = request
         self._journal = Journal(store, f"flow/{request.caller.scoped(name, request.task_id or request.run_id)}")
         self._turns: dict[str, int] = {}
+        self._earlier: dict[str, str] = {}
+        """The run that each step last had."""
         self._prepared: dict[str, tuple[Call, str | None]] = {}
         """For a step that goes on where it was: its call, and the run whose question that answers."""
         self._unsent: set[str] = set()
@@ -99,8 +101,9 @@ class Flow:
         children, entries = {}, {}
         key = self._journal.opening["key"] or self._request.call.origin.idempotency_key
         for name, fresh in steps.items():
-            child, asked_by = self._prepared.pop(name, (fresh, None))
             turn = self._turns.get(name, 0)
+            anew = fresh._replace(retry_of=self._earlier[name]) if turn else fresh
+            child, asked_by = self._prepared.pop(name, (anew, None))
             if key:
                 child = child._replace(origin=child.origin._replace(idempotency_key=f"{key}/{name}/{turn}"))
             children[name], entries[name] = child, Entry(child.run_id or "", turn, asked_by)
@@ -163,6 +166,7 @@ class Flow:
         found = await self._request.run.recall(self.step(name, Message(), entry.run_id))
         # Whoever honours the old key would only repeat the old outcome, which the caller has chosen not to accept.
         self._turns[name] = entry.turn + (isinstance(found, SkillResult) or self._request.call.repeat)
+        self._earlier[name] = entry.run_id
         if isinstance(found, Call):
             self._prepared[name] = (found, entry.asked_by)
         elif found is None and entry.asked_by:
