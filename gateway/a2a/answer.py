@@ -23,22 +23,22 @@ def answer_of(reply: Json) -> tuple[str, Any, list[Json]]:
     task = reply["task"]
     artifacts = task.get("artifacts", [])
     produced = [part for artifact in artifacts for part in artifact["parts"] if not is_thought(part)]
-    message = _status_message(task) or {"parts": []}
-    if not produced and all(map(is_thought, message["parts"])):
+    message = _status_message(task)
+    if not produced and (message is None or all(map(is_thought, message["parts"]))):
         message = joined(since_caller(task))
-    said = message["parts"]
+    said = message["parts"] if message else []
     if task["status"]["state"] == "TASK_STATE_COMPLETED":
         text, data = _text_of_all(artifacts) or text_of(said), _last_data(said + produced)
     else:
         text, data = text_of(said) or _text_of_all(artifacts), _last_data(produced + said)
         if (question := _interrupt(artifacts)) not in text:
             text = f"{text}\n{question}" if text else question
-    return text, data, artifacts + _files_of(message)
+    return text, data, artifacts + (_files_of(message) if message else [])
 
 
 def last_message(task: Json) -> Json | None:
     """The agent's last message since the caller spoke."""
-    return _status_message(task) or next(reversed(since_caller(task)), None)
+    return _status_message(task) or (said[-1] if (said := since_caller(task)) else None)
 
 
 def _status_message(task: Json) -> Json | None:

@@ -52,7 +52,7 @@ def _enum(prefix: str, numbered: Sequence[str], synonyms: dict[str, str]) -> Rul
     usual |= {name.removeprefix(prefix).lower().replace("_", "-"): name for name in usual}
 
     def apply(value: object) -> str:
-        if isinstance(value, str | int) and (
+        if isinstance(value, (str, int)) and (
             name := usual.get(str(value)) or names.get(str(value).upper().replace("-", "_").removeprefix(prefix))
         ):
             return name
@@ -156,6 +156,8 @@ def read_event(result: object) -> Json:
     """
     if not isinstance(result, dict):
         raise Malformed("must be an object", "result")
+    if len(result) == 1 and (kind := next(iter(result))) in _BODIES and result[kind] is not None:
+        return {kind: named(kind, _BODIES[kind], result[kind])}
     if not _UNWRAPPED.isdisjoint(result) and (kind := _unwrapped_kind(result)):
         return {kind: named(kind, _BODIES[kind], result)}
     event = fields(result, _EVENT)
@@ -198,9 +200,8 @@ def kind_of(event: Json) -> str:
 
 def ids_of(event: Json) -> tuple[str | None, str | None]:
     """The event's task id and context id."""
-    kind = kind_of(event)
-    body = event[kind]
-    return body.get("id" if kind == "task" else "taskId") or None, body.get("contextId") or None
+    body = event.get("task") or event[kind_of(event)]
+    return body.get("id" if "task" in event else "taskId") or None, body.get("contextId") or None
 
 
 def with_ids(event: Json, task_id: str | None, context_id: str | None) -> Json:

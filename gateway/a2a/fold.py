@@ -6,9 +6,9 @@ from gateway.core.codec import Json
 
 
 class TaskFold:
-    """Takes events as `read_event` returns them. `task` changes in place; `reply` takes a snapshot."""
+    """Takes events as `read_event` returns them. The task is copied on write, so no event or reply ever changes."""
 
-    __slots__ = ("_envelope", "_positions", "_streamed", "message", "state", "task")
+    __slots__ = ("_envelope", "_positions", "_shared", "_streamed", "message", "state", "task")
 
     def __init__(self) -> None:
         self.task: Json | None = None
@@ -17,12 +17,20 @@ class TaskFold:
         self._envelope: Json = {}
         self._positions: dict[str, int] = {}
         self._streamed: set[str] = set()
+        self._shared = False
+        """Whether an event or a reply has `task` too."""
 
     def apply(self, event: Json) -> None:
         kind = kind_of(event)
         body = event[kind]
         if len(event) > 1:
             self._envelope |= {name: value for name, value in event.items() if name != kind}
+        if kind == "task" and self.task is None and self.message is None:
+            self.task, self._shared, self.state = body, True, STATES[body["status"]["state"]]
+            return
+        if self._shared and self.task is not None:
+            self.task, self._shared = _copy_task(self.task), False
+            self._positions = _positions(self.task.get("artifacts", []))
         if kind == "message":
             self._add_message(body)
             return
@@ -51,7 +59,8 @@ class TaskFold:
             return {**self._envelope, "message": self.message}
         if self.task is None:
             raise ValueError("the agent sent neither a task nor a message")
-        return {**self._envelope, "task": _copy_task(self.task)}
+        self._shared = True
+        return {**self._envelope, "task": self.task}
 
     def _add_message(self, message: Json) -> None:
         # A task that waits is not under way: an agent may answer the follow-up with a bare message.
@@ -76,7 +85,7 @@ class TaskFold:
         if self._streamed and (omitted := self._streamed - {_id_of(artifact) for artifact in artifacts}):
             artifacts += [artifact for artifact in earlier if _id_of(artifact) in omitted]
             artifacts.sort(key=lambda artifact: self._positions.get(_id_of(artifact), len(earlier)))
-        self._positions = {_id_of(artifact): position for position, artifact in enumerate(artifacts)}
+        self._positions = _positions(artifacts)
 
     def _add_chunk(self, task: Json, chunk: Json, append: bool) -> None:
         artifacts = task.setdefault("artifacts", [])
@@ -102,6 +111,10 @@ class TaskFold:
 def _id_of(artifact: Json) -> str:
     artifact_id: str = artifact.get("artifactId", "")
     return artifact_id
+
+
+def _positions(artifacts: list[Json]) -> dict[str, int]:
+    return {_id_of(artifact): position for position, artifact in enumerate(artifacts)}
 
 
 def _copy_artifact(artifact: Json) -> Json:

@@ -31,22 +31,24 @@ def read_hints(params: Json) -> Json:
 
 def send_params(request: SkillRequest, immediately: bool) -> Json:
     """Whatever the caller wrote under the gateway's keys is replaced, so that only what was authorised travels on."""
-    sent = request.message
+    sent, details = request.call.message, request.details
+    params: Json
     if envelope := sent.envelope:
         params, message = _without(envelope, _OUR_PARAMS), _without(envelope["message"], _OUR_FIELDS)
         configuration = _without(envelope.get("configuration"), _OUR_CONFIGURATION)
         params["metadata"] = _hinted(sent.metadata, request)
         message["metadata"] = _hinted(envelope["message"].get("metadata"), request)
     else:
-        params, configuration = {"metadata": _hinted(sent.metadata, request)}, {}
-        message = {"messageId": request.message_id, "role": "ROLE_USER", **params}
+        metadata = _hinted(sent.metadata, request)
+        params, configuration = {"metadata": metadata}, {}
+        message = {"messageId": details.run_id, "role": "ROLE_USER", "metadata": metadata}
     message["parts"] = list(sent.parts)
-    if request.task_id:
-        message["taskId"] = request.task_id
-    if request.context_id:
-        message["contextId"] = request.context_id
-    if request.details.references:
-        message["referenceTaskIds"] = list(request.details.references)
+    if details.task_id:
+        message["taskId"] = details.task_id
+    if details.context_id:
+        message["contextId"] = details.context_id
+    if details.references:
+        message["referenceTaskIds"] = list(details.references)
     if immediately:
         configuration["returnImmediately"] = True
     params["message"], params["configuration"] = message, configuration
@@ -68,17 +70,18 @@ def _without(fields: Json | None, ours: frozenset[str]) -> Json:
 
 
 def _hinted(metadata: Json | None, request: SkillRequest) -> Json:
+    call, skill = request.call, request.details.skill
     hinted = _without(metadata, _OUR_HINTS) if metadata else {}
-    if request.skill is not None:
-        hinted["skillHint"] = request.skill
+    if skill is not None:
+        hinted["skillHint"] = skill
         if metadata:
-            hinted.update((key, request.skill) for key in _SKILL_KEYS if key in metadata)
-    if request.call.targets:
-        hinted["targets"] = list(request.call.targets)
-    if request.mode != "real":
-        hinted["mode"] = request.mode
-    if request.call.profile:
-        hinted["profile"] = request.call.profile
+            hinted |= dict.fromkeys(filter(metadata.__contains__, _SKILL_KEYS), skill)
+    if call.targets:
+        hinted["targets"] = list(call.targets)
+    if call.mode != "real":
+        hinted["mode"] = call.mode
+    if call.profile:
+        hinted["profile"] = call.profile
     return hinted
 
 

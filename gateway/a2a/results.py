@@ -44,14 +44,16 @@ def result_of(answer: Answer) -> SkillResult:
         metadata = {key: value for key, value in metadata.items() if key != ERROR}
     if metadata and USAGE in metadata:
         metadata = {key: value for key, value in metadata.items() if key != USAGE}  # a result's is its run's
-    return SkillResult(text, data, state, artifacts, error, metadata=metadata, message=message)
+    result = SkillResult(text, data, state, artifacts, error)
+    result.metadata, result.message = metadata, message
+    return result
 
 
 def state_in(reply: Json) -> str:
     if (task := reply.get("task")) is None:
         return "failed" if "error" in reply else "completed"
     state = state_of(task)
-    return "skipped" if state == "completed" and "metadata" in task and task["metadata"].get(SKIPPED) else state
+    return "skipped" if "metadata" in task and state == "completed" and task["metadata"].get(SKIPPED) else state
 
 
 def reason_in(reply: Json) -> str:

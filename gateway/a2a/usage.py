@@ -88,12 +88,12 @@ class UsageCounter:
         self._chained: Usage | None = None
 
     def add(self, event: Json) -> None:
+        started, self._started = self._started, True
+        if task := event.get("task"):
+            self._add_task(task, self._continued and not started and state_of(task) not in SETTLED)
+            return
         kind = kind_of(event)
         body = event[kind]
-        started, self._started = self._started, True
-        if kind == "task":
-            self._add_task(body, stale=self._continued and not started and state_of(body) not in SETTLED)
-            return
         inner = body.get("artifact") or body.get("status", {}).get("message") or {}
         if "metadata" not in body and "metadata" not in inner:
             return
@@ -111,14 +111,15 @@ class UsageCounter:
     def _add_task(self, task: Json, stale: bool) -> None:
         """A task shows again what its events have shown, and its own metadata keeps only the last call's figures."""
         reports = [report for holder in self._holders(task) if "metadata" in holder and (report := _report(holder))]
-        if latest := _report(task):
-            # Its event id is that of the last event, which need not be the one that had the figures.
-            reports.append((None, latest[1]))
-        if chained := _chained(task):
-            if stale:
-                self._shown.add(chained)
-            elif chained not in self._shown or not self._continued:
-                self._chained = chained
+        if "metadata" in task:
+            if latest := _report(task):
+                # Its event id is that of the last event, which need not be the one that had the figures.
+                reports.append((None, latest[1]))
+            if chained := _chained(task):
+                if stale:
+                    self._shown.add(chained)
+                elif chained not in self._shown or not self._continued:
+                    self._chained = chained
         for event_id, usage in reports:
             if stale:
                 self._shown.add(usage)
