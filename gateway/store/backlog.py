@@ -43,7 +43,7 @@ class Write:
         self.id, self.correlation_id, self.context_id = run.id, run.correlation_id, run.context_id
         self.kind, self.started, self.stored = kind_of(run), microseconds(run.started), pack(run, revision)
         packed, _, kept, capture = self.stored
-        self.size = _WRITE_OVERHEAD + len(packed) + len(kept or b"") + len(capture or b"")
+        self.size = _WRITE_OVERHEAD + len(packed) + (len(kept) if kept else 0) + (len(capture) if capture else 0)
         self.claim: Claim | None = None
         if claim:
             task = None if run.task_id is None else digest(run.task_id)

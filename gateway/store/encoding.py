@@ -20,6 +20,7 @@ from gateway.core.record import RunRecord
 
 DIGEST_BYTES = 12
 
+_LATEST = 2**53 / 1e6
 _BLANK = blake2b(digest_size=DIGEST_BYTES)
 _HEAD = Struct("<dddB")
 _TIMES = ("started", "ended", "deadline")
@@ -109,7 +110,7 @@ holder_digest = lru_cache(maxsize=1024)(digest)
 
 def microseconds(seconds: float) -> int:
     """Within what a double holds exactly, since Redis sorts by doubles."""
-    return int(min(max(seconds * 1e6, 0), 2**53))
+    return 0 if seconds < 0 else int(seconds * 1e6) if seconds < _LATEST else 2**53
 
 
 def _spell(written: int | str | None, binary: str) -> str | None:

@@ -39,8 +39,8 @@ class RunStore(ABC):
         """At least the page and one run more, with all that tie with them or with the cursor; and the total."""
 
     async def save(self, run: RunRecord, claim: bool = False) -> None:
-        run.revision = self._next_revision(run)
-        await self._backlog.add(Write(run, run.revision, claim))
+        run.revision = revision = self._next_revision(run)
+        await self._backlog.add(Write(run, revision, claim))
 
     async def update(self, run: RunRecord) -> bool:
         if run.abridged and (whole := await self.run(run.id)):

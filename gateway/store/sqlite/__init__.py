@@ -87,7 +87,7 @@ class SqliteStore(RunStore):
     async def _read_task(self, task: bytes) -> Stored | None:
         return await self._read_one("task", task)
 
-    async def _read_one(self, column: str, key: bytes) -> Stored | None:
+    async def _read_one(self, column: str, key: bytes | bytearray) -> Stored | None:
         """Large content is read by one caller at a time, or this thread would pile it up faster than it is used."""
         where = f"FROM runs WHERE {column} = ? AND revision > ?"
         rows = await self._reader.rows(f"SELECT packed, revision, {_SMALL_CONTENT} {where}", (key, self._cutoff))

@@ -65,12 +65,12 @@ MIGRATIONS: Sequence[Sequence[str]] = (
 )
 
 
-def sort_key(name: str) -> bytes:
+def sort_key(name: str) -> bytearray:
     """A digest, after the time that the gateway's own ids begin with, so that an index of them grows at its end."""
     try:
-        return bytes.fromhex(name[:13].replace("-", "")[:12]) + digest(name)
+        return bytearray.fromhex(name[:13].replace("-", "")[:12]) + digest(name)
     except ValueError:
-        return digest(name)
+        return bytearray(digest(name))
 
 
 def migrate(

@@ -12,7 +12,7 @@ from gateway.store.sqlite.schema import sort_key
 
 Row = tuple[Any, ...]
 _SWEEP = 500
-_NO_CLAIM = (None, None, None)
+_NO_CLAIM = (None, None, None, None)
 
 # Most ids are new, and two probes say so for less than the statements would.
 CLAIM_TRIGGER = """CREATE TEMP TRIGGER IF NOT EXISTS claim BEFORE INSERT ON main.runs
@@ -45,7 +45,7 @@ def insert(batch: list[Write], db: sqlite3.Connection) -> list[int]:
     if not any(write.late for write in batch):
         # One statement for them all, since each further one would have to win the interpreter lock back.
         with suppress(sqlite3.IntegrityError):  # a task id is taken, or a kind is new
-            db.execute(_INSERTS[len(rows)], _bound(rows))
+            db.execute(_INSERTS[len(rows)], [*chain.from_iterable(rows)])
             return []
     refused = []
     with db:
@@ -71,15 +71,24 @@ def replace(write: Write, revision: int, db: sqlite3.Connection) -> bool:
         return db.execute(sql, (*_row(write)[:9], revision)).rowcount == 1
 
 
-def _bound(rows: list[Row]) -> list[Any]:
-    """sqlite3 binds a bytearray at once, but first searches for an adapter for bytes, which is slower than a copy."""
-    return [bytearray(value) if type(value) is bytes and len(value) < 4096 else value for row in rows for value in row]
-
-
 def _row(write: Write) -> Row:
-    conversation = None if write.context_id is None else digest(write.context_id)
-    names = (sort_key(write.id), write.kind, sort_key(write.correlation_id), conversation)
-    return (*names, write.started, *write.stored, *(write.claim or _NO_CLAIM)[:3])
+    """sqlite3 binds a bytearray at once, but first searches for an adapter for bytes, which is slower than a copy."""
+    packed, revision, kept, capture = write.stored
+    holder, task, context, _ = write.claim or _NO_CLAIM
+    return (
+        sort_key(write.id),
+        write.kind,
+        sort_key(write.correlation_id),
+        None if write.context_id is None else bytearray(digest(write.context_id)),
+        write.started,
+        bytearray(packed),
+        revision,
+        kept,
+        capture,
+        holder and bytearray(holder),
+        task and bytearray(task),
+        context and bytearray(context),
+    )
 
 
 def listing(query: RunQuery, cutoff: int, db: sqlite3.Connection) -> tuple[list[Stored], int | None]:
