@@ -2,18 +2,18 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
-from typing import NamedTuple
 
 from gateway.core.caller import ANONYMOUS, Caller
 from gateway.core.memory import Lease
 from gateway.core.message import Message
 from gateway.core.record import Mode, RunRecord
 from gateway.core.trace import Trace, read_trace
+from gateway.core.value import Value
 
 NO_HEADERS: Mapping[str, str] = MappingProxyType({})
 
 
-class Origin(NamedTuple):
+class Origin(Value):
     """Who is calling, and what travels with the call from hop to hop. An HTTP door reads it from the headers."""
 
     caller: Caller
@@ -46,7 +46,7 @@ def local_origin(caller: Caller = ANONYMOUS) -> Origin:
     return Origin(caller, read_trace())
 
 
-class Call(NamedTuple):
+class Call(Value):
     """Its ids are those that the caller knows."""
 
     origin: Origin

@@ -1,12 +1,12 @@
 """A call's input: one message, whichever door it came by."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from gateway.core.codec import Json
+from gateway.core.value import Value
 
 
-class Message(NamedTuple):
+class Message(Value):
     """Nothing changes a message, or what it holds, in place. A layer that wants other content makes another."""
 
     parts: Sequence[Json] = ()

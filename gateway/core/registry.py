@@ -12,6 +12,7 @@ from gateway.core.failure import Failure, Reason
 from gateway.core.prices import Price
 from gateway.core.result import SkillResult
 from gateway.core.schema import Schema
+from gateway.core.value import Value
 
 
 class Backoff(NamedTuple):
@@ -108,7 +109,7 @@ class Profile(NamedTuple):
     skills: Mapping[str, str]
 
 
-class Route(NamedTuple):
+class Route(Value):
     rule: Literal["target", "skill", "default", "task", "context"]
     candidates: Sequence[Agent]
     tier: str | None = None

@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from gateway.core.call import Call, Origin
 from gateway.core.caller import Caller
@@ -12,6 +12,7 @@ from gateway.core.message import Message
 from gateway.core.record import Mode, RunRecord
 from gateway.core.result import Answer, SkillResult
 from gateway.core.trace import Trace
+from gateway.core.value import Value
 
 
 class RunLink(Protocol):
@@ -73,7 +74,7 @@ class RunLink(Protocol):
         """Put the run on record now, so that it can be found if the gateway dies."""
 
 
-class Attempt(NamedTuple):
+class Attempt(Value):
     """What one agent is told in place of the call's own values."""
 
     run_id: str

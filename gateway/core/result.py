@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from gateway.core.codec import Json
+from gateway.core.value import Value
 
 ERROR_STATES = frozenset({"failed", "rejected", "canceled"})
 
 
-class Answer(NamedTuple):
+class Answer(Value):
     """The one copy of a call's answer. A `SkillResult`, and each protocol's reply, is a view of it."""
 
     reply: Json

@@ -4,7 +4,8 @@ import os
 import re
 import time
 from random import Random
-from typing import NamedTuple
+
+from gateway.core.value import Value
 
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-([0-9a-f]{2})(?:-|$)")
 # Ids must be unique but need not be secret, since ownership is checked. This generator costs no system call.
@@ -12,7 +13,7 @@ _random = Random()
 os.register_at_fork(after_in_child=_random.seed)
 
 
-class Trace(NamedTuple):
+class Trace(Value):
     trace_id: str
     span_id: str
     flags: str = "00"

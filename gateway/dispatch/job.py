@@ -1,17 +1,18 @@
 """What passes through the dispatcher's layers."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 from gateway.core.call import Call
 from gateway.core.record import RunRecord
 from gateway.core.registry import Agent, Choice, Route
 from gateway.core.result import Answer
+from gateway.core.value import Value
 from gateway.policy.scope import Scope
 from gateway.runs.run import Run
 
 
-class Plan(NamedTuple):
+class Plan(Value):
     route: Route
     choices: Sequence[Choice]
     """The endpoints that may take the call, in order."""
@@ -29,7 +30,7 @@ class Plan(NamedTuple):
 UNROUTED = Plan(Route("default", ()), ())
 
 
-class Job(NamedTuple):
+class Job(Value):
     """A layer hands on a changed copy. The run is the same all the way."""
 
     call: Call

@@ -1,17 +1,16 @@
 """What work has cost. It is charged where it is done: a flow shows the sum of its steps, and is not charged for it."""
 
-from typing import NamedTuple
-
 from gateway.a2a.usage import Usage, read_usage, sum_usage, usage_of
 from gateway.core.codec import Json
 from gateway.core.prices import Price
 from gateway.core.record import Mode, RunRecord
 from gateway.core.registry import Agent
+from gateway.core.value import Value
 
 _UNKNOWN = Usage()
 
 
-class Charge(NamedTuple):
+class Charge(Value):
     agent: str
     skill: str | None
     """Only one that the agent has, since a caller can make up any number of others."""

@@ -3,6 +3,8 @@
 import time
 from dataclasses import replace
 
+from msgspec.structs import asdict, astuple
+
 from gateway.core.call import Call, Origin
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
@@ -29,7 +31,7 @@ def pack_request(call: Call) -> Json:
         kept = {key: value for key, value in configuration.items() if "pushnotification" not in key.lower()}
         message = message._replace(envelope={**envelope, "configuration": kept})
     request = {name: value for name in _SHOWN if (value := getattr(call, name))}
-    return {**request, "message": message._asdict(), "extensions": call.origin.extensions}
+    return {**request, "message": asdict(message), "extensions": call.origin.extensions}
 
 
 def unpack_request(request: Json, origin: Origin) -> Call:
@@ -52,7 +54,7 @@ def pack_origin(origin: Origin) -> Json:
     fields = {name: getattr(origin, name) for name in _ORIGIN}
     caller = origin.caller
     fields["headers"] = sorted({*map(str.lower, origin.headers), *caller.lost_headers}.difference(caller.key_headers))
-    return {**fields, "groups": list(caller.groups), "trace": list(origin.trace), "path": list(origin.path)}
+    return {**fields, "groups": list(caller.groups), "trace": list(astuple(origin.trace)), "path": list(origin.path)}
 
 
 def unpack_origin(packed: Json, caller: Caller, record: RunRecord) -> Origin:

@@ -1,0 +1,13 @@
+"""The base of the immutable values that every call makes."""
+
+from typing import Any, Self, dataclass_transform
+
+from msgspec import Struct, structs
+
+
+@dataclass_transform(frozen_default=True)
+class Value(Struct, frozen=True):
+    """Made and read several times faster than a named tuple or a frozen dataclass. mypyc cannot compile a subclass."""
+
+    def _replace(self, **changes: Any) -> Self:
+        return structs.replace(self, **changes)
