@@ -123,7 +123,7 @@ class Runtime:
             self.background.supervise(self.reporter.traffic.keep_flushing)
             self.background.supervise(self.tasks.obey_replicas)
             self.background.supervise(self.totals.keep_flushing)
-            self.background.supervise(keep_sweeping, self.fleet, self.store, services.recovery)
+            self.background.supervise(keep_sweeping, self.fleet, self.store, services.recovery, services.abandoned)
             stack.push_async_callback(self.dispatcher.close, 0)
             self._exit = stack.pop_all()
 

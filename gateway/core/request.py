@@ -43,6 +43,12 @@ class RunLink(Protocol):
     async def task_elsewhere(self) -> Json | None:
         """The attempt's task, if another replica of the agent shows it. For when its own does not answer."""
 
+    async def cancel_later(self, task_id: str) -> None:
+        """For a cancel that did not get through. Once the run has ended, it is tried at any replica until it does."""
+
+    def detached(self) -> bool:
+        """Whether the run's caller can come back for its outcome, so that its task is worth leaving to go on."""
+
     def assembled(self) -> Answer:
         """The answer that the emitted events add up to."""
 

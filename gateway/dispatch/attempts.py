@@ -33,8 +33,7 @@ class Attempts:
         self._limits = limits
         self._active = services.active
         self._observers = services.observers
-        self._recorder = services.recorder
-        self._tasks = services.remote
+        self._services = services
         self._steps = steps
 
     def until_answered(self, job: Job) -> Awaitable[Answer]:
@@ -87,7 +86,7 @@ class Attempts:
                 tracer.attempt_began(run, entry)
             envelope = job.call.message.envelope
             message_id = envelope["message"]["messageId"] if envelope else run.record.id
-            link = Link(run, remote, message_id, self._recorder, self._tasks, self._steps)
+            link = Link(run, remote, message_id, self._services, self._steps)
             answer = await self._execute(job, remote, link, began)
             run.ran = worked = True
             replica.answered(time.monotonic() - began)

@@ -14,10 +14,10 @@ from gateway.core.codec import Json
 from gateway.core.result import Answer, SkillResult
 from gateway.runs.charges import add_usage, charge_for, usage_with
 from gateway.runs.events import Relay
-from gateway.runs.recorder import CLAIM_DELAY, TIMELINE_DELAY, Recorder
+from gateway.runs.recorder import CLAIM_DELAY, TIMELINE_DELAY
 from gateway.runs.records import public
-from gateway.runs.remote import RemoteTasks
 from gateway.runs.run import Remote, Run
+from gateway.runs.services import RunServices
 
 HEARTBEAT_INTERVAL = 1.0
 
@@ -39,19 +39,17 @@ class Link:
         "_recorder",
         "_remote",
         "_run",
+        "_services",
         "_steps",
-        "_tasks",
         "sent",
     )
 
-    def __init__(
-        self, run: Run, remote: Remote, message_id: str, recorder: Recorder, tasks: RemoteTasks, steps: Steps
-    ) -> None:
+    def __init__(self, run: Run, remote: Remote, message_id: str, services: RunServices, steps: Steps) -> None:
         self._run = run
         self._remote = remote
         self._message_id = message_id
-        self._recorder = recorder
-        self._tasks = tasks
+        self._recorder = services.recorder
+        self._services = services
         self._steps = steps
         self._recalled = False
         self._ran_before, run.ran = run.ran, True
@@ -129,7 +127,13 @@ class Link:
         self._remote.whole = True
 
     async def task_elsewhere(self) -> Json | None:
-        return await self._tasks.elsewhere(self._run.record)
+        return await self._services.remote.elsewhere(self._run.record)
+
+    async def cancel_later(self, task_id: str) -> None:
+        await self._services.abandoned.cancel(self._run, self._remote, task_id)
+
+    def detached(self) -> bool:
+        return self._run.detached
 
     def assembled(self) -> Answer:
         return Answer(self._remote.fold.reply())

@@ -60,9 +60,9 @@ class Runs:
         if asked or (record.remote_task and await self._recovery.undriven(record)):
             # Its task may be in other hands by now: answered, or its id issued again.
             with suppress(AgentError):
-                holder = await self._ownership.task(caller, record.task_id or "")
+                holder = await self._ownership.task(caller, record.task_id or "", for_flow=True)
                 if (record.away or record.state not in TERMINAL) and holder.context_id == record.context_id:
-                    await self._tasks.cancel(asker, record.task_id or "")
+                    await self._tasks.cancel_task_of(holder, asker)
             record = await self._ownership.run(caller, run_id, to_show=True)
         elif not record.ended:
             record = await self._confirmed(await self._tasks.stop(record, asker), asker)
@@ -123,7 +123,7 @@ def _actions(record: RunRecord, caller: Caller) -> list[str]:
     waiting = bool(record.ended) and record.state in WAITING
     allowed = {
         "answer": waiting and caller.owns(record) and not record.hidden,
-        "cancel": not record.hidden if waiting else not record.ended and (caller.admin or not record.hidden),
+        "cancel": (waiting or not record.ended) and (caller.admin or not record.hidden),
         "retry": record.ended and record.capture and not waiting,
     }
     return [action for action, offered in allowed.items() if offered]

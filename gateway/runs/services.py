@@ -4,6 +4,7 @@ from gateway.core.directory import Directory
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 from gateway.policy.ordering import Ordering
+from gateway.runs.abandoned import AbandonedTasks
 from gateway.runs.active import ActiveRuns, Observers
 from gateway.runs.ownership import Ownership
 from gateway.runs.recorder import Recorder
@@ -29,4 +30,5 @@ class RunServices:
         self.recorder = Recorder(store, active, self.observers)
         self.ordering = Ordering(health, limits)
         self.remote = RemoteTasks(directory, active, self.ordering, limits, caller_of)
+        self.abandoned = AbandonedTasks(store, self.remote)
         self.recovery = Recovery(store, directory, active, self.remote, self.observers)

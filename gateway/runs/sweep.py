@@ -1,24 +1,31 @@
 """Looks after the remote tasks that nobody drives, whether or not their callers ask."""
 
 import asyncio
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
+from typing import TypeVar
 
 from gateway.core.directory import Directory
+from gateway.core.record import RunRecord
+from gateway.runs.abandoned import UNCANCELED, AbandonedTasks
 from gateway.runs.records import UNCONFIRMED
 from gateway.runs.recovery import Recovery, is_final
 from gateway.store import RunQuery, Store, StoreUnavailable
 
+T = TypeVar("T")
 SWEEP_INTERVAL = 10.0
 _AT_ONCE = 100
 
 
-async def keep_sweeping(directory: Directory, store: Store, recovery: Recovery) -> None:
+async def keep_sweeping(directory: Directory, store: Store, recovery: Recovery, abandoned: AbandonedTasks) -> None:
     await directory.settled()
     while True:
         with suppress(StoreUnavailable):
             await _sweep_working(store, recovery)
             await _sweep_unconfirmed(store, recovery)
+            await _for_each(abandoned.try_cancel, map(RunRecord.from_note, (await store.scan(UNCANCELED)).values()))
         await asyncio.sleep(SWEEP_INTERVAL)
 
 
@@ -29,7 +36,7 @@ async def _sweep_working(store: Store, recovery: Recovery) -> None:
         driving = {run.instance for run in page.runs} - {"", store.instance}
         living = {instance for instance in driving if await store.alive(instance)}
         orphans = [run for run in page.runs if run.remote_task and run.instance not in living]
-        await asyncio.gather(*[recovery.refresh(run) for run in orphans], return_exceptions=True)
+        await _for_each(recovery.refresh, orphans)
         query = replace(query, cursor=page.cursor) if page.cursor else None
 
 
@@ -39,6 +46,11 @@ async def _sweep_unconfirmed(store: Store, recovery: Recovery) -> None:
         if record is None or is_final(record := await recovery.refresh(record)) or not record.ended:
             await store.delete(f"{UNCONFIRMED}/{run_id}")
 
-    run_ids = list(await store.scan(UNCONFIRMED))
-    for start in range(0, len(run_ids), _AT_ONCE):
-        await asyncio.gather(*map(confirm, run_ids[start : start + _AT_ONCE]), return_exceptions=True)
+    await _for_each(confirm, await store.scan(UNCONFIRMED))
+
+
+async def _for_each(work: Callable[[T], Awaitable[object]], items: Iterable[T]) -> None:
+    """A few at a time. One that fails is left for the next sweep."""
+    remaining = iter(items)
+    while batch := list(islice(remaining, _AT_ONCE)):
+        await asyncio.gather(*map(work, batch), return_exceptions=True)

@@ -56,9 +56,9 @@ class Tasks:
         return held_task(record, outcome_of(record))
 
     async def cancel(self, asker: Asker, task_id: str) -> Json:
-        return await self._cancel(await self.record(asker.origin.caller, task_id), asker)
+        return await self.cancel_task_of(await self.record(asker.origin.caller, task_id), asker)
 
-    async def _cancel(self, record: RunRecord, asker: Asker) -> Json:
+    async def cancel_task_of(self, record: RunRecord, asker: Asker) -> Json:
         if record.remote_task:
             task = await self._remote.cancel(record, asker)
             if (run := self._active.by_id.get(record.id)) and state_of(task) in TERMINAL:
@@ -146,7 +146,8 @@ class Tasks:
         for step in steps_of(record):
             if step["state"] in WAITING:
                 with suppress(Failure, AgentError):
-                    await self._cancel(await self._ownership.task(asker.origin.caller, step["taskId"], True), asker)
+                    holder = await self._ownership.task(asker.origin.caller, step["taskId"], for_flow=True)
+                    await self.cancel_task_of(holder, asker)
         return record
 
 

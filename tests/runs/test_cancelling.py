@@ -248,7 +248,7 @@ async def test_a_runs_cancel_is_answered_although_the_agent_does_not_confirm_it(
     ("fields", "owner", "admin"),
     [
         ({}, ["answer", "cancel"], ["cancel"]),
-        ({"hidden": True}, [], []),
+        ({"hidden": True}, [], ["cancel"]),
         ({"state": "working", "ended": None, "instance": "living"}, ["cancel"], ["cancel"]),
         ({"state": "completed"}, [], []),
         ({"state": "failed", "capture": CAPTURE}, ["retry"], ["retry"]),

@@ -47,7 +47,8 @@ def swept(store, monkeypatch):
 
         store.runs, store.scan = list_runs, lambda folder: scanned.append(folder) or scan(folder)
         directory = SimpleNamespace(settled=lambda: asyncio.sleep(0))
-        sweeping = asyncio.create_task(sweep.keep_sweeping(directory, store, SimpleNamespace(refresh=refresh)))
+        recovery, abandoned = SimpleNamespace(refresh=refresh), SimpleNamespace(try_cancel=None)
+        sweeping = asyncio.create_task(sweep.keep_sweeping(directory, store, recovery, abandoned))
         try:
             await eventually(lambda: over.is_set() or sweeping.done())
         finally:
@@ -85,7 +86,7 @@ async def test_a_run_stays_unconfirmed_only_while_it_has_ended_and_its_agent_has
 async def test_sweeps_begin_once_the_agents_are_known_and_pause_between_rounds(store):
     (faults := Faults(store)).queue("runs", *["down"] * 3)
     known = asyncio.Event()
-    sweeping = asyncio.create_task(sweep.keep_sweeping(SimpleNamespace(settled=known.wait), store, None))
+    sweeping = asyncio.create_task(sweep.keep_sweeping(SimpleNamespace(settled=known.wait), store, None, None))
     await settle()
     before = faults.begun["runs"]
     known.set()

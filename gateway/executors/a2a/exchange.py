@@ -77,7 +77,9 @@ class Exchange:
             return Answer({"error": answer.error})
         except Failure as failure:
             # Nobody is left to wait for a task that this gateway gave up on. A chained gateway looks after its own.
-            if failure.reason is Reason.INVALID_AGENT_RESPONSE and not failure.healthy:
+            unwanted = "running" in failure.metadata and not self._run.detached()
+            if not failure.healthy and (unwanted or failure.reason is Reason.INVALID_AGENT_RESPONSE):
+                failure.metadata.pop("running", None)
                 self._abandon()
             raise
         except asyncio.CancelledError:
@@ -303,12 +305,15 @@ class Exchange:
                         replies, event = await self._opening
                     replies.close()
                     self._task_id = (event and ids_of(event)[0]) or self._task_id
-            if self._task_id and not self._run.keeps_task():
-                await cancel_task(self._client, self._request, self._task_id)
         except AgentError:
-            pass  # the task ended by itself first, or never began
+            return  # no task began
         except (Failure, TimeoutError):
             log.warning("a task may still be running", extra={"agent": self._agent, "run_id": self._request.run_id})
+            return
+        task_id = self._task_id
+        if task_id and not self._run.keeps_task() and not await cancel_task(self._client, self._request, task_id):
+            log.warning("a cancel will be sent again", extra={"agent": self._agent, "run_id": self._request.run_id})
+            await self._run.cancel_later(task_id)
 
 
 def _recoverable(failure: Failure) -> bool:

@@ -1,4 +1,4 @@
-"""Reads and cancels of a task that is under way, which go on trying through an agent's short outage."""
+"""Reads and cancels of a task that is under way. Reads go on trying through an agent's short outage."""
 
 import asyncio
 import time
@@ -37,25 +37,22 @@ async def fetch_task(client: Client, request: SkillRequest, task_id: str) -> Jso
                 raise lost(agent, "no longer has the task that it had accepted.") from None
             if waited > OUTAGE_TIMEOUT:
                 detail = error.detail if isinstance(error, Failure) else f"error {error.error['code']}"
-                raise lost(agent, "accepted the task, and then could not be asked about it.", detail) from None
+                failure = lost(agent, "accepted the task, and then could not be asked about it.", detail)
+                failure.metadata["running"] = "yes"
+                raise failure from None
         await asyncio.sleep(next(delays))
 
 
-async def cancel_task(client: Client, request: SkillRequest, task_id: str) -> None:
-    """Raises Failure, AgentError or TimeoutError."""
-    for delay in (0.5, 2.0, None):
-        try:
-            async with asyncio.timeout(_CANCEL_TIMEOUT):
-                await client.task("CancelTask", task_id, request)
-            return
-        except Failure as failure:
-            if delay is None or failure.again is not Again.ANYWHERE:
-                raise
-        except AgentError as answer:
-            # An agent that failed to cancel has not refused to.
-            if delay is None or answer.error["code"] != Reason.INTERNAL_ERROR:
-                raise
-        await asyncio.sleep(delay)
+async def cancel_task(client: Client, request: SkillRequest, task_id: str) -> bool:
+    """Whether the agent has had its say. It may have refused, or the task may have ended by itself first."""
+    try:
+        async with asyncio.timeout(_CANCEL_TIMEOUT):
+            await client.task("CancelTask", task_id, request)
+    except (Failure, TimeoutError):
+        return False
+    except AgentError as answer:
+        return bool(answer.error["code"] != Reason.INTERNAL_ERROR)
+    return True
 
 
 def lost(agent: str, why: str, detail: str | None = None) -> Failure:

@@ -1,0 +1,68 @@
+"""Cancels that did not get through to a task's own replica. They are kept in the store until one does."""
+
+import asyncio
+from contextlib import suppress
+from dataclasses import replace
+from hashlib import sha256
+
+from gateway.a2a.changes import SETTLED, state_of
+from gateway.core.failure import AgentError, Failure, Reason, task_is_gone
+from gateway.core.record import RunRecord
+from gateway.runs.ownership import proves
+from gateway.runs.records import UNCONFIRMED_TTL
+from gateway.runs.remote import Asker, RemoteTasks
+from gateway.runs.run import Remote, Run
+from gateway.store import Store, StoreUnavailable
+
+UNCANCELED = "uncanceled"
+"""The store's folder. Each note is a record with what it takes to find the task and to prove it the same."""
+_QUICK_RETRIES = (0.0, 0.5, 2.0)
+"""The pauses before the tries that still have the caller's headers. The sweep's do not."""
+
+
+class AbandonedTasks:
+    def __init__(self, store: Store, remote: RemoteTasks) -> None:
+        self._store = store
+        self._remote = remote
+
+    async def cancel(self, run: Run, attempt: Remote, remote_task: str) -> None:
+        await run.wait()
+        record = replace(run.record, timeline=[], error=None, reason=None, detail=None, kept=None, capture=None)
+        if record.remote_task != remote_task:  # the agent named it after the attempt had been given up
+            record.agent, record.holder, record.remote_task = attempt.agent.name, attempt.endpoint.holder, remote_task
+            record.task_id = record.remote_context = record.message_id = None
+        with suppress(StoreUnavailable):
+            await self._store.put(_key(record), record.to_note(), ttl=UNCONFIRMED_TTL)
+        for delay in _QUICK_RETRIES:
+            await asyncio.sleep(delay)
+            if await self.try_cancel(record, Asker(run.call.origin._replace(deadline=None, lease=None))):
+                return
+
+    async def try_cancel(self, record: RunRecord, asker: Asker | None = None) -> bool:
+        """Whether that is the end of it. An agent that fails on a cancel has not refused it."""
+        try:
+            await self._cancel_if_working(record, asker)
+        except Failure as failure:
+            if not task_is_gone(failure):
+                return False
+        except AgentError as answer:
+            if answer.error["code"] == Reason.INTERNAL_ERROR:
+                return False
+        with suppress(StoreUnavailable):
+            await self._store.delete(_key(record))
+        return True
+
+    async def _cancel_if_working(self, record: RunRecord, asker: Asker | None) -> None:
+        """By now the task may have been answered, or its id issued again by an agent that has restarted."""
+        with suppress(StoreUnavailable):
+            holder = await self._store.task(record.task_id) if record.task_id else None
+            if holder and holder.started > record.started:
+                return
+        record = replace(record, task_id=record.remote_task, context_id=record.remote_context)
+        task = await self._remote.unscreened(record, asker)
+        if state_of(task) not in SETTLED and proves(record, task):
+            await self._remote.cancel(record, asker)
+
+
+def _key(record: RunRecord) -> str:
+    return f"{UNCANCELED}/{record.id}-{sha256(ascii(record.remote_task).encode()).hexdigest()[:8]}"
