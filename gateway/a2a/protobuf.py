@@ -41,6 +41,8 @@ METHODS: dict[str, Method] = {
 
 def encode(kind: Any, value: Json) -> bytes:
     """Fields that the proto file lacks are left out. Raises ValueError for what protobuf cannot carry."""
+    if _would_round(value):
+        raise ValueError(f"the {kind.DESCRIPTOR.name} has an integer past 2^53, which protobuf would round")
     try:
         data: bytes = json_format.ParseDict(value, kind(), ignore_unknown_fields=True).SerializeToString()
     except _UNFIT:
@@ -123,6 +125,19 @@ def status_message(status: Json) -> str:
     """The message to end the call with, which clients compare with the trailer's."""
     text: str = status["message"]
     return text.encode(errors="replace")[: _TRAILER_BYTES // 5].decode(errors="ignore")
+
+
+def _would_round(value: Json) -> bool:
+    pending: list[Any] = [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            pending += item.values()
+        elif isinstance(item, list):
+            pending += item
+        elif isinstance(item, int) and abs(item) > _EXACT_INTEGERS:
+            return True
+    return False
 
 
 def _with_integers(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """Shows a call's progress on stderr while it runs."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,9 +20,14 @@ def progress(skill: str, quiet: bool) -> Iterator[Show]:
     """Gives a function that takes each event of `skill.stream`."""
     if quiet:
         yield lambda event: None
-    else:
-        with _live(skill) if sys.stderr.isatty() else progress_log() as show:
+    elif sys.stderr.isatty():
+        with _live(skill) as show:
             yield show
+    else:
+        # The answer will follow in the same file, so its chunks would show it twice.
+        shared = os.path.sameopenfile(1, 2)
+        with progress_log() as show:
+            yield lambda event: None if shared and "artifactId" in event else show(event)
 
 
 class _Transcript:

@@ -40,6 +40,14 @@ async def test_progress_arrives_on_stderr_while_the_agent_works(cli, served):
     assert await cli.finish(process) == (0, "answer", "answer\n")
 
 
+async def test_a_file_that_is_both_stdout_and_stderr_gets_the_answer_once(cli, served, tmp_path):
+    one, _ = await served()
+    one.queue(fake.progress("thinking"), fake.chunks("an", "swer"))
+    with (tmp_path / "both").open("wb") as both:
+        await (await cli.start("call", "echo", "hi", output=both)).communicate()
+    assert (tmp_path / "both").read_text() == "thinking\nanswer"
+
+
 async def test_every_option_reaches_the_agent(cli, served, tmp_path):
     one, gateway = await served()
     (tmp_path / "photo.png").write_bytes(b"\x89\x00")

@@ -253,6 +253,8 @@ async def test_what_protobuf_cannot_carry_or_read_is_a_clear_error(serve, raw_gr
     gateway = await serve(agents={"a": await raw_grpc(send)})
     error = await gateway.error("skill.execute", skill="echo", content="\ud83d")
     assert (error.reason, error.ran) == ("INVALID_PARAMS", "no")
+    error = await gateway.error("skill.execute", skill="echo", payload={"ids": [-(2**53) - 1]})
+    assert (error.reason, error.ran, "2^53" in error.message) == ("INVALID_PARAMS", "no", True)
     assert (await gateway.error("skill.execute", skill="echo")).reason == "INVALID_AGENT_RESPONSE"
 
 

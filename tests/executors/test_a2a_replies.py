@@ -6,7 +6,7 @@ import pytest
 
 from gateway.executors.a2a import exchange
 from tests import fake_agent as fake
-from tests.harness import message
+from tests.harness import RpcError, message
 
 THOUGHT = {"text": "The user seems lost. ", "metadata": {"adk_thought": True}}
 IDS = {"taskId": "t", "contextId": "c"}
@@ -203,3 +203,21 @@ async def test_growing_snapshots_count_as_one_answer(gateway, worker, snapshot):
     assert len(text) * len(steps) / 2 > exchange.MAX_BYTES
     worker.queue(*steps, flat_status("COMPLETED"))
     assert (await gateway.execute())["text"] == text
+
+
+@pytest.mark.parametrize("method", ["skill.execute", "skill.stream"])
+@pytest.mark.parametrize("kept", ["It is 42.", None])
+async def test_content_under_another_tasks_id_is_made_up_for_by_the_stored_task_or_is_an_error(
+    gateway, worker, method, kept
+):
+    artifacts = [{"artifactId": "a", "parts": [{"text": kept}]}] if kept else []
+    worker.tasks["t"] = {"id": "t", "contextId": "c", "status": {"state": "TASK_STATE_COMPLETED"}}
+    worker.tasks["t"]["artifacts"] = artifacts
+    stray = {"taskId": "u", "contextId": "c", "artifact": {"artifactId": "a", "parts": [{"text": "42."}]}}
+    chunks = flat_artifact({"text": "It is "}), fake.event({"artifactUpdate": stray})
+    worker.queue(OPENING, *chunks, flat_status("COMPLETED"))
+    if kept:
+        assert (await gateway.stream(method, skill="echo"))[-1]["text"] == kept
+    else:
+        with pytest.raises(RpcError, match=r"another task's id.*INVALID_AGENT_RESPONSE"):
+            await gateway.stream(method, skill="echo")

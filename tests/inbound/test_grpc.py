@@ -95,8 +95,14 @@ async def test_too_many_values_are_refused_before_they_are_parsed(channel, worke
     assert (error.code(), "values" in error.details(), worker.sends) == (Code.INVALID_ARGUMENT, True, [])
 
 
-async def test_an_answer_that_protobuf_cannot_carry_says_that_the_work_ran(stub, worker):
-    worker.queue(fake.artifact("\ud83d"))
+async def test_the_largest_integer_that_a_double_holds_arrives(stub, worker):
+    worker.queue(fake.artifact({"data": 2**53}))
+    assert (await stub.SendMessage(request())).task.artifacts[0].parts[0].data.number_value == 2**53
+
+
+@pytest.mark.parametrize("part", ["\ud83d", {"data": {"id": 2**53 + 1}}], ids=["surrogate", "integer"])
+async def test_an_answer_that_protobuf_cannot_carry_says_that_the_work_ran(stub, worker, part):
+    worker.queue(fake.artifact(part))
     error = await refusal(stub.SendMessage(request()))
     (info,) = protobuf.decode_status(error.trailing_metadata()[protobuf.STATUS_TRAILER])["details"]
     assert (info["reason"], info["metadata"]["ran"]) == ("INVALID_AGENT_RESPONSE", "perhaps")

@@ -17,7 +17,7 @@ from gateway.core.meter import MAX_BYTES
 from gateway.core.request import SkillRequest
 from gateway.core.result import Answer
 from gateway.executors.a2a.client import STREAM, Client, Replies
-from gateway.executors.a2a.gaps import Gaps
+from gateway.executors.a2a.gaps import ANSWERED, Gaps
 from gateway.executors.a2a.liveness import Liveness
 from gateway.executors.a2a.tasks import cancel_task, fetch_task, lost
 from gateway.policy.retry import poll_delays
@@ -126,6 +126,8 @@ class Exchange:
     async def _read(self, replies: Replies, event: Json | None, liveness: Liveness | None) -> None:
         measure_at = _MEASURE_BYTES
         while event is not None:
+            if self._gaps.strayed and self._ends_turn(event):
+                break  # the events may not add up to the task, so it is fetched
             if await self._receive(event):
                 body = event.get("task") or event["statusUpdate"]
                 self._consenting = self._request.details.outlasts_consent and state_of(body) == "auth-required"
@@ -141,6 +143,10 @@ class Exchange:
                 liveness.heard = True
         self._consenting = False
         await self._take_messages()
+
+    def _ends_turn(self, event: Json) -> bool:
+        body = event.get("task") or event.get("statusUpdate")
+        return body is not None and ids_of(event)[0] == self._task_id and state_of(body) in ANSWERED
 
     async def _get_task(self) -> Json:
         if self._task_id is None:
@@ -213,7 +219,8 @@ class Exchange:
                 self._forget()  # a continuation's stream may say nothing of what the task had before
             self._task_id, self._context_id = task_id, context_id or ""
         elif task_id != self._task_id and not self._message:
-            return False  # about some other task, such as a subtask
+            self._gaps.skip(event)
+            return False
         self._settled = state in SETTLED
         self._gaps.add(event)
         await self._run.emit(event)
@@ -262,6 +269,9 @@ class Exchange:
                     if broken and unreadable
                     else lost(self._agent, "broke off its answer, and does not keep it.")
                 )
+            if self._gaps.left_by_strays(task):
+                self._settled = True
+                raise failures.invalid(self._agent, "sent content under another task's id, and its task has no answer.")
             if last_word and earlier not in (None, task):
                 last_word = None
             earlier = task

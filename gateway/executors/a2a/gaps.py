@@ -1,21 +1,36 @@
 """Whether a task that was fetched makes up for the part of its stream that was missed."""
 
-from gateway.a2a.answer import last_message
+from gateway.a2a.answer import answer_of, last_message
 from gateway.a2a.changes import state_of
 from gateway.a2a.events import WAITING
 from gateway.core.codec import Json
+
+ANSWERED = ("completed", "input-required")
 
 
 class Gaps:
     """What a stream had begun. Some agents keep less than they stream, and show a finished task with no answer."""
 
-    __slots__ = ("_spoke", "_unfinished")
+    __slots__ = ("_spoke", "_unfinished", "strayed")
 
     def __init__(self) -> None:
         self._unfinished: set[str] = set()
         """The artifacts whose last chunk has not come."""
         self._spoke = False
         """Whether messages have come, which are the answer of a task that has no other."""
+        self.strayed = False
+        """Whether content came under another task's id. It may be a subtask's, or a part of the answer."""
+
+    def skip(self, event: Json) -> None:
+        body = event.get("task") or event.get("statusUpdate")
+        if body is None or body.get("artifacts") or "message" in body["status"]:
+            self.strayed = True
+
+    def left_by_strays(self, task: Json) -> bool:
+        """Whether the agent's own record of the task has no answer to show that those events were not it."""
+        if not self.strayed or state_of(task) not in ANSWERED:
+            return False
+        return answer_of({"task": task}) == ("", None, [])
 
     def add(self, event: Json) -> None:
         if update := event.get("artifactUpdate"):
