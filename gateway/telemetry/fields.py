@@ -13,7 +13,7 @@ MAX_TEXT = 256
 
 def plain(text: str) -> str:
     """Someone else's text, bounded and fit for UTF-8: half a surrogate pair would spoil a whole scrape or export."""
-    return text[:MAX_TEXT].encode(errors="backslashreplace").decode()
+    return text[:MAX_TEXT] if text.isascii() else text[:MAX_TEXT].encode(errors="backslashreplace").decode()
 
 
 def delegates(agent: Agent) -> bool:
@@ -37,7 +37,7 @@ def seconds_of(run: Run) -> float:
     if run.call.resumes:
         attempts = attempts_of(run)
         seconds = seconds - attempts[0]["at"] / 1000 if attempts else 0.0
-    return max(seconds, 0.0)
+    return seconds if seconds > 0 else 0.0
 
 
 def describe_run(run: Run, seconds: float) -> Json:
@@ -45,7 +45,7 @@ def describe_run(run: Run, seconds: float) -> Json:
     fields = describe_call(run.call, record)
     fields["state"] = record.state
     fields["attempts"] = record.attempts
-    fields["ms"] = round(seconds * 1000, 2)
+    fields["ms"] = round(seconds * 100_000) / 100
     if record.timeline and record.timeline[0]["kind"] == "passed":
         fields["passed"] = {entry["agent"]: entry["why"] for entry in record.timeline if entry["kind"] == "passed"}
     if record.guards and (acts := [entry for entry in record.timeline if entry["kind"] == "guard"]):

@@ -72,8 +72,12 @@ def log_through_logging(event: str, fields: Json) -> None:
 
 
 def entry(level: str, event: str, fields: Json) -> Json:
-    second, millisecond = divmod(time.time_ns() // 1_000_000, 1000)
-    return {"timestamp": f"{_clock(second)}.{millisecond:03}Z", "level": level, "event": event, **fields}
+    return {"timestamp": _timestamp(time.time_ns() // 1_000_000), "level": level, "event": event, **fields}
+
+
+@lru_cache(maxsize=1)
+def _timestamp(milliseconds: int) -> str:
+    return f"{_clock(milliseconds // 1000)}.{milliseconds % 1000:03}Z"
 
 
 @lru_cache(maxsize=1)

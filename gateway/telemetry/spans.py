@@ -37,25 +37,31 @@ _UNSET, _ERROR = Status(), Status(StatusCode.ERROR)
 
 
 class Span:
-    __slots__ = ("attributes", "context", "kind", "name", "parent", "started")
+    __slots__ = ("attributes", "context", "flags", "id", "kind", "name", "parent", "sampled", "started")
 
     def __init__(
-        self, name: str, kind: SpanKind, attributes: Json, context: SpanContext, parent: SpanContext | None
+        self,
+        name: str,
+        kind: SpanKind,
+        attributes: Json,
+        trace_id: int,
+        flags: TraceFlags,
+        state: TraceState | None,
+        parent: SpanContext | None,
     ) -> None:
-        self.name, self.kind, self.attributes, self.context, self.parent = name, kind, attributes, context, parent
+        self.name, self.kind, self.attributes, self.flags, self.parent = name, kind, attributes, flags, parent
+        self.id = getrandbits(64) or 1
+        self.context = SpanContext(trace_id, self.id, False, flags, state)
+        self.sampled = bool(flags & TraceFlags.SAMPLED)
         self.started = time.time_ns()
 
     def child(self, name: str, kind: SpanKind, attributes: Json) -> "Span":
         """Sampled if this one is."""
         own = self.context
-        return Span(name, kind, attributes, _context(own.trace_id, own.trace_flags, own.trace_state), own)
-
-    @property
-    def sampled(self) -> bool:
-        return self.context.trace_flags.sampled
+        return Span(name, kind, attributes, own.trace_id, self.flags, own.trace_state, own)
 
     def as_parent(self, trace: Trace) -> Trace:
-        span_id, flags = self.context.span_id.to_bytes(8).hex(), self.context.trace_flags.to_bytes().hex()
+        span_id, flags = self.id.to_bytes(8).hex(), self.flags.to_bytes().hex()
         return Trace(trace.trace_id, span_id, flags, trace.state, trace.baggage, True)
 
 
@@ -89,7 +95,7 @@ class Spans:
         if verdict.attributes:
             attributes |= verdict.attributes
         sampled = TraceFlags(flags & _RANDOM_TRACE_ID | (verdict.decision is Decision.RECORD_AND_SAMPLE))
-        return Span(name, kind, attributes, _context(trace_id, sampled, verdict.trace_state), parent)
+        return Span(name, kind, attributes, trace_id, sampled, verdict.trace_state, parent)
 
     def end(self, span: Span, failed: bool, events: Sequence[Event] = ()) -> None:
         limits = self._limits
@@ -118,7 +124,3 @@ class Spans:
         flushing.join(CLOSE_TIMEOUT)
         if flushing.is_alive():
             log.warning("the last spans were not exported in time")
-
-
-def _context(trace_id: int, flags: TraceFlags, state: TraceState | None) -> SpanContext:
-    return SpanContext(trace_id, getrandbits(64) or 1, False, flags, state)

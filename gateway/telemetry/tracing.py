@@ -9,12 +9,14 @@ from opentelemetry.trace import SpanKind
 from gateway.core.codec import Json
 from gateway.core.directory import Directory
 from gateway.core.failure import Failure, Reason
+from gateway.core.record import RunRecord
 from gateway.core.result import ERROR_STATES
 from gateway.runs.run import Run
-from gateway.telemetry.fields import MAX_TEXT, delegates, outcome_of, plain
+from gateway.telemetry.fields import delegates, outcome_of, plain
 from gateway.telemetry.spans import Span, Spans
 
 _ERRORS = {*ERROR_STATES, *Reason.__members__}
+_USAGE_NAMES = {"inputTokens": "input_tokens", "outputTokens": "output_tokens", "cost": "cost"}
 
 
 class _Open:
@@ -68,8 +70,8 @@ class Tracing:
         span, spans.attempt = spans.attempt, None
         if span and span.sampled:
             record = run.record
-            ids = {"a2a_gateway.task.id": record.remote_task, "gen_ai.conversation.id": record.remote_context}
-            self._end(span, run, attempt["outcome"], ids | _usage(attempt.get("usage"), "gen_ai"))
+            _add_usage(span, attempt.get("usage"), "gen_ai")
+            self._end(span, record, attempt["outcome"], record.remote_task, record.remote_context)
 
     def run_ended(self, run: Run) -> None:
         spans: _Open | None = run.observed.span
@@ -80,40 +82,49 @@ class Tracing:
             if entry["kind"] in ("wait", "queue", "passed"):
                 noted = {f"a2a_gateway.{key}": entry[key] for key in entry.keys() & {"ms", "agent", "why"}}
                 events.append(Event(entry["kind"], noted, int(record.started * 1e9 + entry["at"] * 1e6)))
-        attributes: Json = {
-            "a2a_gateway.run.id": record.id,
-            "a2a_gateway.correlation.id": record.correlation_id,
-            "a2a_gateway.caller": record.caller or None,
-            "a2a_gateway.mode": record.mode,
-            "a2a_gateway.attempts": record.attempts,
-            "a2a_gateway.task.id": record.task_id,
-            "gen_ai.conversation.id": record.context_id,
-        }
+        span = spans.run
+        attributes = span.attributes
+        attributes["a2a_gateway.run.id"] = record.id
+        attributes["a2a_gateway.correlation.id"] = plain(record.correlation_id)
+        attributes["a2a_gateway.mode"] = record.mode
+        attributes["a2a_gateway.attempts"] = record.attempts
+        if record.caller:
+            attributes["a2a_gateway.caller"] = plain(record.caller)
         if run.call.origin.method and isinstance(run.outcome, Failure):
             attributes["rpc.status_code"] = str(run.outcome.reason.value)
         # Under a name of its own, or backends that add up a trace would count each token again at every level.
-        attributes |= _usage(record.usage, "a2a_gateway")
-        self._end(spans.run, run, outcome_of(run), attributes, events)
+        _add_usage(span, record.usage, "a2a_gateway")
+        self._end(span, record, outcome_of(run), record.task_id, record.context_id, events)
 
     def close(self) -> None:
         self._spans.close()
 
-    def _end(self, span: Span, run: Run, outcome: str, attributes: Json, events: Sequence[Event] = ()) -> None:
-        record = run.record
-        attributes["a2a_gateway.skill"], attributes["a2a_gateway.agent"] = record.skill, record.agent
-        attributes["a2a_gateway.rule"], attributes["a2a_gateway.outcome"] = record.rule, outcome
+    def _end(
+        self,
+        span: Span,
+        record: RunRecord,
+        outcome: str,
+        task_id: str | None,
+        context_id: str | None,
+        events: Sequence[Event] = (),
+    ) -> None:
+        attributes = span.attributes
+        if task_id:
+            attributes["a2a_gateway.task.id"] = plain(task_id)
+        if context_id:
+            attributes["gen_ai.conversation.id"] = plain(context_id)
+        if record.skill:
+            attributes["a2a_gateway.skill"] = plain(record.skill)
+        if record.agent:
+            attributes["a2a_gateway.agent"] = plain(record.agent)
+        if record.rule:
+            attributes["a2a_gateway.rule"] = record.rule
+        attributes["a2a_gateway.outcome"] = outcome
         if failed := outcome in _ERRORS:
             attributes["error.type"] = outcome
-        for key, value in attributes.items():
-            if isinstance(value, str) and not (value.isascii() and len(value) <= MAX_TEXT):
-                span.attributes[key] = plain(value)
-            elif value is not None:
-                span.attributes[key] = value
         self._spans.end(span, failed, events)
 
 
-def _usage(usage: Json | None, prefix: str) -> Json:
-    if not usage:
-        return {}
-    names = {"inputTokens": "input_tokens", "outputTokens": "output_tokens", "cost": "cost"}
-    return {f"{prefix}.usage.{names[name]}": figure for name, figure in usage.items()}
+def _add_usage(span: Span, usage: Json | None, prefix: str) -> None:
+    if usage:
+        span.attributes |= {f"{prefix}.usage.{_USAGE_NAMES[name]}": figure for name, figure in usage.items()}
