@@ -72,15 +72,15 @@ class Link:
     async def emit(self, event: Json) -> None:
         run, fold = self._run, self._remote.fold
         record, events = run.record, run.events
-        unnamed = fold.task is None
-        earlier = fold.reply().get("task") if "task" in event and not unnamed else None
+        unnamed, task = fold.task is None, event.get("task")
+        earlier = fold.reply().get("task") if task and not unnamed else None
         fold.apply(event)
         self._remote.usage.add(event)
-        if "task" in event and self._message_id in sent_messages(event["task"]):
+        if task and "history" in task and self._message_id in sent_messages(task):
             record.message_id = self._message_id
         if unnamed:
             self._name(event)
-            if "task" in event and fold.state in TERMINAL and not (run.ids.phase.shown or events.withheld):
+            if task and fold.state in TERMINAL and not (run.ids.phase.shown or events.withheld):
                 return  # the run ends now, so one write records it, and its release shows it
         if not run.ids.phase.recorded:
             if events.subscriptions or (fold.state not in SETTLED and (run.parent or record.keeps)):
@@ -100,8 +100,8 @@ class Link:
                 await self._report([], None)
             events.touch()
             return
-        if "task" in event and (earlier or shown):
-            batch = [public(change, record) for change in changes(earlier, event["task"])]
+        if task and (earlier or shown):
+            batch = [public(change, record) for change in changes(earlier, task)]
         elif "message" in event and shown and not record.remote_task:
             batch = []  # this caller has a task of the gateway's, which will end with the message's content
         else:

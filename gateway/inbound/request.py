@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from aiohttp import web
+from msgspec import Struct
 from pydantic import BaseModel
 
 from gateway.core.call import Origin
@@ -20,8 +20,7 @@ Stream: TypeAlias = AsyncGenerator[list[Json], None]
 """Results to send as SSE events, in the batches in which they became ready."""
 
 
-@dataclass(slots=True)
-class Invocation:
+class Invocation(Struct):
     """One admitted request, or one member of a batch."""
 
     runtime: Runtime

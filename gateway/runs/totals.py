@@ -57,9 +57,10 @@ class Totals:
         row[3] += charge.calls
         if usage is None or (usage.input_tokens is None and usage.output_tokens is None):
             row[7] += charge.calls
-        for column, figure in enumerate(usage or (), 4):
-            if figure is not None:
-                row[column] = (row[column] or 0) + figure
+        if usage:
+            for column, figure in enumerate(usage, 4):
+                if figure is not None:
+                    row[column] = (row[column] or 0) + figure
 
     async def keep_flushing(self) -> None:
         while True:

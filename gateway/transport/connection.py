@@ -11,6 +11,7 @@ from collections.abc import Callable, Container
 from typing import Any
 
 import aiohttp
+from aiohttp import hdrs
 from aiohttp.connector import Connection
 from aiohttp.helpers import parse_content_type
 from aiohttp.http_writer import _serialize_headers
@@ -126,7 +127,7 @@ class Destination:
             fields = self._template.headers.copy()
             fields.update(headers)
             if body is not None:
-                fields["Content-Length"] = str(len(body))
+                fields[hdrs.CONTENT_LENGTH] = str(len(body))
             protocol = connection.protocol
             assert protocol is not None
             protocol.set_response_params(read_until_eof=True, max_field_size=65536)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 
-from multidict import MultiMapping
+from multidict import CIMultiDict, MultiMapping, istr
 
 from gateway.core.call import Origin
 from gateway.core.caller import Caller
@@ -14,6 +14,11 @@ from gateway.core.trace import is_name, read_trace
 
 ON_BEHALF_OF = "X-On-Behalf-Of"
 IDENTITY = "X-Gateway-Identity"
+# An `istr` is folded to lower case once, and not at each use.
+_TRACEPARENT, _CORRELATION, _PARENT = istr("traceparent"), istr("X-Correlation-Id"), istr("X-Parent-Id")
+_PATH, _ATTEMPT, _TIMEOUT = istr("X-Gateway-Path"), istr("X-Gateway-Attempt"), istr("X-Gateway-Timeout-Ms")
+_KEY, _BAGGAGE = istr("Idempotency-Key"), istr("baggage")
+_EXTENSIONS, _EXTENSIONS_03 = istr("A2A-Extensions"), istr("X-A2A-Extensions")
 
 
 def read_origin(
@@ -26,54 +31,54 @@ def read_origin(
 ) -> Origin:
     """Everything that the caller's headers say. Raises Failure."""
     deadline = None
-    if left := headers.get("X-Gateway-Timeout-Ms"):
+    if left := headers.get(_TIMEOUT):
         if not (left.isascii() and left.isdecimal() and len(left) < 13):
             raise Failure(Reason.INVALID_PARAMS, "X-Gateway-Timeout-Ms must be a whole number of milliseconds.")
         deadline = arrived + int(left) / 1000
-    path = read_list(headers, "X-Gateway-Path")
+    path, parent = read_list(headers, _PATH), headers.get(_TRACEPARENT)
     return Origin(
         caller,
-        read_trace(headers.get("traceparent"), read_list(headers, "tracestate"), read_list(headers, "baggage")),
+        read_trace(parent, parent and read_list(headers, "tracestate"), read_list(headers, _BAGGAGE)),
         method,
-        _id(headers, "X-Correlation-Id"),
-        _id(headers, "X-Parent-Id"),
-        _id(headers, "Idempotency-Key"),
+        _id(headers, _CORRELATION),
+        _id(headers, _PARENT),
+        _id(headers, _KEY),
         deadline,
         tuple(path.replace(" ", "").split(",")) if path else (),
         headers,
-        read_list(headers, "A2A-Extensions") or read_list(headers, "X-A2A-Extensions"),
+        read_list(headers, _EXTENSIONS) or read_list(headers, _EXTENSIONS_03),
         acknowledge,
         lease,
     )
 
 
-def hop_headers(request: AgentRequest, work: bool) -> dict[str, str]:
+def hop_headers(request: AgentRequest, work: bool) -> CIMultiDict[str]:
     """The key and the deadline belong to the `work` itself. An agent must not apply them to a read or a cancel."""
     details, key = request.details, request.call.origin.idempotency_key
     trace = details.trace
-    headers = {
-        "traceparent": trace.traceparent,
-        "X-Correlation-Id": details.correlation_id,
-        "X-Parent-Id": details.run_id,
-        "X-Gateway-Path": ",".join(details.path),
-        "X-Gateway-Attempt": str(details.number),
-    }
+    headers: CIMultiDict[str] = CIMultiDict()
+    headers[_TRACEPARENT] = trace.traceparent
+    headers[_CORRELATION] = details.correlation_id
+    headers[_PARENT] = details.run_id
+    headers[_PATH] = ",".join(details.path)
+    headers[_ATTEMPT] = str(details.number)
     if trace.state:
         headers["tracestate"] = trace.state
     if trace.baggage:
-        headers["baggage"] = trace.baggage
+        headers[_BAGGAGE] = trace.baggage
     if work and details.deadline is not None:
-        headers["X-Gateway-Timeout-Ms"] = str(max(int((details.deadline - time.monotonic()) * 1000), 1))
+        headers[_TIMEOUT] = str(max(int((details.deadline - time.monotonic()) * 1000), 1))
     if work and key:
-        headers["Idempotency-Key"] = request.caller.scoped("key", key, *details.path)
+        headers[_KEY] = request.caller.scoped("key", key, *details.path)
     return headers
 
 
 def _id(headers: Mapping[str, str], name: str) -> str | None:
-    value = headers.get(name)
-    if value and not is_name(value):
+    if not (value := headers.get(name)):
+        return None
+    if not is_name(value):
         raise Failure(Reason.INVALID_PARAMS, f"{name} must be at most 256 printable characters.")
-    return value or None
+    return value
 
 
 def read_lines(headers: Mapping[str, str], name: str) -> list[str]:

@@ -4,6 +4,7 @@ import logging
 from typing import cast
 
 import aiohttp
+from aiohttp import hdrs
 from aiohttp.abc import AbstractResolver
 from multidict import CIMultiDict
 from yarl import URL
@@ -53,7 +54,7 @@ class Remote:
         self._logged: str | None = None
 
     def headers_for(self, request: AgentRequest, work: bool = True) -> CIMultiDict[str]:
-        headers = CIMultiDict(hop_headers(request, work))
+        headers = hop_headers(request, work)
         for name in self._forward:
             if name not in headers:
                 headers.extend([(name, line) for line in _forwarded(request, name)])
@@ -94,7 +95,7 @@ class Remote:
         """
         method = method or ("GET" if body is None else "POST")
         if body is not None:
-            headers.setdefault("Content-Type", "application/json")
+            headers.setdefault(hdrs.CONTENT_TYPE, "application/json")
         credentials = self._credentials
         renew, renewed, redirects = False, False, 0
         while True:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
 from gateway.config.callers import JWT_PREFIX, caller_for
 from gateway.config.settings import Settings
@@ -33,10 +33,10 @@ class Callers:
         settings = self._runtime.settings
         if settings is not self._settings:
             self._load(settings)
-        if not settings.secured:
+        if not self._secured:
             return ANONYMOUS
         headers = http.headers
-        scheme, _, token = headers.get("Authorization", "").partition(" ")
+        scheme, _, token = headers.get(hdrs.AUTHORIZATION, "").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
         key = headers.get("X-API-Key")
         # Digests are compared, never keys, so the time taken tells nothing of how much of a key was right.
@@ -86,7 +86,7 @@ class Callers:
             from gateway.inbound.admission.tokens import Issuer
 
             self._issuer = Issuer(settings.jwt, self._runtime.session)
-        self._settings = settings
+        self._settings, self._secured = settings, settings.secured
 
 
 def has_credentials(http: web.Request) -> bool:
@@ -103,4 +103,4 @@ def _user(lines: list[str]) -> str:
 
 
 def _digest(key: str) -> bytes:
-    return sha256(key.encode(errors="replace")).digest()
+    return sha256(key.encode("utf-8", "replace")).digest()

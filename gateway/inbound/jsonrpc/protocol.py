@@ -29,6 +29,7 @@ _TRY_AGAIN = {
     Reason.STORE_UNAVAILABLE: 503,
     Reason.BUDGET_EXCEEDED: 429,
 }
+_ID_TYPES = (str, int, float)
 Failed = Callable[[Invocation, Failure | AgentError, object], None]
 """Told of each error that a method answers with, and of the params."""
 
@@ -44,7 +45,7 @@ def error_for(method: Method, error: Failure | AgentError) -> Json:
 def id_of(member: Any) -> Any:
     """The id to answer with, even if the rest of the request is no good."""
     request_id = member.get("id") if isinstance(member, dict) else None
-    return request_id if type(request_id) in (str, int, float) else None
+    return request_id if type(request_id) in _ID_TYPES else None
 
 
 class JsonRpc:
@@ -66,19 +67,19 @@ class JsonRpc:
         if problem := malformed(member):
             return invalid_request(problem, id_of(member))
         name = call.method = member["method"]
-        streams = name in self.methods and self.methods[name].streams
+        method = self.methods.get(name)
         request = Request(name, [member.get("params", {})], member.get("id"))
         if "id" not in member and not self._always_answers(name):
-            if name in self.methods and not streams:
+            if method and not method.streams:
                 await self._notify(call, request)
             return None
-        if streams and not alone:
-            return invalid_request(f"{name} answers with a stream, so it cannot be part of a batch", request.id)
-        if name in self._adapted:
+        if method is None:
+            _, result = await dispatch_request(self._adapted, call, request)
+        elif alone or not method.streams:
             # This skips the library's check of the params against the signature, which pydantic makes needless.
             result = await call_method(request, call, self._adapted[name])
         else:
-            _, result = await dispatch_request(self._adapted, call, request)
+            return invalid_request(f"{name} answers with a stream, so it cannot be part of a batch", request.id)
         return _response(request, result)
 
     async def _notify(self, call: Invocation, request: Request) -> None:
@@ -116,7 +117,7 @@ def malformed(member: Any) -> str | None:
         return "method must be a string"
     if not isinstance(member.get("params", ()), (dict, list, tuple)):
         return "params must be an object"
-    if member.get("id") is not None and id_of(member) is None:
+    if not (member.get("id") is None or type(member["id"]) in _ID_TYPES):
         return "id must be a string, a number or null"
     return None
 
@@ -126,16 +127,18 @@ def invalid_request(problem: str, request_id: Any = None) -> Json:
 
 
 def _adapt(method: Method, failed: Failed) -> Any:
+    handler, model, read_only = method.handler, method.params, method.read_only
+
     async def adapted(call: Invocation, params: Json | list[Any]) -> Result:
-        call.read_only = method.read_only
+        call.read_only = read_only
         try:
             if params and isinstance(params, list):
                 raise Failure(Reason.INVALID_PARAMS, "Invalid params. Give them by name, in an object.")
             try:
-                given = method.params.model_validate(params or {}) if method.params else params or {}
+                given = model.model_validate(params or {}) if model else params or {}
             except ValidationError as invalid:
                 raise invalid_params(invalid) from None
-            return Success(await method.handler(call, given))
+            return Success(await handler(call, given))
         except Exception as exception:
             error = public_error(exception)
             failed(call, error, params)
