@@ -7,7 +7,9 @@ from contextlib import asynccontextmanager
 import pytest
 from playwright.async_api import async_playwright, expect
 
-expect.set_options(timeout=15_000)
+# After one slow answer, the console waits up to 30 s before it asks again.
+TIMEOUT_MS = 45_000
+expect.set_options(timeout=TIMEOUT_MS)
 MARKUP = '<img src=x onerror="document.title=1"><b>&amp;</b>'
 ADMIN_KEY, WEB_KEY = "admin-key-0123456789abcdef", "web-key-0123456789abcdef"
 CALLERS = {"ops": {"key": ADMIN_KEY, "admin": True}, "web": {"key": WEB_KEY, "skills": ["echo"]}}
@@ -45,7 +47,7 @@ async def fresh_page(browser):
     """In a context of its own. Leaving it fails if a script raised, broke the page's policy or asked another host."""
     faults = []
     async with await browser.new_context(permissions=["clipboard-read", "clipboard-write"]) as context:
-        context.set_default_timeout(15_000)
+        context.set_default_timeout(TIMEOUT_MS)
         context.on("weberror", lambda error: faults.append(error.error.stack))
         context.on("console", lambda note: "Content Security Policy" in note.text and faults.append(note.text))
         context.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url))
@@ -60,6 +62,11 @@ async def visit(page, gateway, view="agents"):
 async def sign_in(page, key):
     await page.get_by_label("Key").fill(key)
     await page.keyboard.press("Enter")
+
+
+async def pick(page, skill):
+    """The Runs view has a field of the same name, and stays for a moment after the address has changed."""
+    await page.locator(".picker").get_by_label("Skill", exact=True).fill(skill)
 
 
 async def send(page, text, field="Text"):

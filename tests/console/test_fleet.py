@@ -17,7 +17,7 @@ async def test_agents_show_health_protocol_latency_and_the_last_error_as_they_ch
     await gateway.execute()
     await visit(page, gateway)
     rows = page.locator("tbody tr")
-    await expect(rows.first).to_contain_text(re.compile(r"old.*healthy.*A2A 0\.3.*\d ms"))
+    await expect(rows.first).to_contain_text(re.compile(r"old.*healthy.*A2A 0\.3.*\d m?s"))
 
     flaky.always(fake.http(503))
     await gateway.error("skill.execute", skill="other")

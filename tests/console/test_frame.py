@@ -1,7 +1,6 @@
 import json
 import re
 import time
-from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -10,18 +9,30 @@ from playwright.async_api import Error, expect
 
 from gateway.server.app import create_app
 from tests import fake_agent as fake
-from tests.console.browser import ADMIN_KEY, CALLERS, MARKUP, WEB_KEY, button, send, sign_in, visit
+from tests.console.browser import ADMIN_KEY, CALLERS, MARKUP, WEB_KEY, button, pick, send, sign_in, visit
 from tests.harness import eventually
 from tests.issuer import Issuer
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 EVERYTHING = "document.body.innerText + [...document.querySelectorAll('input, textarea')].map((one) => one.value)"
+# A page from the back/forward cache is replaced too soon for a test to read it, so it notes what it shows.
+NOTE_RESTORED = f"addEventListener('pageshow', (event) => event.persisted && (localStorage.restored += {EVERYTHING}))"
 
 
-async def settled(page, entry):
-    """Whether the page has come to this entry of its history, and drawn a view."""
-    with suppress(Error):  # the document is being replaced
-        return await page.evaluate(f"navigation.currentEntry.index === {entry} && !!document.querySelector('h1')")
+async def evaluate_unless_replaced(page, script):
+    """Gives None if the document goes away before the answer has come."""
+    try:
+        return await page.evaluate(script)
+    except Error as error:
+        if "Execution context was destroyed" not in error.message:
+            raise
+
+
+async def shows_agents(page, entry):
+    """All that the page holds, once it has come to this entry of its history and drawn the Agents view there."""
+    there = f"navigation.currentEntry.index === {entry} && location.hash === '#agents'"
+    drawn = "document.querySelector('h1')?.textContent === 'Agents'"
+    return await evaluate_unless_replaced(page, f"{there} && {drawn} && {EVERYTHING}")
 
 
 @pytest.mark.parametrize("path", ["/console", "/console/", "/console/main.js"])
@@ -59,7 +70,7 @@ async def test_text_from_agents_and_callers_stays_text(serve, agent, page):
         await expect(page.locator("main")).to_contain_text(MARKUP)
         await expect(page.locator("main :is(img, b)")).to_have_count(0)
     await visit(page, gateway, "try")
-    await page.get_by_label("Skill", exact=True).fill(MARKUP)
+    await pick(page, MARKUP)
     await send(page, MARKUP)
     await expect(page.locator(".turn :is(pre, .log li, .problem)")).to_have_text([MARKUP] * 3)
 
@@ -73,10 +84,10 @@ async def test_empty_and_error_states_say_what_to_do(serve, page):
     await page.context.set_offline(False)
     await page.route(f"{gateway.url}/", lambda route: route.fulfill(status=502, body="<h1>Bad Gateway</h1>"))
     await expect(page.get_by_role("alert")).to_contain_text("HTTP 502")
-    await page.unroute_all()
+    await page.unroute_all(behavior="wait")
     await expect(page.get_by_role("alert")).to_be_hidden()
     await page.get_by_role("link", name="Try it").click()
-    await page.get_by_label("Skill", exact=True).fill("missing")
+    await pick(page, "missing")
     await send(page, "hello")
     await expect(page.get_by_role("alert")).to_contain_text("No agent has the skill 'missing'")
 
@@ -144,11 +155,12 @@ async def test_a_key_shows_only_what_its_caller_may_see(serve, agent, echo, page
 async def test_nothing_of_one_user_reaches_the_next_through_the_history(serve, echo, page, path):
     """Chromium puts the first page in its back/forward cache only when the second has another path."""
     gateway = await serve(agents={"echoer": {"url": echo.url}}, callers=CALLERS)
+    await page.add_init_script(NOTE_RESTORED)
     await visit(page, gateway, "runs?correlationId=private-flow")
     await sign_in(page, ADMIN_KEY)
     await expect(page.locator("#who")).to_have_text("Signed in as opsadmin")
     await page.get_by_role("link", name="Try it").first.click()
-    await page.get_by_label("Skill", exact=True).fill("echo")
+    await pick(page, "echo")
     await send(page, "private text")
     await expect(page.locator(".received .badge")).to_have_text("completed")
     await page.get_by_label("Text", exact=True).fill("private draft")
@@ -157,12 +169,12 @@ async def test_nothing_of_one_user_reaches_the_next_through_the_history(serve, e
     await button(page, "Forget key").click()
     await sign_in(page, WEB_KEY)
     await expect(page.locator("#who")).to_have_text("Signed in as web")
+    entry = await page.evaluate("navigation.currentEntry.index")
     for steps in (-1, -1, 1, 1):
-        entry = await page.evaluate("navigation.currentEntry.index")
-        await page.evaluate("(steps) => history.go(steps)", steps)
-        await eventually(partial(settled, page, entry + steps))
-        assert await page.evaluate("location.hash") == "#agents"
-        assert "private" not in await page.evaluate(EVERYTHING)
+        entry += steps
+        await evaluate_unless_replaced(page, f"history.go({steps})")
+        assert "private" not in await eventually(partial(shows_agents, page, entry), 45)
+    assert "private" not in await page.evaluate("localStorage.restored ?? ''")
     await page.get_by_role("link", name="Try it").click()
     await expect(page.get_by_label("Text", exact=True)).to_have_value("")
 
@@ -174,11 +186,13 @@ async def test_an_expired_jwt_is_renewed_without_losing_the_draft_but_not_by_ano
     gateway = await serve(agents={"echoer": {"url": echo.url}}, jwt=issuer.jwt)
 
     async def expire():
-        """Gives the tab the token that it would hold an hour later."""
-        script = """(key) => Object.entries(sessionStorage).forEach(
-            ([name, item]) => sessionStorage.setItem(name, JSON.stringify({ ...JSON.parse(item), key })))"""
-        await page.evaluate(script, issuer.token("ann", exp=time.time() - 3600))
-        await button(page, "Send").click()
+        """Sends with the token that the tab would hold an hour later. In one turn, or another call may use it first."""
+        script = """(send, key) => {
+            for (const [name, item] of Object.entries(sessionStorage))
+                sessionStorage.setItem(name, JSON.stringify({ ...JSON.parse(item), key }));
+            send.click();
+        }"""
+        await button(page, "Send").evaluate(script, issuer.token("ann", exp=time.time() - 3600))
         await expect(page.get_by_role("alert")).to_contain_text("may have expired")
         await expect(page.locator("#who")).to_be_empty()
 

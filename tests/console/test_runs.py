@@ -7,6 +7,7 @@ from playwright.async_api import expect
 
 from tests import fake_agent as fake
 from tests.console.browser import ADMIN_KEY, CALLERS, WEB_KEY, button, send, sign_in, visit
+from tests.harness import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -67,7 +68,8 @@ async def test_a_run_names_the_agent_that_was_passed_over(serve, agent, echo, pa
 
 async def test_a_run_shows_its_time_in_the_queue(serve, echo, page):
     gateway = await serve(agents={"echoer": {"url": echo.url, "max_concurrency": 1}})
-    echo.queue(fake.sleep(0.5))
+    runs = gateway.runtime.active.by_id.values()
+    echo.queue(lambda turn: eventually(lambda: "queue" in str([run.record.timeline for run in runs])), fake.sleep(0.5))
     await gateway.call("skill.start", skill="echo")
     await echo.until(lambda: echo.sends)
     run = await gateway.execute()
@@ -112,7 +114,11 @@ async def test_an_open_run_is_followed_and_can_be_canceled(gateway, echo, page):
 async def test_every_stuck_call_is_on_a_page_and_the_pages_lead_both_ways(serve, echo, page):
     gateway = await serve(agents={"echoer": {"url": echo.always(fake.hang()).url}})
     calls = [asyncio.create_task(gateway.execute()) for _ in range(70)]
-    await echo.until(lambda: len(echo.sends) == 70, 30)
+
+    async def all_listed():
+        return len((await gateway.call("run.list", state="working", pageSize=100))["runs"]) == 70
+
+    await eventually(all_listed, 30)
     await visit(page, gateway, "runs?state=working")
     for step, rows in (("Older", 50), ("Newer", 20), ("Older", 50)):
         await expect(page.locator(".run-row")).to_have_count(rows)

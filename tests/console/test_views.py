@@ -55,6 +55,7 @@ async def test_an_approver_reads_waiting_calls_and_decides_each(serve, echo, pag
     await expect(page.locator(".approval .prose")).to_have_text([MARKUP, "Refund 17"])
     await page.get_by_label("Reason").first.fill("No such order")
     await button(page, "Deny").first.dblclick(delay=200)
+    await expect(page.get_by_text("You denied the call")).to_be_visible()
     await expect(page.locator(".approval .prose")).to_have_text(["Refund 17"])
     await button(page, "Approve").press("Enter")
     await expect(page.get_by_text("Nothing waits for you")).to_be_visible()
