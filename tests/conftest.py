@@ -3,18 +3,48 @@
 A config is TOML text, or keywords: `await serve(agents={"a": {"url": agent.url}}, gateway={"default": "a"})`.
 """
 
+import gc
 import itertools
+import time
 from contextlib import AsyncExitStack
 
 import aiohttp
+import hypothesis
 import pytest
 import tomlkit
 
 from gateway.config.load import load_settings
 from gateway.runtime import Runtime
 from gateway.server.app import create_app
+from tests.clock import SlowClock
 from tests.fake_agent import FakeAgent
 from tests.harness import Client, Process
+
+hypothesis.settings.register_profile(
+    "repeatable", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("repeatable")
+
+
+def pytest_collection_finish():
+    """A full garbage collection stops a gateway for longer than many of its time limits, so none runs in a test."""
+    gc.freeze()
+    gc.set_threshold(*gc.get_threshold()[:2], 2**30)
+
+
+def pytest_runtest_logstart():
+    if gc.get_count()[2] > 20:
+        gc.collect()
+    # Budgets and reports begin anew at midnight UTC.
+    if (left := -time.time() % 86400) < 30:
+        time.sleep(left)
+
+
+@pytest.fixture
+def slow_clock(monkeypatch):
+    clock = SlowClock(monkeypatch)
+    yield clock
+    clock.resume()
 
 
 @pytest.fixture

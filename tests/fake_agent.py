@@ -41,6 +41,8 @@ from typing import Any
 
 from aiohttp import web
 
+from tests.harness import free_port
+
 METHODS_03 = {
     "message/send": "SendMessage",
     "message/stream": "SendStreamingMessage",
@@ -97,7 +99,7 @@ class FakeAgent:
     keepalive: float = 75
     ssl: Any = None
     host: str = "127.0.0.1"
-    port: int = 0
+    port: int = field(default_factory=free_port)  # so that no other test takes it while this agent is stopped
     card: Any = None  # built at the first start unless given
 
     def __post_init__(self):
@@ -139,7 +141,6 @@ class FakeAgent:
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, keepalive_timeout=self.keepalive)
         await self._runner.setup()
         await web.TCPSite(self._runner, self.host, self.port, ssl_context=self.ssl, backlog=1024).start()
-        self.port = self._runner.addresses[0][1]
         if self.card is None:
             self.card = self._build_card()
         return self
