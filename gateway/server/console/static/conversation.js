@@ -46,7 +46,10 @@ export function conversation(changed) {
       for await (const event of stream("skill.stream", asked, sent.hangUp.signal)) {
         sent.shown.take(event);
         if (event.type === "started") sent.runId = event.runId;
-        if (event.type === "result") result = event;
+        if (event.type !== "result") continue;
+        // The result is on the screen, so Send and Cancel must not wait for the stream to close.
+        result = event;
+        break;
       }
       if (!result) throw new Error("The connection broke before the result came. See under Runs how the call ended.");
       refusal = result.error?.code === undefined ? undefined : result.error;
@@ -67,19 +70,20 @@ export function conversation(changed) {
   }
 
   async function cancel() {
-    const [sent, question] = [sending, waiting()];
+    const { runId } = sending ?? waiting();
     // Before the run has an id, hanging up is the way to cancel it.
-    if (sent && !sent.runId) return sent.hangUp.abort();
+    if (!runId) return sending.hangUp.abort();
     if (canceling) return;
     canceling = true;
     update(alerts, notice("Canceling."));
     try {
-      const run = await perform("run.cancel", { runId: (sent ?? question).runId });
+      const run = await perform("run.cancel", { runId });
       const goesOn = run.state === "working" || WAITING.includes(run.state);
       update(alerts, goesOn && problem("The agent has not stopped this task, so it goes on."));
-      if (sent) return;
-      question.state = run.state;
-      question.shown.report(run.state, run.agent);
+      // A call that was under way may have asked a question in the meantime.
+      if (waiting()?.runId !== runId) return;
+      last.state = run.state;
+      last.shown.report(run.state, run.agent);
       changed();
     } catch (error) {
       update(alerts, problem(error.message));
