@@ -7,12 +7,13 @@ RATE = 1 / 20
 
 
 class SlowClock:
-    """The clocks of this process, which can be made to run slowly. Other processes keep their own time.
+    """The clocks of this process, which can be made to run slowly.
 
         slow_clock.until(lambda: worker.sends)
         await gateway.error("skill.execute", skill="echo", timeout=0.3)     # the agent has 6 s to get the message
 
-    The clocks do not stop, so that timers still fire, and in their usual order.
+    The clocks do not stop, so that timers still fire, and in their usual order. Other processes keep the
+    real time, and so does code that has imported a clock by name, such as aiohttp's pool.
     """
 
     def __init__(self, monkeypatch):

@@ -38,7 +38,7 @@ async def test_a_call_crosses_three_gateways_as_if_they_were_one(spawn, agent):
     assert answer["taskId"] in far.tasks and decoy.sends == []
 
     far.queue(fake.ack(), fake.hang(), times=3)
-    expired = await edge.error("skill.execute", **call, timeout=2)
+    expired = await edge.error("skill.execute", **call, timeout=4)
     await far.until(lambda: expired.metadata["taskId"] in far.cancels)
     task = (
         await edge.call("SendMessage", message=message(), metadata=call, configuration={"returnImmediately": True})

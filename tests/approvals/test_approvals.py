@@ -152,8 +152,10 @@ async def test_only_another_party_among_the_approvers_decides(office, billing, c
 
 
 @pytest.mark.parametrize("end", ["cancel", "deadline", "expiry", "hang-up"])
-async def test_a_call_that_has_ended_can_no_longer_be_approved(office, billing, end):
+async def test_a_call_that_has_ended_can_no_longer_be_approved(office, billing, end, slow_clock):
     at = await office({"expires": 1} if end == "expiry" else {})
+    held = None
+    slow_clock.until(lambda: held)
     call = asyncio.create_task(at.shop.execute("refund", timeout=1 if end == "deadline" else None))
     held = await waiting(at.finance)
     if end == "cancel":

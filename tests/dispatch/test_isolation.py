@@ -26,7 +26,7 @@ async def library():
 
 
 @pytest.mark.parametrize("how", ["handle", "caller", "deadline"])
-async def test_a_step_that_catches_its_cancellation_does_not_keep_its_workflow_going(library, how):
+async def test_a_step_that_catches_its_cancellation_does_not_keep_its_workflow_going(library, how, slow_clock):
     began, later = asyncio.Event(), []
 
     async def stubborn(request):
@@ -39,6 +39,7 @@ async def test_a_step_that_catches_its_cancellation_does_not_keep_its_workflow_g
     library.register("first", stubborn)
     library.register("second", later.append)
     library._runtime.fleet.register("flow", Workflow(steps=[{"skill": "first"}, {"skill": "second"}]))
+    slow_clock.until(began.is_set)
     if how == "handle":
         handle = library.start("flow")
         waiting, cancel = asyncio.create_task(handle.result()), handle.cancel

@@ -9,35 +9,42 @@ from tests.harness import RpcError, eventually, message
 
 
 @pytest.mark.parametrize("how", [{"timeout": 0.3}, {"headers": {"X-Gateway-Timeout-Ms": "300"}}])
-async def test_a_deadline_travels_on_and_cancels_the_task(gateway, worker, how):
+async def test_a_deadline_travels_on_and_cancels_the_task(gateway, worker, how, slow_clock):
     worker.queue(fake.ack(), fake.hang())
+    slow_clock.until(lambda: gateway.runtime.active.by_task)
     error = await gateway.error("skill.execute", skill="echo", **how)
     assert (error.code, error.ran) == (-31003, "perhaps")
     assert 0 < int(worker.sends[0].headers["X-Gateway-Timeout-Ms"]) <= 300
     await worker.until(lambda: worker.cancels == [error.metadata["taskId"]])
 
 
-async def test_a_task_whose_id_comes_after_the_deadline_is_still_cancelled(gateway, worker):
+async def test_a_task_whose_id_comes_after_the_deadline_is_still_cancelled(gateway, worker, slow_clock):
     release = asyncio.Event()
     worker.queue(fake.wait(release), fake.ack(), fake.hang())
+    slow_clock.until(lambda: worker.sends)
     await gateway.error("skill.execute", skill="echo", timeout=0.3)
     release.set()
     await worker.until(lambda: worker.cancels)
     assert worker.cancels == list(worker.tasks)
 
 
-async def test_a_blocking_send_that_times_out_says_that_it_may_still_be_running(serve, agent):
+async def test_a_blocking_send_that_times_out_says_that_it_may_still_be_running(serve, agent, slow_clock):
     worker = (await agent(streaming=False)).always(fake.hang())
     gateway = await serve(agents={"worker": {"url": worker.url, "timeout": 0.4}})
+    slow_clock.until(lambda: worker.sends)
     error = await gateway.error("skill.execute", skill="echo")
     assert (error.reason, len(worker.sends)) == ("DEADLINE_EXCEEDED", 1)
     assert "may still be running" in error.message
 
 
-async def test_an_agents_timeout_bounds_a_waiting_call_but_a_stream_only_until_its_task_is_named(serve, worker):
+async def test_an_agents_timeout_bounds_a_waiting_call_but_a_stream_only_until_its_task_is_named(
+    serve, worker, slow_clock
+):
     gateway = await serve(agents={"worker": {"url": worker.url, "timeout": 0.6}})
     worker.always(fake.chunks(*"abcdefghij", delay=0.1))
+    slow_clock.until(lambda: gateway.runtime.active.by_task)
     assert (await gateway.error("skill.execute", skill="echo")).reason == "DEADLINE_EXCEEDED"
+    slow_clock.until(lambda: len(worker.tasks) == 2 and gateway.runtime.active.by_task)
     assert (await gateway.stream("skill.stream", skill="echo"))[-1]["text"] == "abcdefghij"
     worker.always(*[fake.sleep(0.1), fake.raw(b": alive\n\n")] * 50)
     with pytest.raises(RpcError, match="was silent"):
@@ -56,10 +63,13 @@ async def test_an_agents_timeout_bounds_a_waiting_call_but_a_stream_only_until_i
     ],
 )
 async def test_a_hang_up_cancels_only_an_unkeyed_skill_call(gateway, worker, method, params, cancels):
-    worker.queue(fake.ack(), fake.sleep(0.5))
+    release = asyncio.Event()
+    worker.queue(fake.ack(), fake.wait(release), fake.sleep(0.5))
     call = asyncio.create_task(gateway.stream(method, **params))
     await worker.until(lambda: gateway.runtime.active.by_task)
     call.cancel()
+    if not cancels:
+        release.set()
     await worker.until(lambda: worker.state_of(next(iter(worker.tasks))) == ("canceled" if cancels else "completed"))
     assert bool(worker.cancels) == cancels
 
@@ -91,9 +101,10 @@ async def test_a_polled_task_is_not_silent_while_its_metadata_changes(serve, age
     assert (await gateway.stream("skill.stream", skill="echo"))[-1]["state"] == "completed"
 
 
-async def test_reads_and_cancels_carry_neither_the_key_nor_the_deadline_of_the_send(serve, agent):
+async def test_reads_and_cancels_carry_neither_the_key_nor_the_deadline_of_the_send(serve, agent, slow_clock):
     worker = (await agent()).queue(fake.polled(), fake.hang())
     gateway = await serve(agents={"a": {"url": worker.url}})
+    slow_clock.until(lambda: len(worker.calls) > 1)
     await gateway.error("skill.execute", skill="echo", idempotencyKey="k", timeout=0.5)
     await worker.until(lambda: worker.cancels)
     seen = {(c.name, "Idempotency-Key" in c.headers, "X-Gateway-Timeout-Ms" in c.headers) for c in worker.calls}
@@ -136,9 +147,10 @@ async def test_a_call_that_times_out_behind_a_hung_thread_did_not_run(write_conf
     assert (caught.value.ran, len(entered)) == (False, 2)
 
 
-async def test_a_keyed_stream_that_was_told_it_has_started_keeps_its_place_in_the_queue(serve, worker):
+async def test_a_keyed_stream_that_was_told_it_has_started_keeps_its_place_in_the_queue(serve, worker, slow_clock):
     gateway = await serve(agents={"a": {"url": worker.url, "max_concurrency": 1, "timeout": 1}})
     worker.queue(fake.ack(), fake.sleep(1.5), fake.echo())
+    slow_clock.until(lambda: gateway.runtime.active.by_task)
     await gateway.call("skill.start", skill="echo")
     events = await gateway.stream("skill.stream", skill="echo", content="hi", idempotencyKey="k")
     assert events[-1]["text"] == "hi"

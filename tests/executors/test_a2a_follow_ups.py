@@ -19,15 +19,16 @@ async def test_the_result_has_what_the_task_made_before_it_asked(gateway, worker
 
 
 @pytest.mark.parametrize("steps", [[fake.work(), fake.hang()], [fake.work(), fake.reset(), fake.hang()]])
-async def test_a_deadline_cancels_the_task_even_if_the_agent_has_said_nothing(gateway, worker, steps):
+async def test_a_deadline_cancels_the_task_even_if_the_agent_has_said_nothing(gateway, worker, steps, slow_clock):
     worker.queue(fake.ask()).queue(*steps)
     task_id = (await gateway.execute())["taskId"]
+    slow_clock.until(lambda: len(worker.executions) == 2)
     await gateway.error("skill.execute", taskId=task_id, timeout=0.3)
     await worker.until(lambda: worker.cancels == [task_id])
 
 
 async def test_a_message_that_never_arrived_is_not_answered_with_the_tasks_own_result(gateway, worker):
-    worker.queue(fake.ack(), fake.sleep(0.3)).queue(fake.http(502))
+    worker.queue(fake.ack(), lambda turn: worker.until(lambda: worker.sends[1:]), fake.sleep(0.3)).queue(fake.http(502))
     task = (await gateway.call("SendMessage", message=message(), configuration=NOW))["task"]
     assert (await gateway.error("skill.execute", taskId=task["id"], content="stop")).reason == "OUTCOME_UNKNOWN"
 

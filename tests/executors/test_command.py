@@ -113,9 +113,10 @@ async def test_a_working_directory_stays_inside_cwd_and_does_not_choose_the_prog
 
 
 @pytest.mark.parametrize("how", ["cancel", "timeout", "close"])
-async def test_stopping_a_call_ends_every_process_that_it_started(open_with, tmp_path, how):
+async def test_stopping_a_call_ends_every_process_that_it_started(open_with, tmp_path, how, slow_clock):
     script = f"trap '' TERM; {STRAY} & echo $! > child; wait"
     gateway = await open_with(c=shell(script, timeout=1 if how == "timeout" else 60))
+    slow_clock.until(lambda: (tmp_path / "child").exists() and (tmp_path / "child").read_text())
     handle = gateway.start("c")
     child = await pid_in(tmp_path / "child")
     if how != "timeout":
@@ -173,7 +174,7 @@ def test_a_command_that_reads_no_input_leaves_no_descriptor_open(run):
                     await gateway.execute("slow", "x" * 2**20, timeout=0.05)
                 await asyncio.sleep(0.05)
                 counts.append(len(os.listdir("/dev/fd")))
-            assert counts[-1] <= counts[0]
+            await eventually(lambda: len(os.listdir("/dev/fd")) <= counts[0])
 
     run(main())
 

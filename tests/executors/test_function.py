@@ -112,7 +112,7 @@ async def test_stuck_plain_functions_hold_up_no_other_agent_and_no_name_lookup(g
     assert [result.data for result in await asyncio.gather(*handles)] == [True] * len(handles)
 
 
-async def test_a_thread_that_timed_out_keeps_its_place_and_stops_at_its_next_progress(gateway):
+async def test_a_thread_that_timed_out_keeps_its_place_and_stops_at_its_next_progress(gateway, slow_clock):
     release, steps = threading.Event(), []
 
     def slow(request):
@@ -122,6 +122,7 @@ async def test_a_thread_that_timed_out_keeps_its_place_and_stops_at_its_next_pro
         steps.append(f"{request.content} went on")
 
     gateway.register("f", slow, max_concurrency=1, retry={"attempts": 100, "initial": "10ms", "max": "50ms"})
+    slow_clock.until(lambda: steps)
     for content, ran in (("first", True), ("second", False)):
         with pytest.raises(Failure) as caught:
             await gateway.execute("f", content, timeout=0.3)

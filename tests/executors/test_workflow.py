@@ -127,9 +127,10 @@ async def test_a_stream_shows_each_step_begin_and_end_around_its_progress(flow, 
     assert (step["parentId"], step["result"]["text"]) == (events[0]["runId"], "done")
 
 
-async def test_the_deadline_or_a_cancel_cancels_the_running_step(flow, agents):
+async def test_the_deadline_or_a_cancel_cancels_the_running_step(flow, agents, slow_clock):
     agents["b"].always(fake.ack(), fake.hang())
     gateway = await flow("a", "b", "c")
+    slow_clock.until(lambda: agents["b"].executions)
     error = await gateway.error("skill.execute", skill="flow", timeout=1)
     assert (error.reason, error.ran) == ("DEADLINE_EXCEEDED", "perhaps")
     run = await gateway.call("skill.start", skill="flow")

@@ -64,10 +64,14 @@ async def test_a_resume_that_reaches_no_agent_still_says_that_work_ran(serve, en
 
 
 async def test_only_one_of_two_resumes_at_once_does_the_work(serve, entries, agents):
-    agents["b"].queue(fake.fail("not now")).queue(fake.sleep(0.1))
+    release = asyncio.Event()
+    agents["b"].queue(fake.fail("not now")).queue(fake.wait(release))
     gateway = await serve(agents=entries)
     run_id = (await gateway.execute("flow"))["runId"]
-    both = await asyncio.gather(*(gateway.call("run.resume", runId=run_id) for _ in "12"), return_exceptions=True)
+    resumes = [asyncio.create_task(gateway.call("run.resume", runId=run_id)) for _ in "12"]
+    await eventually(lambda: any(resume.done() for resume in resumes))
+    release.set()
+    both = await asyncio.gather(*resumes, return_exceptions=True)
     assert sorted(isinstance(outcome, RpcError) for outcome in both) == [False, True]
     assert counts(agents) == [1, 2, 1]
 
@@ -277,14 +281,18 @@ async def test_replicas_take_up_each_others_flows(redis_server, serve, entries, 
     assert ((await first.call("run.resume", runId=failed["runId"]))["text"], counts(agents)) == ("this", [1, 2, 2])
 
 
-async def test_the_timeline_of_a_killed_flow_shows_the_step_that_it_had_reached(spawn, agents):
+async def test_the_timeline_of_a_killed_flow_shows_the_step_that_it_had_reached(spawn, serve, agents):
     agents["b"].queue(fake.hang())
-    gateway = await spawn(
-        agents={name: {"url": worker.url} for name, worker in agents.items()} | {"flow": workflow(*"ab")}
-    )
+    entries = {name: {"url": worker.url} for name, worker in agents.items()} | {"flow": workflow(*"ab")}
+    gateway = await spawn(agents=entries, gateway={"store": "shared.db"})
+    store = (await serve(gateway={"store": "shared.db"})).runtime.store
     run = await gateway.call("skill.start", skill="flow")
+
+    async def stored():
+        return any(entry.get("id") == "b" for entry in (await store.run(run["runId"])).timeline)
+
     await agents["b"].until(lambda: agents["b"].sends)
-    await asyncio.sleep(1)
+    await eventually(stored)
     await gateway.stop()
     await gateway.start()
     timeline = (await gateway.call("run.get", runId=run["runId"]))["timeline"]

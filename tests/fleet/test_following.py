@@ -101,11 +101,12 @@ async def test_without_it_a_task_waits_for_its_own_replica(serve, agent):
 
 
 @pytest.mark.parametrize("kept", [True, False])
-async def test_a_resume_collects_a_step_at_the_new_address_or_repeats_it_when_told(serve, agent, kept):
+async def test_a_resume_collects_a_step_at_the_new_address_or_repeats_it_when_told(serve, agent, kept, slow_clock):
     old = await agent()
     flow = {"type": "workflow", "steps": [{"skill": "echo"}]}
     gateway = await serve(agents={"a": {"url": old.url}, "flow": flow})
     old.queue(fake.ack(), fake.hang())
+    slow_clock.until(lambda: gateway.runtime.active.by_task)
     error = await gateway.error("skill.execute", skill="flow", content="hello", timeout=1)
     await old.until(lambda: old.cancels)
     (task,) = old.tasks.values()

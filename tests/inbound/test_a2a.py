@@ -178,9 +178,10 @@ async def test_a_quiet_stream_gets_comments(gateway, worker, monkeypatch):
         response.close()
 
 
-async def test_a_slow_reader_holds_the_agent_back(serve, agent):
+async def test_a_slow_reader_holds_the_agent_back(serve, agent, slow_clock):
     worker = (await agent()).queue(fake.chunks(*["x" * 100_000] * 600))
     gateway = await serve(agents={"worker": {"url": worker.url, "timeout": 1}})
+    slow_clock.until(lambda: gateway.runtime.active.by_task)
     async with gateway.open("SendStreamingMessage", message=message()) as events:
         task_id = (await anext(events))["task"]["id"]
         await asyncio.sleep(1.5)

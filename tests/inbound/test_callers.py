@@ -133,8 +133,11 @@ async def test_two_callers_can_both_say_default(alice, bob, worker):
     assert worker.executions[-1]["contextId"] != first
 
 
-async def test_a_conversation_that_the_agent_began_is_its_callers_alone_and_only_until_it_expires(serve, worker):
+async def test_a_conversation_that_the_agent_began_is_its_callers_alone_and_only_until_it_expires(
+    serve, worker, slow_clock
+):
     gateway = await serve(gateway={"retention": 1}, agents={"worker": {"url": worker.url}}, callers=CALLERS)
+    slow_clock.until(lambda: len(worker.executions) == 3)
     context_id = (await gateway.with_key("alice-key").execute())["contextId"]
     await gateway.with_key("alice-key").execute(contextId=context_id)
     await gateway.with_key("bob-key").execute(contextId=context_id)

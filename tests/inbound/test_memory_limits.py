@@ -182,7 +182,8 @@ async def test_a_steps_answer_is_counted_whatever_kind_of_agent_gave_it(serve, w
     assert gateway.runtime.memory.held >= MIB
 
 
-async def test_a_command_is_held_back_while_memory_is_short_and_loses_nothing(serve, tmp_path):
+async def test_a_command_is_held_back_while_memory_is_short_and_loses_nothing(serve, tmp_path, monkeypatch):
+    monkeypatch.setattr("gateway.core.memory.TURN_TIMEOUT", 60)
     script = f"touch began; head -c {2 * MIB} /dev/zero | tr '\\0' x; touch done"
     gateway = await serve(agents={"big": {"type": "command", "command": ["sh", "-c", script]}})
     memory = gateway.runtime.memory

@@ -52,10 +52,11 @@ async def test_the_old_version_has_its_own_dialect(gateway, worker):
     assert status == 404 and "not found" in body["message"]
 
 
-async def test_a_stream_that_fails_early_gets_a_status_and_later_an_error_event(gateway, worker):
+async def test_a_stream_that_fails_early_gets_a_status_and_later_an_error_event(gateway, worker, slow_clock):
     status, body = await ask(gateway, "GET", "/tasks/nothing:subscribe")
     assert (status, reason(body)) == (404, "TASK_NOT_FOUND")
     worker.queue(fake.ack(), fake.hang())
+    slow_clock.until(lambda: gateway.runtime.active.by_task)
     options = {"json": {"message": message()}, "headers": {"X-Gateway-Timeout-Ms": "1500"}}
     async with gateway.session.post(f"{gateway.url}/message:stream", **options) as response:
         first, *_, last = (await response.text()).strip().split("\n\n")

@@ -65,9 +65,10 @@ async def test_retry_after_sets_the_sleep(pair):
 
 
 @pytest.mark.parametrize("fault", BUSY)
-async def test_busy_agents_take_turns_with_one_message_id(pair, fault):
+async def test_busy_agents_take_turns_with_one_message_id(pair, fault, slow_clock):
     gateway, a, b = await pair()
     a.always(fault), b.always(fault)
+    slow_clock.until(lambda: len(b.sends) == 3 and not gateway.runtime.active.by_id)
     error = await gateway.error("skill.execute", skill="echo")
     assert (error.code, error.ran, error.metadata["attempts"]) == (-31002, "no", "6")
     assert [call.headers["X-Gateway-Attempt"] for call in a.sends + b.sends] == list("135246")
@@ -161,10 +162,12 @@ async def test_a_full_agent_spills_then_queues_then_sheds(pair):
 
 async def test_a_call_that_gives_up_in_the_queue_ran_nothing_and_frees_its_place(pair):
     gateway, a, _ = await pair({"max_concurrency": 1})
-    a.queue(fake.sleep(0.4))
+    release = asyncio.Event()
+    a.queue(fake.wait(release))
     first = asyncio.create_task(gateway.execute(targets=["a"]))
     await a.until(lambda: a.sends)
     assert (await gateway.error("skill.execute", targets=["a"], timeout=0.05)).ran == "no"
+    release.set()
     await first
     assert (await gateway.execute())["agent"] == "a"
 

@@ -37,21 +37,23 @@ def consent(granted, closes=False):
 
 @pytest.mark.parametrize("streaming", [True, False])
 @pytest.mark.parametrize("through", ["directly", "chain", "workflow"])
-async def test_a_quiet_background_task_lives_while_its_agent_reports_it(serve, agent, streaming, through):
+async def test_a_quiet_background_task_lives_while_its_agent_reports_it(serve, agent, streaming, through, slow_clock):
     release = asyncio.Event()
     worker = (await agent(streaming=streaming)).queue(fake.ack(), fake.wait(release))
     agents = {"a": {"url": worker.url, "timeout": 1}, "flow": {"type": "workflow", "steps": [{"skill": "echo"}]}}
     gateway = await serve(agents=agents)
     if through == "chain":
         gateway = await serve(agents={"inner": {"url": gateway.url, "timeout": 1}})
+    slow_clock.until(lambda: gateway.runtime.active.by_task)
     started = await gateway.call("skill.start", skill="flow" if through == "workflow" else "echo", content="hi")
     asyncio.get_running_loop().call_later(2.5, release.set)
     assert ((await settled(gateway, started["runId"]))["result"]["text"], worker.cancels) == ("hi", [])
 
 
-async def test_a_silent_stream_ends_when_its_agent_no_longer_has_the_task(serve, worker):
+async def test_a_silent_stream_ends_when_its_agent_no_longer_has_the_task(serve, worker, slow_clock):
     worker.queue(fake.ack(), fake.hang())
     gateway = await serve(agents={"a": {"url": worker.url, "timeout": 1}})
+    slow_clock.until(lambda: gateway.runtime.active.by_task)
     started = await gateway.call("skill.start", skill="echo")
     await worker.until(lambda: reads(worker), 20)
     worker.tasks.clear()
@@ -59,13 +61,14 @@ async def test_a_silent_stream_ends_when_its_agent_no_longer_has_the_task(serve,
     assert (error["code"], "no longer has" in error["message"], len(worker.sends)) == (-31004, True, 1)
 
 
-async def test_idle_timeout_and_retention_bound_a_quiet_task(serve, worker):
+async def test_idle_timeout_and_retention_bound_a_quiet_task(serve, worker, slow_clock):
     worker.always(fake.ack(), fake.hang())
     for tables, words in (
         ({"defaults": {"idle_timeout": 0.3}}, "idle_timeout"),
         ({"gateway": {"retention": 1}}, "retention"),
     ):
         gateway = await serve(agents={"a": {"url": worker.url}}, **tables)
+        slow_clock.until(lambda active=gateway.runtime.active: active.by_task)
         with pytest.raises(RpcError, match=words):
             await gateway.stream("skill.stream", skill="echo")
     await worker.until(lambda: len(worker.cancels) == 2)

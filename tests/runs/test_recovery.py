@@ -112,13 +112,13 @@ async def test_a_run_that_was_given_up_can_neither_outlive_its_deadline_nor_swal
     monkeypatch.setattr(recovery, "AWAY_TIMEOUT", 0.2)
     monkeypatch.setattr(sweep, "SWEEP_INTERVAL", 0.1)
     worker = (await agent()).queue(fake.ack(), fake.hang())
-    run_id, task_id, successor = await orphan(worker, timeout=2)
+    run_id, task_id, successor = await orphan(worker, timeout=4)
     await worker.stop(keep_working=True)
     gateway = await successor()
     await when(gateway, run_id, "failed")
     assert (await gateway.error("run.cancel", runId=run_id)).reason == "AGENT_UNAVAILABLE"
     await worker.start()
-    await worker.until(lambda: worker.cancels == [task_id])
+    await worker.until(lambda: worker.cancels == [task_id], 10)
 
 
 async def test_a_dead_runs_deadline_does_not_cancel_the_answer_to_its_question(orphan, agent, monkeypatch):

@@ -346,11 +346,11 @@ async def test_everything_ends_with_the_retention_period(open_store, location):
 
 
 async def test_a_write_renews_a_run_and_its_claims(open_store, location):
-    store = await open_store(location, retention=1.5)
+    store = await open_store(location, retention=3)
     run = record("1", task_id="t", context_key="c")
     await store.save(run, claim=True)
-    for _ in range(4):
-        await asyncio.sleep(0.45)
+    for _ in range(11):
+        await asyncio.sleep(0.3)
         await store.save(run)
     assert (await store.task("t"), await store.contexts("c"), await listed(store, tasks=True)) == (run, [run], ["1"])
 

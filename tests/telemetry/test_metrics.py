@@ -32,7 +32,8 @@ async def scrape(gateway):
 async def test_outcomes_and_durations_are_counted_by_skill_and_agent(agent, serve):
     worker = await agent()
     gateway, other = [await serve(agents={"worker": {"url": worker.url}}) for _ in range(2)]
-    worker.queue(fake.sleep(0.03), fake.ack(), fake.sleep(0.1))
+    active = gateway.runtime.active
+    worker.queue(fake.sleep(0.03), fake.ack(), lambda turn: eventually(lambda: active.by_task), fake.sleep(0.1))
     worker.queue(fake.fail())
     worker.queue(fake.http(500))
     await gateway.execute()

@@ -89,7 +89,6 @@ async def test_a_status_that_can_follow_the_work_is_not_retried(with_standby, wo
 @pytest.mark.parametrize(
     ("steps", "entry"),
     [
-        ([fake.http(503, body="")], {}),
         ([fake.sleep(0.55), fake.http(503, body="")], {"refusals": [503]}),
         ([fake.http(500, body=rpc_error(-32603, "Warming up"))], {"refusals": [500]}),
         ([fake.http(409, body=rpc_error(-32054, "Session operation in progress, please retry"))], {}),
@@ -110,3 +109,11 @@ async def test_only_a_gateway_is_believed_when_it_says_that_nothing_ran(serve, a
     for _ in range(2):
         assert (await gateway.error("skill.execute", skill="echo", idempotencyKey="k")).ran == "perhaps"
     assert (len(first.executions), spare.sends) == (1, [])
+
+
+async def test_a_prompt_503_is_a_refusal(serve, worker, slow_clock):
+    worker.queue(fake.http(503, body=""))
+    gateway = await serve(agents={"a": {"url": worker.url, "retry": {"initial": "1ms"}}})
+    slow_clock.until(lambda: worker.executions)
+    result = await gateway.execute()
+    assert (result["text"], result["attempts"], len(worker.executions)) == ("hello", 2, 1)

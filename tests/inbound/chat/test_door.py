@@ -179,7 +179,7 @@ async def test_work_that_may_have_run_is_an_error_that_the_client_does_not_retry
     ("entry", "headers", "runs"), [({}, {}, 1), ({"idempotent": True}, {}, 2), ({}, {"Idempotency-Key": "k"}, 1)]
 )
 async def test_the_clients_retry_after_its_time_out_runs_only_where_that_is_safe(
-    serve, worker, client, entry, headers, runs
+    serve, worker, client, entry, headers, runs, slow_clock
 ):
     gateway, gate = await serve(agents={"a": {"url": worker.url, **entry}}), asyncio.Event()
     worker.queue(fake.ack(), fake.wait(gate), fake.echo())
@@ -191,6 +191,7 @@ async def test_the_clients_retry_after_its_time_out_runs_only_where_that_is_safe
             gate.set()
 
     chat = client(gateway, http_client=openai.DefaultAsyncHttpxClient(event_hooks={"request": [on_request]}))
+    slow_clock.until(lambda: gateway.runtime.active.by_task)
     calling = chat.chat.completions.create(model="echo", messages=said("hi"), extra_headers=headers)
     if entry or headers:
         assert (await calling).choices[0].message.content == "hi"
