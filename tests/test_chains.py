@@ -131,3 +131,17 @@ async def test_a_restricted_caller_does_not_reach_the_inner_default(serve, agent
     edge = await serve(agents=onto(inner), callers={"web": {"key": "k", "skills": "report.*"}})
     error = await edge.with_key("k").error("skill.execute", skill="report.b", targets=["next"])
     assert (error.reason, far.sends) == ("NO_ROUTE", []) and "vault" not in error.message
+
+
+async def test_an_inner_gateway_with_callers_names_each_new_conversation(serve, agent):
+    far = await agent()
+    inner = await serve(agents={"far": {"url": far.url}}, callers={"edge": {"key": "inner-key"}})
+    callers = {name: {"key": name} for name in ("ann", "bob")}
+    edge = await serve(agents=onto(inner, headers={"Authorization": "Bearer inner-key"}), callers=callers)
+
+    named = (await edge.with_key("ann").call("skill.execute", skill="echo"))["contextId"]
+    for key in callers:
+        await edge.with_key(key).call("skill.execute", skill="echo", contextId=named)
+
+    first, second, strangers = [send.params["message"]["contextId"] for send in far.sends]
+    assert first == second == named != strangers

@@ -48,6 +48,8 @@ class A2AExecutor(TaskHolder):
         self._channel: Channel | None = None
         self._takes_contexts = True
         """Whether the agent lets the gateway name a conversation, once that has been seen."""
+        self._names_contexts = False
+        """Whether it is a gateway with callers, whose own names are random. It would look any other up in its store."""
         self._streams = True
         """False once the agent has turned out to have no streaming method, until its card changes."""
 
@@ -59,14 +61,14 @@ class A2AExecutor(TaskHolder):
             request = SkillRequest(request.call, named, request.run)
         if not request.details.proposed:
             return await self._exchange(request)
-        if self._takes_contexts:
+        if self._takes_contexts and not self._names_contexts:
             answer = await self._exchange(request)
             if request.run.acknowledged() or not _refuses_context(answer.reply.get("error")):
                 return answer
         # An agent may refuse a conversation that it did not name itself. It has then started nothing.
         unnamed = request.details._replace(context_id=None, proposed=False)
         answer = await self._exchange(SkillRequest(request.call, unnamed, request.run))
-        if "error" not in answer.reply:
+        if "error" not in answer.reply and not self._names_contexts:
             self._takes_contexts = False
         return answer
 
@@ -180,6 +182,8 @@ class A2AExecutor(TaskHolder):
             card = await self._read_extended(card)
         if card and card != self.card:
             self.card, self._streams = card, True
+        chained = card is not None and card.extended and read_via(card.extensions) is not None
+        self._names_contexts = chained and not self._remote.session_header
         self._client = self._client_for(self.card)
         return self._client
 
