@@ -48,11 +48,12 @@ class SseReader:
                 self._data, self._size, self._name, self._bare = [], 0, b"", False
                 continue
             self._check_room(len(line))
-            name, _, value = line.partition(b":")
-            if name == b"data":
-                self._data.append(value.removeprefix(b" "))
+            if line.startswith(b"data:") or line == b"data":
+                self._data.append(line[6:] if line.startswith(b"data: ") else line[5:])  # one copy of a long line
                 self._size += len(line)
-            elif name == b"event":
+                continue
+            name, _, value = line.partition(b":")
+            if name == b"event":
                 self._name = value.strip()
             elif self._bare or (b"{" in line and name not in (b"", b"id")):
                 # A misspelt field may hold an event too, which must fail to be read rather than go missing.

@@ -4,6 +4,7 @@ It must keep long integers and half surrogate pairs, which leaves the standard l
 since it alone refuses all that is not JSON; the second writes, in half the time.
 """
 
+import gc
 import json
 import math
 from typing import Any, TypeAlias
@@ -31,18 +32,15 @@ def _finite(literal: str) -> float:
 _decode = json.JSONDecoder(parse_constant=_finite, parse_float=_finite).decode
 
 
-def loads(data: bytes | bytearray, meter: Meter | None = None) -> Any:
+def loads(data: bytes | bytearray | str, meter: Meter | None = None) -> Any:
     """Parse UTF-8 JSON, or raise ValueError with a message that is fit for the sender.
 
-    `meter` is one that has been fed all of the data already. A bytearray is emptied on the way, so that a large
-    document is never in memory three times.
+    `meter` is one that has been fed all of the data already, as it must have been for a `str`.
     """
-    if meter is None and len(data) > MAX_VALUES:
+    if meter is None and len(data) > MAX_VALUES and not isinstance(data, str):
         meter = Meter()
         meter.feed(data)
-    text = data.decode().removeprefix("\ufeff")
-    if isinstance(data, bytearray):
-        data.clear()
+    text = (data if isinstance(data, str) else data.decode()).removeprefix("\ufeff")
     try:
         value = _decode(text)
     except RecursionError:
@@ -76,14 +74,10 @@ def dumps_ascii(value: Any) -> bytes:
 
 
 def _check_depth(value: Any) -> None:
-    level = [value] if isinstance(value, dict | list) else []
+    level = [value]
     for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, (dict, list))
-        ]
+        level = gc.get_referents(*level)  # the values in its lists and dicts, without a Python loop
         if not level:
             return
-    raise ValueError(f"nested deeper than {MAX_DEPTH} levels")
+    if not {dict, list}.isdisjoint(map(type, level)):
+        raise ValueError(f"nested deeper than {MAX_DEPTH} levels")

@@ -11,6 +11,7 @@ from pydantic import Field, PrivateAttr, ValidationInfo, model_validator
 from gateway.core.codec import Json, dumps
 from gateway.core.executor import Executor
 from gateway.core.failure import Again, Failure, Reason
+from gateway.core.pacing import dumps_paced
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
 from gateway.core.settings import Duration
@@ -74,15 +75,15 @@ class CommandExecutor:
             self.setup = Setup(name, settings.setup, settings.cwd, self._env, settings.setup_timeout, host)
 
     async def execute(self, request: SkillRequest) -> SkillResult:
+        request.run.preparing()
         if self.setup:
-            request.run.preparing()
             try:
                 await self.setup.ensure()
             except Failure:
                 keep_for_admins(request, self.setup.stderr)
                 raise
-            request.run.sending()
-        folder, task = self._folder(request.payload.get(_FOLDER)), self._task(request)
+        folder, task = self._folder(request.payload.get(_FOLDER)), await self._task(request)
+        request.run.sending()
         env = {
             "TRACEPARENT": request.trace.traceparent,
             "GATEWAY_CORRELATION_ID": request.correlation_id,
@@ -126,10 +127,11 @@ class CommandExecutor:
         message = f"Invalid params. payload.{_FOLDER}: expected a folder inside the `cwd` of {self._name!r}."
         raise Failure(Reason.INVALID_PARAMS, message, reached=False, healthy=True)
 
-    def _task(self, request: SkillRequest) -> bytes:
+    async def _task(self, request: SkillRequest) -> bytes:
         if self._settings.stdin == "json":
-            task = {"skill": request.skill, "content": request.content, "payload": request.payload}
-            return dumps(task | {"parts": request.parts, "contextId": request.context_id})
+            task: Json = {"skill": request.skill, "content": request.content, "payload": request.payload}
+            task |= {"parts": request.parts, "contextId": request.context_id}
+            return await dumps_paced(task, request.call.origin.lease)
         if any("raw" in part or "url" in part for part in request.parts):
             message = f'Agent {self._name!r} reads only text. To give it files, set stdin = "json" in its entry.'
             raise Failure(Reason.INVALID_PARAMS, message, again=Again.OTHER_AGENT, reached=False, healthy=True)

@@ -12,10 +12,11 @@ from yarl import URL
 from gateway.a2a.results import answer_from
 from gateway.a2a.usage import usage_in_body
 from gateway.core.calling import UserFunction
-from gateway.core.codec import Json, dumps, loads
+from gateway.core.codec import Json, loads
 from gateway.core.executor import Executor
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.importing import Function
+from gateway.core.pacing import dumps_paced, loads_paced
 from gateway.core.request import SkillRequest
 from gateway.core.result import Answer, SkillResult
 from gateway.core.settings import Duration
@@ -102,7 +103,7 @@ class HttpExecutor:
             if failures.is_service_answer(response, reply):
                 return self._failed(response, reply)
             raise failures.from_status(remote.agent, response, reply)
-        decoded = self._decode(response, reply)
+        decoded = await self._decode(response, reply)
         usage = usage_in_body(decoded)
         result = await self._result(decoded, request)
         if usage and not result.usage:
@@ -114,7 +115,8 @@ class HttpExecutor:
 
     async def _body(self, request: SkillRequest) -> bytes:
         if self._to_request is None:
-            return dumps(request.payload if self._sends_payload else _envelope(request))
+            body = request.payload if self._sends_payload else _envelope(request)
+            return await dumps_paced(body, request.call.origin.lease)
         try:
             return json_bytes(await self._to_request(request))
         except Exception as error:
@@ -138,13 +140,13 @@ class HttpExecutor:
         message = f"Agent {self._remote.agent!r} answered HTTP {response.status}{words}"
         return SkillResult.failed(message, data, status=response.status)
 
-    def _decode(self, response: Response, body: bytearray) -> Any:
+    async def _decode(self, response: Response, body: bytearray) -> Any:
         kind = response.content_type if "Content-Type" in response.headers else "text/plain"
         try:
             if not body:
                 return ""
             if kind.endswith(("/json", "+json")):
-                return loads(body)
+                return await loads_paced(body)
             # A page is what a proxy or a login screen sends in the agent's place, unless a function expects one.
             if kind.startswith("text/") and (kind != "text/html" or self._from_response):
                 return body.decode(response.charset or "utf-8")

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing, suppress
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from aiohttp import web
 
@@ -34,7 +34,7 @@ class Streams:
         self,
         http: web.Request,
         items: AsyncGenerator[T, None],
-        encode: Callable[[T], bytes],
+        encode: Callable[[T], Awaitable[bytes]] | None,
         encode_error: Callable[[Failure | AgentError], bytes],
         *,
         headers: Callable[[], dict[str, str]] = dict,
@@ -42,6 +42,7 @@ class Streams:
     ) -> web.StreamResponse:
         """Write each item, and then any error, as the frames that the encoders give. An item may give none.
 
+        Without `encode`, the items are frames already.
         The response begins with its first frame or keep-alive, and `headers` is called then. With `raise_early`,
         an error before that is raised, so that the door can still answer with a status.
         """
@@ -50,7 +51,7 @@ class Streams:
         try:
             async with aclosing(items), stream.scope:
                 async for item in items:
-                    frames = encode(item)
+                    frames = await encode(item) if encode else cast(bytes, item)
                     del item
                     if not frames:
                         continue

@@ -13,6 +13,8 @@ from gateway.core.call import Call, Origin
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.message import Message
+from gateway.core.pacing import is_heavy, paced
+from gateway.core.pieces import json_pieces
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
 from gateway.dispatch.job import Job, Next
@@ -45,7 +47,7 @@ class Idempotency:
         if not _is_keyed(run):
             return await launch(run)
         key = _key(run.call)
-        note = {"digest": _digest(run.call), "run": run.record.to_note()}
+        note = {"digest": await _digest(run.call), "run": run.record.to_note()}
         while launching := self._launching.get(key):
             await launching.wait()
         self._launching[key] = launching = asyncio.Event()
@@ -148,7 +150,7 @@ def _key(call: Call) -> str:
     return f"key/{call.origin.caller.scoped('key', call.origin.idempotency_key or '')}"
 
 
-def _digest(call: Call) -> str:
+async def _digest(call: Call) -> str:
     """Covers what decides the work. A repeat may have another time-out, trace, method or message id.
 
     Stored keys hold this digest, so its recipe is part of the store's format.
@@ -159,4 +161,12 @@ def _digest(call: Call) -> str:
         *(call.task_id, call.context_id, call.references, call.mode, call.profile, call.replay_of),
         *(message.metadata, envelope and envelope["message"].get("metadata"), envelope and message.parts),
     )
-    return sha256(json.dumps(work, sort_keys=True).encode()).hexdigest()
+    if not is_heavy(call.origin.lease):
+        return sha256(_canonical(work)).hexdigest()
+    digest = sha256()
+    await paced(json_pieces(work, _canonical, sort=True), digest.update)
+    return digest.hexdigest()
+
+
+def _canonical(value: object) -> bytes:
+    return json.dumps(value, sort_keys=True).encode()

@@ -61,8 +61,11 @@ class HttpReplies(Replies):
                     await self._intake.add(len(chunk))
                 self._ended = not chunk
                 self._ready = (self._sse.feed(chunk) if chunk else self._last(self._sse))[::-1]
+            if self.size > SMALL:
+                self._sample = self._ready[-1][:SAMPLE_BYTES]
+                return self._read(await loads_paced(self._ready.pop()))
             self._sample = self._ready.pop()
-            return self._read(await loads_paced(self._sample) if self.size > SMALL else loads(self._sample))
+            return self._read(loads(self._sample))
         except ValueError as error:
             raise self._client.unreadable(error, self._sample) from None
 

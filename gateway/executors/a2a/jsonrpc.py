@@ -6,6 +6,7 @@ from gateway.a2a.errors import METHOD_NOT_FOUND, read_error
 from gateway.a2a.events import read_event
 from gateway.a2a.translate import METHODS_03, V03, params_to_03
 from gateway.core.codec import Json, dumps
+from gateway.core.pacing import HEAVY, dumps_paced
 from gateway.core.request import AgentRequest
 from gateway.executors.a2a.client import STREAM, Replies
 from gateway.executors.a2a.http import HttpClient, HttpReplies
@@ -26,9 +27,10 @@ class JsonRpcClient(HttpClient):
         else:
             params = {**params, "tenant": self.tenant} if self.tenant else params
             call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        caller = request.caller if request else None
+        caller, lease = (request.call.origin.caller, request.call.origin.lease) if request else (None, None)
+        body = await dumps_paced(call, lease) if lease and lease.size > HEAVY else dumps(call)
         return HttpReplies(
-            self, method, await self.remote.send(self.url, headers, dumps(call), sending, caller=caller), request
+            self, method, await self.remote.send(self.url, headers, body, sending, caller=caller), request
         )
 
     def event_of(self, result: Any) -> Json:

@@ -11,10 +11,11 @@ from yarl import URL
 from gateway.a2a.sse import SseReader
 from gateway.core.background import Background
 from gateway.core.caller import Caller
-from gateway.core.codec import Json, dumps, loads
+from gateway.core.codec import Json, loads
 from gateway.core.failure import Failure
 from gateway.core.memory import Intake
 from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES
+from gateway.core.pacing import dumps_paced, loads_paced
 from gateway.core.request import SkillRequest
 from gateway.executors.mcp.channel import Reply, Stale
 from gateway.executors.mcp.open_calls import OpenCalls, QueuedReply
@@ -141,7 +142,8 @@ class HttpChannel:
         fields = self._remote.headers_for(call, message.get("method") == "tools/call") if call else CIMultiDict()
         fields.update(ACCEPT)
         fields.update(headers)
-        return await self._remote.send(self._url, fields, dumps(message), caller=call.caller if call else self._owner)
+        body = await dumps_paced(message, call.call.origin.lease if call else None)
+        return await self._remote.send(self._url, fields, body, caller=call.caller if call else self._owner)
 
 
 class _HttpReply:
@@ -162,7 +164,7 @@ class _HttpReply:
         try:
             while not self._unread:
                 await self._read()
-            message = loads(self._unread.popleft())
+            message = await loads_paced(self._unread.popleft())
             if isinstance(message, dict):
                 return message
         except ValueError:

@@ -8,10 +8,11 @@ from functools import partial
 from pathlib import Path
 
 from gateway.core.background import Background
-from gateway.core.codec import Json, dumps, loads
+from gateway.core.codec import Json, dumps
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.memory import UNCOUNTED
 from gateway.core.meter import MAX_BYTES
+from gateway.core.pacing import loads_paced
 from gateway.core.request import SkillRequest
 from gateway.executors._process import STDERR_CHARACTERS, Child, Exit, Processes
 from gateway.executors._reaper import GRACE_SECONDS
@@ -124,7 +125,7 @@ class StdioChannel:
                 if not child.finished:
                     child.size = len(stdout)  # the limit is on one message, and not on the process's whole life
                 with suppress(ValueError):
-                    await self._route(object_at(loads(line)), end)
+                    await self._route(object_at(await loads_paced(line)), end)
             searched = len(stdout)
             if not child.finished:
                 child.size = searched

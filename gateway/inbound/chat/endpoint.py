@@ -17,7 +17,7 @@ from gateway.inbound.chat.request import ChatRequest, read_request
 from gateway.inbound.chat.retries import Retries
 from gateway.inbound.chat.ui_tasks import answer_ui_task
 from gateway.inbound.errors import Refusal, status_headers
-from gateway.inbound.replies import json_response
+from gateway.inbound.replies import json_response, result_response
 from gateway.inbound.request import Invocation
 
 _WORTH_RETRYING = (429, 503)
@@ -67,7 +67,7 @@ class ChatEndpoint:
             if chat.stream:
                 return await self._stream(call, chat, work)
             run = await call.runtime.dispatcher.execute(work)
-            return json_response(completion_of(run.result(), chat.model, chat.wants_json))
+            return await result_response(call, completion_of(run.result(), chat.model, chat.wants_json))
         except Failure as failure:
             self._report(call, chat, failure)
             retry = status_of(failure) in _WORTH_RETRYING and await self._retries.allow(call, chat)
@@ -88,7 +88,7 @@ class ChatEndpoint:
             self._report(call, chat, failure)
             return frame(dumps(error_of(failure)))
 
-        return await self._admission.streams.send(call.http, frames(), bytes, encode_error, raise_early=True)
+        return await self._admission.streams.send(call.http, frames(), None, encode_error, raise_early=True)
 
     def _report(self, call: Invocation, chat: ChatRequest, failure: Failure) -> None:
         self._admission.report(call.http, failure, call.caller, call.method, {"skill": chat.model})

@@ -1,6 +1,6 @@
 """The JSON-RPC door: a POST, from its bytes to its response."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 from aiohttp import web
@@ -8,11 +8,12 @@ from aiohttp import web
 from gateway.a2a.sse import frame
 from gateway.core.codec import Json, dumps
 from gateway.core.failure import AgentError, Failure
+from gateway.core.pacing import HEAVY
 from gateway.inbound.admission.gate import Admission
 from gateway.inbound.errors import NotAdmitted, refusal_status, status_headers
 from gateway.inbound.jsonrpc.batch import MAX_BATCH, answer_batch
 from gateway.inbound.jsonrpc.protocol import JsonRpc, error_for, error_response, id_of
-from gateway.inbound.replies import json_response
+from gateway.inbound.replies import encode_events, json_response, result_response
 from gateway.inbound.request import Invocation, Method, Stream
 
 
@@ -44,13 +45,17 @@ class RpcEndpoint:
         method = self._rpc.methods.get(call.method or "")
         if method and method.streams:
             return await self._stream(call, method, document.get("params"), answer)
-        return _error_response(answer) if "error" in answer else json_response(answer, 200, call.extension_headers())
+        if "error" in answer:
+            return _error_response(answer)
+        if call.read_only or call.lease.size > HEAVY:
+            return await result_response(call, answer, 200, call.extension_headers())
+        return json_response(answer, 200, call.extension_headers())
 
     async def _stream(self, call: Invocation, method: Method, params: object, answer: Json) -> web.StreamResponse:
         request_id = answer["id"]
 
-        def encode(results: list[Json]) -> bytes:
-            return b"".join([frame(dumps({"jsonrpc": "2.0", "id": request_id, "result": one})) for one in results])
+        def encode(results: list[Json]) -> Awaitable[bytes]:
+            return encode_events(call, [{"jsonrpc": "2.0", "id": request_id, "result": one} for one in results])
 
         def reported(error: Failure | AgentError) -> Json:
             if "result" in answer:
