@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
 from dataclasses import replace
 
+from gateway.core.background import repeat
 from gateway.core.call import Call
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
@@ -51,21 +51,21 @@ class Adoption:
     async def keep_adopting(self, serving: asyncio.Event) -> None:
         """Only once the process serves. One that makes its own calls and exits would send or end those of others."""
         await serving.wait()
-        while True:
-            with suppress(Failure):
-                driven: dict[str, bool] = {}
-                async for record in waiting_runs(self._store):
-                    if record.instance != self._store.instance and record.instance not in driven:
-                        driven[record.instance] = await self._store.alive(record.instance)
-                    if not driven.get(record.instance):
-                        await self.adopt(record)
-            await asyncio.sleep(SWEEP_INTERVAL)
+        await repeat(self._adopt_orphans, SWEEP_INTERVAL)
 
     async def adopt(self, record: RunRecord) -> None:
         """If nobody drives this waiting run, drive it here, or end it if nobody is left to want it."""
         if await self._recovery.undriven(record):
             async with self._lock:
                 await self._adopt(record.id)
+
+    async def _adopt_orphans(self) -> None:
+        driven: dict[str, bool] = {}
+        async for record in waiting_runs(self._store):
+            if record.instance != self._store.instance and record.instance not in driven:
+                driven[record.instance] = await self._store.alive(record.instance)
+            if not driven.get(record.instance):
+                await self.adopt(record)
 
     async def _adopt(self, run_id: str) -> RunRecord | None:
         record = await self._store.run(run_id)

@@ -4,14 +4,14 @@ import asyncio
 import inspect
 import io
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
 from typing import Any, Self, Unpack
 
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
-from gateway.client.address import DEFAULT_URL, Address
+from gateway.client.calls import Calls
 from gateway.client.exchange import (
     CONNECT_TIMEOUT,
     IDLE_TIMEOUT,
@@ -21,37 +21,24 @@ from gateway.client.exchange import (
     Exchange,
     NoAnswer,
     Polls,
-    background_params,
     read_result,
     unwatched,
 )
+from gateway.core.async_handle import AsyncHandle
 from gateway.core.background import Background
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
-from gateway.core.handle import EventBuffer, Fields, completed
+from gateway.core.handle import Fields
 from gateway.core.result import SkillResult
 
 Events = AsyncGenerator[Json, None]
 _NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError)
 
 
-class AsyncClient:
+class AsyncClient(Calls[Events, "AsyncClientHandle"]):
     """Calls a running gateway, as `Gateway` calls its own agents. Use it in `async with`, on one event loop."""
 
-    def __init__(
-        self,
-        url: str = DEFAULT_URL,
-        key: str | None = None,
-        *,
-        retries: int = 2,
-        timeout: float = 3600.0,
-        headers: Mapping[str, str] | None = None,
-        tls: ssl.SSLContext | None = None,
-    ) -> None:
-        """`timeout` is the longest wait for a call that sets none of its own. Raises ValueError."""
-        self._address = Address(url, key, headers)
-        self._retries = retries
-        self._timeout = timeout
+    def _set_up(self, tls: ssl.SSLContext | None) -> None:
         self._tls = tls
         self._session: aiohttp.ClientSession | None = None
         self._followers = Background()
@@ -91,26 +78,6 @@ class AsyncClient:
                     await pending
         return read_result(event)
 
-    def stream(self, skill: str | None = None, content: str = "", **fields: Unpack[Fields]) -> Events:
-        """The events of `skill.stream`, from `started` to `result`. Closing it cancels a run that has no key."""
-        return self.subscribe("skill.stream", skill=skill, content=content, **fields)
-
-    def start(
-        self,
-        skill: str | None = None,
-        content: str = "",
-        *,
-        webhook: str | Json | None = None,
-        **fields: Unpack[Fields],
-    ) -> "AsyncClientHandle":
-        """Run a skill in the background. The run outlives this client.
-
-        `webhook` is as in `skill.start`. With one, the handle polls for the result, and has no events.
-        """
-        params = background_params(skill, content, fields)
-        events = self.subscribe("skill.stream", **params) if webhook is None else self._posted(params, webhook)
-        return AsyncClientHandle(self, events, self._followers, self._unsent)
-
     async def resume(self, run_id: str, *, repeat: bool = False) -> SkillResult:
         """Go on with a workflow that failed or was interrupted. `repeat` sends again a step that may have run."""
         return read_result(await self.call("run.resume", run_id=run_id, repeat=repeat))
@@ -126,8 +93,10 @@ class AsyncClient:
                 await asyncio.sleep(exchange.retry_delay(failure))
 
     def subscribe(self, method: str, /, **params: Any) -> Events:
-        """The events of any streaming method, such as `topic.subscribe`."""
         return self._events(Exchange(self._address, method, params, self._retries, None))
+
+    def _handle(self, events: Events) -> "AsyncClientHandle":
+        return AsyncClientHandle(self, events, self._followers, self._unsent)
 
     async def _events(self, exchange: Exchange) -> Events:
         while True:
@@ -180,60 +149,32 @@ async def _result(exchange: Exchange, response: aiohttp.ClientResponse) -> Json:
     return exchange.result(body, response.status, response.headers.get("Retry-After"))
 
 
-class AsyncClientHandle:
-    """Iterate it for the run's events, and await it for the result. The run waits for neither."""
+class AsyncClientHandle(AsyncHandle):
+    """Its `id` is empty until the gateway has accepted the run: see `started`."""
 
     def __init__(self, client: AsyncClient, events: Events, followers: Background, unsent: Background) -> None:
-        self.id = ""
-        """The run's id, once the gateway has accepted it: see `started`."""
+        super().__init__("", followers.spawn(self._follow(events)))
         self._client = client
         self._unsent = unsent
-        self._events = EventBuffer()
         self._accepted = asyncio.Event()
-        self._changed = asyncio.Event()
-        self._task = followers.spawn(self._follow(events))
         unsent.spawn(self._accepted.wait())
         self.on_done(self._accepted.set)
-        self.on_done(self._changed.set)
 
     async def started(self) -> str:
         """Wait until the gateway has accepted the run, and return its id. Raises Failure if it does not."""
         await self._accepted.wait()
         return self.id or (await self.result()).run_id
 
-    def done(self) -> bool:
-        return self._task.done()
-
-    def on_done(self, callback: Callable[[], object]) -> None:
-        self._task.add_done_callback(lambda _: callback())
-
     def cancel(self) -> "asyncio.Future[None]":
         """Stop the run, unless it has ended. Await what this returns to know that it has stopped."""
         return self._unsent.spawn(self._cancel())
 
-    async def result(self) -> SkillResult:
-        """The result in whatever state, as `execute` gives it. Raises Failure if there is none."""
-        if isinstance(outcome := await self._outcome(), Failure):
-            raise outcome
-        return outcome
-
-    def __await__(self) -> Generator[Any, None, SkillResult]:
-        return completed((yield from self._outcome().__await__()), self.id)
-
-    async def __aiter__(self) -> AsyncIterator[Json]:
-        while self._events or not self.done():
-            if self._events:
-                yield self._events.take()
-            else:
-                self._changed.clear()
-                await self._changed.wait()
-
     async def _outcome(self) -> SkillResult | Failure:
-        await asyncio.wait([self._task])
-        if self._task.cancelled():
+        await asyncio.wait([self._follower])
+        if self._follower.cancelled():
             message = "The client was closed before the run had ended. run.get shows how it is doing."
             return Failure(Reason.OUTCOME_UNKNOWN, message, ran=True, metadata={"runId": self.id})
-        return self._task.result()
+        return self._follower.result()
 
     async def _cancel(self) -> None:
         await self._accepted.wait()
@@ -245,11 +186,10 @@ class AsyncClientHandle:
             async with aclosing(events):
                 async for event in events:
                     if event.get("type") == "started":
-                        self.id = event.get("runId", "")
+                        self._id = event.get("runId", "")
                         self._accepted.set()
                     elif event.get("type") != "result":
-                        self._events.put(event)
-                        self._changed.set()
+                        self._put(event)
             return read_result(event)
         except NoAnswer as lost:
             return (await self._poll() if self.id else None) or lost

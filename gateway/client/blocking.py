@@ -3,12 +3,12 @@
 import ssl
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
 from http.client import HTTPException, HTTPResponse
 from typing import Any, Self, Unpack
 
-from gateway.client.address import DEFAULT_URL, Address
+from gateway.client.calls import Calls
 from gateway.client.connections import ConnectionPool
 from gateway.client.exchange import (
     MAX_ANSWER,
@@ -16,7 +16,6 @@ from gateway.client.exchange import (
     Exchange,
     NoAnswer,
     Polls,
-    background_params,
     read_result,
     unwatched,
 )
@@ -29,24 +28,11 @@ Events = Generator[Json, None, None]
 _CHUNK = 1 << 16
 
 
-class Client:
+class Client(Calls[Events, "ClientHandle"]):
     """Calls a running gateway. Every call raises only Failure. One client can serve many threads."""
 
-    def __init__(
-        self,
-        url: str = DEFAULT_URL,
-        key: str | None = None,
-        *,
-        retries: int = 2,
-        timeout: float = 3600.0,
-        headers: Mapping[str, str] | None = None,
-        tls: ssl.SSLContext | None = None,
-    ) -> None:
-        """`timeout` is the longest wait for a call that sets none of its own. Raises ValueError."""
-        self._address = Address(url, key, headers)
+    def _set_up(self, tls: ssl.SSLContext | None) -> None:
         self._pool = ConnectionPool(self._address, tls)
-        self._retries = retries
-        self._timeout = timeout
 
     def __enter__(self) -> Self:
         return self
@@ -75,26 +61,6 @@ class Client:
                     observer(event)
         return read_result(event)
 
-    def stream(self, skill: str | None = None, content: str = "", **fields: Unpack[Fields]) -> Events:
-        """The events of `skill.stream`, from `started` to `result`. Closing it cancels a run that has no key."""
-        return self.subscribe("skill.stream", skill=skill, content=content, **fields)
-
-    def start(
-        self,
-        skill: str | None = None,
-        content: str = "",
-        *,
-        webhook: str | Json | None = None,
-        **fields: Unpack[Fields],
-    ) -> "ClientHandle":
-        """Run a skill in the background. Returns once the gateway has accepted the run, which outlives this client.
-
-        `webhook` is as in `skill.start`. With one, the handle polls for the result, and has no events.
-        """
-        params = background_params(skill, content, fields)
-        events = self.subscribe("skill.stream", **params) if webhook is None else self._posted(params, webhook)
-        return ClientHandle(self, events)
-
     def resume(self, run_id: str, *, repeat: bool = False) -> SkillResult:
         """Go on with a workflow that failed or was interrupted. `repeat` sends again a step that may have run."""
         return read_result(self.call("run.resume", run_id=run_id, repeat=repeat))
@@ -110,7 +76,6 @@ class Client:
                 time.sleep(exchange.retry_delay(failure))
 
     def subscribe(self, method: str, /, **params: Any) -> Events:
-        """The events of any streaming method, such as `topic.subscribe`."""
         exchange = Exchange(self._address, method, params, self._retries, None)
         while True:
             try:
@@ -126,6 +91,9 @@ class Client:
                     raise exchange.broken()
             except Failure as failure:
                 time.sleep(exchange.retry_delay(failure))
+
+    def _handle(self, events: Events) -> "ClientHandle":
+        return ClientHandle(self, events)
 
     def _posted(self, params: Json, webhook: str | Json) -> Events:
         started = self.call("skill.start", webhook=webhook, **params)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from gateway.core.failure import Failure
@@ -53,6 +54,14 @@ class Background:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("background task crashed", exc_info=error)
+
+
+async def repeat(work: Callable[[], Awaitable[object]], interval: float) -> None:
+    """Do the work now, and again after each interval. A Failure, as from a store that is down, ends only its round."""
+    while True:
+        with suppress(Failure):
+            await work()
+        await asyncio.sleep(interval)
 
 
 async def _outcome_of(work: Coroutine[Any, Any, T]) -> T | Failure:

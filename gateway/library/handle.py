@@ -3,13 +3,13 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 from typing import Any, TypeAlias
 
+from gateway.core.async_handle import AsyncHandle
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
-from gateway.core.handle import EventBuffer, completed
 from gateway.core.result import SkillResult
 from gateway.runs.stream import Stream
 
@@ -18,18 +18,12 @@ Observer: TypeAlias = Callable[[Json], object]
 Begin: TypeAlias = Callable[[], Awaitable[Stream | SkillResult]]
 
 
-class Handle:
-    """Iterate it for the run's events, and await it for the result. The run waits for neither."""
-
+class Handle(AsyncHandle):
     def __init__(self, run_id: str, begin: Begin, observer: Observer | None = None) -> None:
-        self._id = run_id
+        super().__init__(run_id, asyncio.create_task(self._follow(begin)))
         self._observer = observer
         self._stream: Stream | None = None
         self._canceled = False
-        self._events = EventBuffer()
-        self._changed = asyncio.Event()
-        self._outcome = asyncio.create_task(self._follow(begin))
-        self._outcome.add_done_callback(lambda _: self._changed.set())
 
     @property
     def id(self) -> str:
@@ -41,44 +35,17 @@ class Handle:
         """What the log leaves out about a failure, such as the message of a function's exception."""
         return self._stream.run.record.detail if self._stream else None
 
-    def done(self) -> bool:
-        return self._outcome.done()
-
-    def on_done(self, callback: Callable[[], object]) -> None:
-        self._outcome.add_done_callback(lambda _: callback())
-
     def cancel(self) -> "asyncio.Future[Any]":
         """Stop the run, unless it has ended. Await what this returns to know that it has stopped."""
         self._canceled = True
         if self._stream:
             self._stream.run.cancel()
-        return asyncio.shield(self._outcome)
+        return asyncio.shield(self._follower)
 
     async def abandon(self) -> None:
         """Stop waiting for the observer. The gateway does this when it has closed."""
-        self._outcome.cancel()
-        await asyncio.wait([self._outcome])
-
-    async def result(self) -> SkillResult:
-        """The result in whatever state, as `Gateway.execute` gives it. Raises Failure if there is none."""
-        outcome = await asyncio.shield(self._outcome)
-        if isinstance(outcome, Failure):
-            raise outcome
-        return outcome
-
-    def __await__(self) -> Generator[Any, None, SkillResult]:
-        return self._completed().__await__()
-
-    async def __aiter__(self) -> AsyncIterator[Json]:
-        while self._events or not self.done():
-            if self._events:
-                yield self._events.take()
-            else:
-                self._changed.clear()
-                await self._changed.wait()
-
-    async def _completed(self) -> SkillResult:
-        return completed(await asyncio.shield(self._outcome), self.id)
+        self._follower.cancel()
+        await asyncio.wait([self._follower])
 
     async def _follow(self, begin: Begin) -> SkillResult | Failure:
         try:
@@ -103,8 +70,7 @@ class Handle:
                 stream.run.cancel()
             async for batch in batches:
                 for news in batch:
-                    self._events.put(news)
-                    self._changed.set()
+                    self._put(news)
                     if self._observer and news["type"] == "step":
                         await _notify(self._observer, news)
 

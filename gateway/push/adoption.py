@@ -4,13 +4,12 @@ A job names the process that made it. Each process with jobs keeps a note under 
 processes whose jobs it has taken over.
 """
 
-import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
+from gateway.core.background import repeat
 from gateway.core.codec import Json
-from gateway.store import Store, StoreUnavailable
+from gateway.store import Store
 
 CHECK_INTERVAL = 2.0
 RENEW_INTERVAL = 30.0
@@ -32,14 +31,11 @@ class Adoption:
             await self._write_note()
 
     async def keep_adopting(self) -> None:
-        while True:
-            with suppress(StoreUnavailable):
-                if self._busy():
-                    await self.announce()
-                await self._adopt_orphans()
-            await asyncio.sleep(CHECK_INTERVAL)
+        await repeat(self._adopt_orphans, CHECK_INTERVAL)
 
     async def _adopt_orphans(self) -> None:
+        if self._busy():
+            await self.announce()
         store = self._store
         if self._makers is None:
             self._makers = {job["instance"] for job in (await store.scan("push")).values()}

@@ -2,17 +2,17 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from typing import TypeVar
 
+from gateway.core.background import repeat
 from gateway.core.directory import Directory
 from gateway.core.record import RunRecord
 from gateway.runs.abandoned import UNCANCELED, AbandonedTasks
 from gateway.runs.records import UNCONFIRMED
 from gateway.runs.recovery import Recovery, is_final
-from gateway.store import RunQuery, Store, StoreUnavailable
+from gateway.store import RunQuery, Store
 
 T = TypeVar("T")
 SWEEP_INTERVAL = 10.0
@@ -20,13 +20,13 @@ _AT_ONCE = 100
 
 
 async def keep_sweeping(directory: Directory, store: Store, recovery: Recovery, abandoned: AbandonedTasks) -> None:
+    async def sweep() -> None:
+        await _sweep_working(store, recovery)
+        await _sweep_unconfirmed(store, recovery)
+        await _for_each(abandoned.try_cancel, map(RunRecord.from_note, (await store.scan(UNCANCELED)).values()))
+
     await directory.settled()
-    while True:
-        with suppress(StoreUnavailable):
-            await _sweep_working(store, recovery)
-            await _sweep_unconfirmed(store, recovery)
-            await _for_each(abandoned.try_cancel, map(RunRecord.from_note, (await store.scan(UNCANCELED)).values()))
-        await asyncio.sleep(SWEEP_INTERVAL)
+    await repeat(sweep, SWEEP_INTERVAL)
 
 
 async def _sweep_working(store: Store, recovery: Recovery) -> None:

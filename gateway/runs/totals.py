@@ -7,10 +7,10 @@ share a note, and a write whose outcome is unknown can be made again without cou
 import asyncio
 import logging
 import time
-from contextlib import suppress
 from datetime import date, timedelta
 from typing import Any, Literal
 
+from gateway.core.background import repeat
 from gateway.core.codec import Json
 from gateway.core.prices import DIGITS
 from gateway.core.record import RunRecord
@@ -63,10 +63,7 @@ class Totals:
                     row[column] = (row[column] or 0) + figure
 
     async def keep_flushing(self) -> None:
-        while True:
-            await asyncio.sleep(FLUSH_INTERVAL)
-            with suppress(StoreUnavailable):
-                await self.flush()
+        await repeat(self.flush, FLUSH_INTERVAL)
 
     async def flush(self) -> None:
         async with self._writing:

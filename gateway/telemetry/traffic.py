@@ -12,6 +12,7 @@ from contextlib import suppress
 from itertools import accumulate
 from typing import Literal, TypeAlias
 
+from gateway.core.background import repeat
 from gateway.core.codec import Json
 from gateway.core.record import RunRecord
 from gateway.store import Store, StoreUnavailable
@@ -39,10 +40,7 @@ class Traffic:
         self._counts[key] = self._counts.get(key, 0) + 1
 
     async def keep_flushing(self) -> None:
-        while True:
-            await asyncio.sleep(FLUSH_INTERVAL)
-            with suppress(StoreUnavailable):
-                await self._flush()
+        await repeat(self._flush, FLUSH_INTERVAL)
 
     async def close(self) -> None:
         with suppress(StoreUnavailable, TimeoutError):
