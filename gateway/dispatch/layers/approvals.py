@@ -82,7 +82,6 @@ class Approvals:
 
     async def stored(self, run: Run) -> None:
         """If a run that has just been started is held at once, wait until approvers can list it."""
-        await asyncio.sleep(0)
         if storing := self._storing.get(run):
             await storing.wait()
 
