@@ -7,7 +7,8 @@ import pytest
 from gateway import Again, Failure, Reason, SkillResult
 from gateway.core.caller import Caller
 from gateway.dispatch.layers import budgets
-from tests.dispatch.scripted import Faults, busy, call, settle
+from gateway.executors import AgentSettings
+from tests.dispatch.scripted import Faults, Scripted, busy, call, settle
 from tests.harness import eventually
 
 WEB = Caller("web")
@@ -67,3 +68,22 @@ async def test_a_spent_budget_also_closes_an_agent_with_no_price_but_not_a_flow(
     add("a", price={"call": 10}), add("b"), add("flow", traits={"delegates": True})
     states = [(await runtime.dispatcher.execute(call(WEB, agent=name))).record.state for name in ("a", "b", "flow")]
     assert states == ["completed", "failed", "completed"]
+
+
+async def test_a_cost_that_could_not_be_stored_at_once_is_stored_at_a_shutdown(serve, tmp_path):
+    async def think(request):
+        Faults(first.store).queue("add", "down")
+        return THINKS
+
+    tables = {"callers": {"web": {"key": "web", "budget": "10/month"}}, "gateway": {"store": str(tmp_path / "db")}}
+    first, second = [(await serve(**tables)).runtime for _ in range(2)]
+    first.fleet.register("a", AgentSettings(skills=["work"], price=PRICE), Scripted([think], ()), False)
+    await first.dispatcher.execute(call(WEB))
+    await first.close()
+    assert (await second.budgets.describe(WEB))[0]["spent"] == 3
+
+
+async def test_an_agent_is_not_blamed_when_its_callers_budget_refuses_a_call_that_it_makes(runtime, add):
+    add("a", price={"call": 11}), add("b", lambda request: request.run.call(call(WEB)), skills=["other"])
+    refusal = (await runtime.dispatcher.execute(call(WEB, skill="other"))).outcome
+    assert (refusal.reason, runtime.health["b"].last_error) == (Reason.BUDGET_EXCEEDED, None)

@@ -4,15 +4,19 @@ import asyncio
 import gc
 import time
 import weakref
+from contextlib import asynccontextmanager
 
 import pytest
 
 from gateway import Failure, Reason
 from gateway.core.caller import Caller
+from gateway.core.codec import dumps
 from gateway.core.message import message_of
 from gateway.dispatch.layers import approvals
+from gateway.push.pushes import Pushes
 from gateway.runs.held import AWAITING, VERDICTS, approval_of, note_key, request_key, verdict_key
 from gateway.runs.remote import Asker
+from gateway.runs.stored_call import pack_request
 from tests.dispatch.scripted import Faults, call, hang, settle
 from tests.harness import eventually
 
@@ -60,6 +64,7 @@ async def test_a_held_call_is_on_record_until_it_is_canceled_and_then_frees_its_
     assert await end_of(await hold()) == "OVERLOADED"
     first.cancel()
     assert (await end_of(first), first.outcome.ran) == ("CANCELED", False)
+    assert "ms" in approval_of(first.record)
     await eventually(dropped)
     assert await approve(runtime, await hold()) == "completed"
 
@@ -304,3 +309,73 @@ async def test_held_calls_that_nobody_reads_get_no_task_and_leave_no_waker_behin
         run.cancel()
         assert (await end_of(run), run.record.task_id) == ("CANCELED", None)
     assert wakers() - before < 15
+
+
+async def test_held_calls_may_fill_their_share_of_the_memory_exactly(runtime, add):
+    add("a")
+    plain = call(ANN, detached=True)._replace(message=message_of("x" * 10_000))
+    runtime.memory.limit = 8 * 2 * len(dumps(pack_request(plain)))
+    sent = plain._replace(origin=plain.origin._replace(lease=runtime.memory.lease()))
+    for _ in range(2):
+        await runtime.approvals.stored(run := await runtime.dispatcher.start(sent))
+        assert run.record.state == AWAITING
+
+
+async def test_a_flow_of_flows_works_again_once_all_the_held_steps_below_it_are_decided(runtime, add):
+    async def pair(request):
+        await asyncio.gather(*[request.run.call(call(ANN, run_id=name)) for name in ("one", "two")])
+
+    async def waiting():
+        return len((await runtime.decisions.page(BOSS, 10, None))["approvals"]) == 2
+
+    agent = add("a", hang)
+    add("inner", pair, skills=["inner"])
+    add("outer", lambda request: request.run.call(call(ANN, skill="inner")), skills=["outer"])
+    outer, states = await runtime.dispatcher.start(call(ANN, skill="outer", detached=True)), []
+    await eventually(waiting)
+    for name in ("one", "two"):
+        await runtime.decisions.decide(BOSS, name, True, None)
+        await eventually(lambda: len(agent.requests) > len(states))
+        states.append(outer.record.state)
+    assert states == [AWAITING, "working"]
+
+
+async def test_a_verdict_is_found_as_soon_as_a_lost_subscription_is_back(serve, worker, monkeypatch):
+    @asynccontextmanager
+    async def late(channel):
+        await back.wait()
+        async with subscribe(channel) as messages:
+            yield messages
+
+    monkeypatch.setattr(approvals, "POLL_INTERVAL", 3600.0)
+    gateway = await serve(agents={"a": {"url": worker.url}}, callers={"ann": {"key": "ann"}, "boss": {"key": "boss"}})
+    store, back = gateway.runtime.store, asyncio.Event()
+    subscribe, store.subscribe = store.subscribe, late
+    await gateway.reload("[agents.a]", '[approvals.all]\napprovers = "boss"\n[agents.a]')
+    (faults := Faults(store)).queue("run")
+    run = await gateway.runtime.dispatcher.start(call(ANN, skill="echo", detached=True))
+    await eventually(lambda: faults.done["run"])
+    await store.put(verdict_key(run.record.id), {"outcome": "approved"})
+    back.set()
+    assert await end_of(run) == "completed"
+
+
+async def test_approvers_are_not_told_again_by_the_process_that_takes_a_call_over(serve, worker, tmp_path, monkeypatch):
+    async def notify(pushes, url, notice):
+        notices.append(notice["runId"])
+
+    notices = []
+    monkeypatch.setattr(Pushes, "notify", notify)  # a delivery is at least once, so posts cannot be counted
+    tables = {
+        "agents": {"a": {"url": worker.url}},
+        "callers": {name: {"key": name} for name in ("ann", "boss")},
+        "approvals": {"all": {"approvers": "boss", "webhook": worker.url}},
+        "gateway": {"store": str(tmp_path / "db")},
+    }
+    first, told = (await serve(**tables)).runtime, asyncio.Event()
+    await first.dispatcher.start(call(ANN, skill="echo", run_id="held", detached=True, acknowledge=told.set))
+    await told.wait()
+    await first.close()
+    await (await serve(**tables)).runtime.decisions.decide(BOSS, "held", True, None)
+    await worker.until(lambda: worker.sends)
+    assert notices == ["held"]

@@ -281,3 +281,18 @@ async def test_a_shutdown_ends_the_tries_to_free_a_key(library):
     await settle()
     await library._runtime.dispatcher.close(0)
     assert [key.startswith("key/") for key in stopped] == [True]
+
+
+async def test_a_key_that_is_freed_just_after_it_was_found_taken_is_claimed_without_a_pause(runtime, add):
+    async def put(key, note, **keywords):
+        tries.append(key)
+        return len(tries) > 1
+
+    add("a")
+    plain, tries = call(), []
+    runtime.store.put, runtime.store.get = put, lambda key: asyncio.sleep(0)
+    keyed = plain._replace(origin=plain.origin._replace(idempotency_key="k"))
+    calling = asyncio.create_task(runtime.dispatcher.execute(keyed))
+    await settle()
+    assert len(tries) >= 2
+    assert (await calling).record.state == "completed"

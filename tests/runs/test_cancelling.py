@@ -15,7 +15,7 @@ from gateway.runs.remote import Asker
 from gateway.runs.stored_call import pack_request
 from gateway.runs.turn import take_turn
 from gateway.store import RunQuery
-from tests.dispatch.scripted import Faults, Keeper, attempt, call, hang, settle
+from tests.dispatch.scripted import Faults, Keeper, attempt, call, emit, hang, settle
 from tests.harness import eventually
 
 ANN, ROOT = Caller("ann"), Caller("root", admin=True)
@@ -272,6 +272,13 @@ async def test_a_listing_shows_a_cancel_that_the_agent_has_refused_since(runtime
     assert [run.state for run in (await runtime.runs.page(RunQuery())).runs] == ["completed"]
 
 
+async def test_a_listing_shows_how_a_run_that_nobody_drives_has_ended(runtime, asked):
+    record, keeper = asked
+    keeper.state = "completed"
+    await runtime.store.save(replace(record, state="working", ended=None))
+    assert [run.state for run in (await runtime.runs.page(RunQuery())).runs] == ["completed"]
+
+
 async def test_the_verdict_of_a_cancel_is_never_taken_back(runtime, held):
     put, finals = runtime.store.put, {}
 
@@ -282,3 +289,23 @@ async def test_the_verdict_of_a_cancel_is_never_taken_back(runtime, held):
     runtime.store.put = noting
     await runtime.tasks.stop(held)
     assert finals[verdict_key("held")]
+
+
+async def test_an_admin_cancels_a_hidden_step_and_is_shown_its_outline(runtime, asked):
+    record, keeper = asked
+    await runtime.store.save(replace(record, hidden=True))
+    shown = await runtime.runs.cancel(origin(ROOT), record.id)
+    assert (shown["state"], "result" in shown, len(keeper.cancels)) == ("canceled", False, 1)
+
+
+async def test_a_cancel_that_comes_as_a_run_ends_asks_its_agent_nothing(runtime, working):
+    async def ended_meanwhile(record, asker):
+        finish.set()
+        await run.wait()
+        return run.record
+
+    finish = asyncio.Event()
+    run, keeper = await working(finish, emit("completed"))
+    keeper.state, runtime.tasks.stop = "completed", ended_meanwhile
+    shown = await runtime.runs.cancel(origin(), run.record.id)
+    assert (shown["state"], keeper.reads, keeper.cancels) == ("completed", [], [])
