@@ -185,10 +185,9 @@ class Dispatcher:
                 origin.parent_id,
                 call.mode,
                 call.profile,
-                keeps=call.record or bool(origin.idempotency_key and parent is None),
-                user=origin.caller.user,
-                retry_of=call.retry_of,
             )
+            record.user, record.retry_of = origin.caller.user, call.retry_of
+            record.keeps = call.record or bool(origin.idempotency_key and parent is None)
         # A step belongs to a call that was admitted already, and has that call's deadline.
         if parent is None:
             self._admit(record)

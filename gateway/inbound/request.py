@@ -32,7 +32,7 @@ class Invocation(Struct):
     """Its share of the memory budget, from its body to its reply."""
     method: str | None = None
     observed: Observed | None = None
-    """Of the run that it began, for the response's headers."""
+    """Of the run that it began."""
     acknowledge: Callable[[], None] | None = None
     """See `Origin.acknowledge`."""
     read_only: bool = False
@@ -48,6 +48,9 @@ class Invocation(Struct):
         if not (activated and activated.isprintable()):
             return {}
         return {name: activated for name in ("A2A-Extensions", "X-A2A-Extensions") if name in self.http.headers}
+
+    def run_has_ended(self) -> bool:
+        return self.observed is not None and self.observed.ended
 
     async def while_allowed(self, subscription: Stream) -> Stream:
         """A subscription can outlive its key, so the request is authenticated again for each batch."""

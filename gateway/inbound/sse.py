@@ -38,21 +38,27 @@ class Streams:
         encode_error: Callable[[Failure | AgentError], bytes],
         *,
         headers: Callable[[], dict[str, str]] = dict,
+        ended: Callable[[], bool] = bool,
         raise_early: bool = False,
     ) -> web.StreamResponse:
         """Write each item, and then any error, as the frames that the encoders give. An item may give none.
 
         Without `encode`, the items are frames already.
         The response begins with its first frame or keep-alive, and `headers` is called then. With `raise_early`,
-        an error before that is raised, so that the door can still answer with a status.
+        an error before that is raised, so that the door can still answer with a status. Once `ended` says that no
+        item needs waiting for, the rest go out in one write with the response's end.
         """
-        stream = _EventStream(http, headers)
+        stream, rest = _EventStream(http, headers), b""
         self._open.add(stream)
         try:
             async with aclosing(items), stream.scope:
                 async for item in items:
-                    frames = await encode(item) if encode else cast(bytes, item)
+                    frames = rest + (await encode(item) if encode else cast(bytes, item))
                     del item
+                    if len(frames) <= SMALL and ended():
+                        rest = frames
+                        continue
+                    rest = b""
                     if not frames:
                         continue
                     if not await (self._write_large(stream, frames) if len(frames) > SMALL else stream.write(frames)):
@@ -61,15 +67,18 @@ class Streams:
         except Exception as exception:
             closing = Failure(Reason.OVERLOADED, "The gateway is shutting down. Subscribe again.", ran=True)
             error = public_error(closing if stream.scope.expired() else exception)
-            if raise_early and stream.response is None:
+            if raise_early and stream.response is None and not rest:
                 raise error from None
-            await stream.write(encode_error(error))
+            await stream.write(rest + encode_error(error))
+            rest = b""
         finally:
             self._open.discard(stream)
             stream.stop_timer()
         if stream.response is None:
-            await stream.write(KEEP_ALIVE)
-        assert stream.response is not None
+            return web.Response(body=rest or KEEP_ALIVE, headers=_HEADERS | headers())
+        if rest:
+            with suppress(ConnectionError):
+                await stream.response.write_eof(rest)
         return stream.response
 
     async def _write_large(self, stream: "_EventStream", frames: bytes) -> bool:

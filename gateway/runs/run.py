@@ -38,7 +38,7 @@ class Remote:
 class Observed:
     """What telemetry and the doors note about a run. Nothing here decides what happens to it."""
 
-    __slots__ = ("activated", "detail", "first_event", "span", "trace")
+    __slots__ = ("activated", "detail", "ended", "first_event", "span", "trace")
 
     def __init__(self, call: Call) -> None:
         self.trace = call.origin.trace
@@ -49,6 +49,8 @@ class Observed:
         """The A2A extensions that the agent said it was using."""
         self.detail: str | None = None
         """The record's `detail`, until the guards have seen it."""
+        self.ended = False
+        """Whether its subscribers have been given their last events."""
 
 
 class Run:
@@ -159,6 +161,7 @@ class Run:
             reply = outcome.reply
             self.events.put(changes(None, reply["task"]) if self.ids.phase.shown and "task" in reply else [reply])
         self.events.close()
+        self.observed.ended = True
         waiters, self._waiters = self._waiters, None
         for waiter in waiters or ():
             if not waiter.done():

@@ -6,6 +6,7 @@ import pytest
 
 from gateway.inbound import replies, sse
 from tests import fake_agent as fake
+from tests.harness import message
 
 CHUNK = "x" * (1 << 20)
 
@@ -35,3 +36,12 @@ async def test_a_reader_of_a_quiet_stream_is_not_dropped(gateway, worker):
             if seen.count(b": keep-alive") > 30:
                 release.set()
     assert b'"type":"result"' in seen and not worker.cancels
+
+
+async def test_the_stream_of_a_run_that_is_over_at_once_comes_whole(serve, agent):
+    quick = (await agent(streaming=False)).always(fake.ignore_return_immediately(), fake.echo())
+    gateway = await serve(agents={"quick": {"url": quick.url}})
+    async with gateway.post("SendStreamingMessage", message=message("hi")) as response:
+        body = await response.read()
+    assert (response.content_type, response.content_length) == ("text/event-stream", len(body))
+    assert json.loads(body.removeprefix(b"data: "))["result"]["task"]["status"]["state"] == "TASK_STATE_COMPLETED"

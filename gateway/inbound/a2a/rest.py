@@ -47,6 +47,7 @@ class RestEndpoint:
                 lambda events: encode_events(call, [rest.write_result(route, event) for event in events]),
                 lambda error: b"event: error\n" + frame(dumps(_error_body(self._reported(call, error)))),
                 headers=call.extension_headers,
+                ended=call.run_has_ended,
                 raise_early=True,
             )
         except Exception as exception:

@@ -69,6 +69,7 @@ class RpcEndpoint:
                 encode,
                 lambda error: frame(dumps(reported(error))),
                 headers=call.extension_headers,
+                ended=call.run_has_ended,
                 raise_early=method.a2a_v1,
             )
         except (Failure, AgentError) as error:
