@@ -54,7 +54,8 @@ class Attempts:
     async def _sleep(self, job: Job, seconds: float) -> None:
         run = job.run
         run.record.timeline.append({"kind": "wait", "at": run.elapsed(), "ms": round(seconds * 1000, 2)})
-        with self._limits.aside(run.remote.agent if run.remote else job.plan.choices[0][0], admitted=True):
+        assert run.remote is not None  # an agent that is refused before its attempt begins is not tried again
+        with self._limits.aside(run.remote.agent, admitted=True):
             await asyncio.sleep(seconds)
 
     async def _attempt(self, job: Job, agent: Agent, endpoint: Endpoint) -> Answer:
