@@ -4,13 +4,13 @@ MAX_BYTES = 32 * 1024 * 1024
 """Of content: a `\\u` escape counts as the bytes that its character has in UTF-8."""
 MAX_ENCODED_BYTES = 3 * MAX_BYTES
 """What that much content can come to with every character escaped."""
-MAX_VALUES = 1_000_000
+MAX_VALUES = 500_000
 """Keys count too."""
 
 _SLICE = 256 * 1024
 _BYTES_PER_VALUE = 64
-_LONG_NUMBER = b"0" * 100
-_SHAPES = bytes.maketrans(b":{123456789", b",[000000000")
+_SHAPES = bytes.maketrans(b":{E123456789", b",[e000000000")
+_LONG_NUMBER, _LONG_EXPONENT = b"0" * 25, b"e000"
 
 
 class TooLarge(ValueError):
@@ -69,11 +69,12 @@ class Meter:
             self._strings += len(parts) - 1
         elif self._in_string:
             return
-        shape = piece.translate(_SHAPES)
+        shape = piece.translate(_SHAPES, b"+-")
         containers = shape.count(b"[")
         self.containers += containers
-        # Converting an integer takes time that grows with the square of its length, so a long one counts by digits.
-        self.values += containers + shape.count(b",") + len(_LONG_NUMBER) * shape.count(_LONG_NUMBER)
+        self.values += containers + shape.count(b",")
+        # Such numbers take as long to convert as that many plain ones.
+        self.values += 12 * shape.count(_LONG_NUMBER) + 3 * shape.count(_LONG_EXPONENT)
 
     def _without_escapes(self, piece: bytes) -> bytes:
         """What is left has no quote that belongs to a string's text. An escape that is cut off waits for its rest."""

@@ -32,7 +32,7 @@ def test_values_and_content_are_measured_the_same_however_they_are_escaped_or_cu
 
 def test_the_limit_on_values_is_exact():
     assert len(loads(json.dumps([1] * (MAX_VALUES - 1)).encode())) == MAX_VALUES - 1
-    with pytest.raises(TooLarge, match="1,000,000 JSON values"):
+    with pytest.raises(TooLarge, match="500,000 JSON values"):
         loads(json.dumps([1] * MAX_VALUES).encode())
 
 
@@ -50,3 +50,9 @@ def test_the_limit_on_size_is_on_content():
     assert len(loads(b'"%b"' % (b"\\u044f" * (6 << 20)))) == 6 << 20
     with pytest.raises(TooLarge, match="32 MiB"):
         loads(b'"%b"' % (b"x" * MAX_BYTES))
+
+
+@pytest.mark.parametrize("number", ["1.5e-300", "1E+300", "0." + "1" * 30])
+def test_a_number_that_is_slow_to_convert_counts_as_several(number):
+    with pytest.raises(TooLarge):
+        loads(f"[{','.join([number] * (MAX_VALUES // 3))}]".encode())
