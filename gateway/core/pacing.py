@@ -78,9 +78,12 @@ def _reading(data: bytes | bytearray, meter: Meter | None) -> Iterator[Any]:
 
 async def dumps_paced(value: Any, lease: Lease | None) -> bytes:
     """`dumps` for content of the call that holds this lease."""
-    if not is_heavy(lease) or weight_of(value, PIECE) <= PIECE:
-        return dumps(value)
-    return await join_paced(json_pieces(value))
+    return await dumps_large(value) if is_heavy(lease) else dumps(value)
+
+
+async def dumps_large(value: Any) -> bytes:
+    """`dumps` for a value that may be large. Finding that out costs about as much as writing a small one."""
+    return dumps(value) if weight_of(value, PIECE) <= PIECE else await join_paced(json_pieces(value))
 
 
 async def join_paced(pieces: Iterable[bytes]) -> bytes:

@@ -197,7 +197,7 @@ class SkillRequest(AgentRequest):
 
     @property
     def metadata(self) -> Json:
-        copy: Json = _copy(self.call.message.metadata or {})
+        copy: Json = copy_json(self.call.message.metadata or {})
         return copy
 
     async def progress(self, text: str) -> None:
@@ -223,11 +223,11 @@ class SkillRequest(AgentRequest):
     def _copies(self) -> tuple[Json, list[Json]]:
         if self._own is None:
             _, payload, parts = self.call.message.split()
-            self._own = _copy((payload, parts)) if payload or parts else ({}, [])
+            self._own = copy_json((payload, parts)) if payload or parts else ({}, [])
         assert self._own is not None
         return self._own
 
 
-def _copy(value: Any) -> Any:
+def copy_json(value: Any) -> Any:
     """For JSON this is a deep copy, in a tenth of `deepcopy`'s time."""
     return pickle.loads(pickle.dumps(value))

@@ -4,6 +4,7 @@ The content is A2A 1.0: a send's params, or `{"task": ...}`, `{"message": ...}` 
 """
 
 import base64
+import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count, groupby
 from typing import Any, Final
@@ -18,6 +19,8 @@ LITERAL: Final = -1
 """The passage of a key or a number, which patterns read and other guards do not."""
 Visit = Callable[[str, int], str]
 
+_AT_A_STRETCH: Final = 4096
+"""So many texts are read in a thread, which then lets the event loop run. Compiled code never does that by itself."""
 _MESSAGE_IDS: Final = ("messageId", "taskId", "contextId", "referenceTaskIds", "role")
 _SHAPES: Final[dict[str, tuple[tuple[str, ...], tuple[str, ...]]]] = {
     "send": ((), ("message",)),
@@ -41,6 +44,8 @@ def texts_in(content: Json) -> tuple[list[str], list[int]]:
     def collect(text: str, passage: int) -> str:
         texts.append(text)
         passages.append(passage)
+        if not len(texts) % _AT_A_STRETCH:
+            time.sleep(0)
         return text
 
     _structure(content, _shape_of(content), collect, count(1))
@@ -49,8 +54,15 @@ def texts_in(content: Json) -> tuple[list[str], list[int]]:
 
 def with_texts(content: Json, texts: Sequence[str]) -> Json:
     """A copy with these in place of what `texts_in` gave."""
-    remaining = iter(texts)
-    changed: Json = _structure(content, _shape_of(content), lambda text, passage: next(remaining), count(1))
+    remaining = enumerate(texts, 1)
+
+    def replace(text: str, passage: int) -> str:
+        number, replacement = next(remaining)
+        if not number % _AT_A_STRETCH:
+            time.sleep(0)
+        return replacement
+
+    changed: Json = _structure(content, _shape_of(content), replace, count(1))
     return changed
 
 

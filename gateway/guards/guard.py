@@ -2,26 +2,32 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
-from copy import deepcopy
 from functools import partial
 from typing import Any
 
 from multidict import CIMultiDict
 from yarl import URL
 
-from gateway.core.calling import UserFunction
-from gateway.core.codec import Json, dumps, loads
+from gateway.core.calling import ThreadsStuck, UserFunction
+from gateway.core.codec import Json, loads
 from gateway.core.failure import Failure, Reason
+from gateway.core.memory import Lease
+from gateway.core.pacing import HEAVY, dumps_large, is_heavy
+from gateway.core.pieces import weight_of
 from gateway.core.record import RunRecord
+from gateway.core.request import copy_json
 from gateway.executors import Host
 from gateway.guards.content import ALONE, LITERAL, texts_in, with_texts
 from gateway.guards.patterns import Patterns
+from gateway.guards.search import BRIEF_SECONDS
 from gateway.guards.settings import GuardSettings, Side
 from gateway.transport.remote import Remote
 from gateway.transport.settings import RemoteSettings
 
 log = logging.getLogger("gateway")
+_SEARCH_THREADS = 4
 
 
 class Refusal(Exception):
@@ -39,6 +45,8 @@ class Guard:
         self.name = name
         self.settings = settings
         self._patterns = Patterns(settings.redact, settings.block)
+        self._search_in_thread = UserFunction(self._search, _SEARCH_THREADS)
+        self._queue = asyncio.Semaphore(_SEARCH_THREADS)
         self._ask: Callable[[Json], Awaitable[Any]] | None = None
         if settings.call:
             self._ask = partial(_call, UserFunction(settings.call))
@@ -46,15 +54,33 @@ class Guard:
             service = RemoteSettings(url=[settings.url], headers=settings.headers, tls=settings.tls)
             self._ask = partial(_post, Remote(f"guard {name}", service, settings.timeout, host), URL(settings.url))
 
-    async def check(self, side: Side, content: Json, record: RunRecord) -> Json:
+    async def check(self, side: Side, content: Json, record: RunRecord, lease: Lease | None) -> Json:
         """The content itself if it passes, or else a changed copy. Raises Refusal."""
-        texts, passages = texts_in(content)
-        if self._ask is None:
-            changed = self._patterns.apply(texts, passages)
-            if changed is None:
-                raise Refusal(self.name, side)
-        else:
+        heavy = is_heavy(lease) if lease else weight_of(content, HEAVY) > HEAVY
+        if self._ask:
+            texts, passages = await asyncio.to_thread(texts_in, content) if heavy else texts_in(content)
             changed = await self._judged(self._ask, side, content, record, texts, passages)
+            if changed == texts:
+                return content
+            return await asyncio.to_thread(with_texts, content, changed) if heavy else with_texts(content, changed)
+        if not heavy:
+            try:
+                return self._search(side, content, time.monotonic() + BRIEF_SECONDS, False)
+            except TimeoutError:
+                pass
+        try:
+            async with asyncio.timeout(self.settings.timeout), self._queue:
+                checked: Json = await self._search_in_thread(side, content, time.monotonic() + self.settings.timeout)
+        except (TimeoutError, ThreadsStuck):
+            log.error("a guard's patterns ran out of time", extra={"guard": self.name, "run_id": record.id})
+            raise Refusal(self.name, side, "Its patterns took too long.", failed=True) from None
+        return checked
+
+    def _search(self, side: Side, content: Json, deadline: float, in_thread: bool = True) -> Json:
+        texts, passages = texts_in(content)
+        changed = self._patterns.apply(texts, passages, deadline, in_thread)
+        if changed is None:
+            raise Refusal(self.name, side)
         return content if changed == texts else with_texts(content, changed)
 
     async def _judged(
@@ -101,11 +127,11 @@ def _all_text(values: list[Any]) -> bool:
 
 
 async def _call(function: UserFunction, case: Json) -> Any:
-    return await function(deepcopy(case))
+    return await function(copy_json(case))
 
 
 async def _post(remote: Remote, url: URL, case: Json) -> Any:
-    response = await remote.send(url, CIMultiDict({"Accept": "application/json"}), dumps(case))
+    response = await remote.send(url, CIMultiDict({"Accept": "application/json"}), await dumps_large(case))
     body = await remote.read(response)
     if response.status not in (200, 204):
         raise Failure(Reason.REFUSED, f"Its service answered HTTP {response.status}.")

@@ -1,12 +1,12 @@
 """The keys of a table under `guards`."""
 
-import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from gateway.core.importing import Function
 from gateway.core.settings import Duration, OneOrMany
+from gateway.guards.search import compile_pattern
 from gateway.policy.scope import Scope
 from gateway.transport.settings import HeaderName, HeaderValue, HttpUrl, TlsSettings
 
@@ -14,11 +14,7 @@ Side = Literal["request", "answer"]
 
 
 def _pattern(text: str) -> str:
-    try:
-        empty = re.compile(text).search("")
-    except re.error as error:
-        raise ValueError(f"not a regular expression: {error}") from None
-    if empty:
+    if compile_pattern(text).search(""):
         raise ValueError("matches the empty text, and so everything")
     if "\b" in text:
         raise ValueError("holds a backspace character; write the pattern in single quotes, where \\b is a word's edge")
@@ -44,7 +40,7 @@ class GuardSettings(Scope):
     tls: TlsSettings | None = None
     """A private authority, or a client certificate, for that service."""
     timeout: Duration = 5.0
-    """The time for the function or the service. Past it, the guard refuses."""
+    """The time for the patterns, the function or the service. Past it, the guard refuses."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

@@ -1,5 +1,6 @@
 import base64
 import re
+import time
 
 import pytest
 from hypothesis import given, seed, settings
@@ -12,7 +13,11 @@ SSN = r"\d{3}-\d{2}-\d{4}"
 
 
 def redacted(content, *patterns):
-    return with_texts(content, Patterns(patterns or [SSN], []).apply(*texts_in(content)))
+    return with_texts(content, searched(Patterns(patterns or [SSN], []), content))
+
+
+def searched(patterns, content):
+    return patterns.apply(*texts_in(content), time.monotonic() + 60, in_thread=True)
 
 
 def said(*parts):
@@ -28,7 +33,7 @@ def test_however_a_text_is_cut_into_chunks_no_match_survives_and_nothing_else_is
     content = said(*[{"text": text[begin:end]} for begin, end in zip([0, *cuts], [*cuts, len(text)], strict=True)])
     whole = "".join(part["text"] for part in redacted(content)["message"]["parts"])
     assert whole == re.sub(SSN, "[redacted]", text)
-    assert (Patterns([], [SSN]).apply(*texts_in(content)) is None) == (whole != text)
+    assert (searched(Patterns([], [SSN]), content) is None) == (whole != text)
 
 
 def test_a_match_is_found_around_a_thought_and_over_artifacts():

@@ -124,7 +124,7 @@ async def _check(guards: Sequence[Guard], side: Side, content: Json, record: Run
     for guard in guards:
         action = None
         try:
-            checked = await guard.check(side, content, record)
+            checked = await guard.check(side, content, record, run.call.origin.lease if run else None)
             action, content = None if checked is content else "changed", checked
         except Refusal as refusal:
             action = "failed" if refusal.failed else "refused"
