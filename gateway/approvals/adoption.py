@@ -1,8 +1,7 @@
 """Takes over the waiting runs of a process that has stopped."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
 
 from gateway.core.background import repeat
 from gateway.core.call import Call
@@ -11,25 +10,13 @@ from gateway.core.codec import Json
 from gateway.core.failure import Failure
 from gateway.core.message import Message
 from gateway.core.record import RunRecord
-from gateway.runs.held import AWAITING, abandoned, is_held, note_key, request_key
-from gateway.runs.records import conclude
+from gateway.runs.held import AWAITING, end_held, is_held, note_key, request_key
+from gateway.runs.orphans import orphans
 from gateway.runs.services import RunServices
 from gateway.runs.stored_call import unpack_origin, unpack_request
-from gateway.store import RunQuery, Store
+from gateway.store import RunQuery
 
 SWEEP_INTERVAL = 5.0
-
-
-async def waiting_runs(store: Store, cursor: str | None = None) -> AsyncIterator[RunRecord]:
-    """Newest first."""
-    query = RunQuery(state=AWAITING, limit=200, cursor=cursor)
-    while True:
-        page = await store.runs(query)
-        for record in page.runs:
-            yield record
-        if not page.cursor:
-            return
-        query = replace(query, cursor=page.cursor)
 
 
 class Adoption:
@@ -60,11 +47,8 @@ class Adoption:
                 await self._adopt(record.id)
 
     async def _adopt_orphans(self) -> None:
-        driven: dict[str, bool] = {}
-        async for record in waiting_runs(self._store):
-            if record.instance != self._store.instance and record.instance not in driven:
-                driven[record.instance] = await self._store.alive(record.instance)
-            if not driven.get(record.instance):
+        async for records in orphans(self._store, RunQuery(state=AWAITING, limit=200)):
+            for record in records:
                 await self.adopt(record)
 
     async def _adopt(self, run_id: str) -> RunRecord | None:
@@ -82,9 +66,7 @@ class Adoption:
             if self._refusal() is None and await self._store.update(record):
                 await self._take_over(call)
             return record
-        conclude(record, abandoned(record, "The gateway stopped, and with it this call."))
-        if await self._store.update(record):
-            await self._store.delete(request_key(run_id))
+        await end_held(self._store, record, "The gateway stopped, and with it this call.")
         return await self._store.run(run_id)
 
     async def _call_of(self, record: RunRecord, note: Json) -> Call | None:

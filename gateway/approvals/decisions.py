@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from gateway.approvals.adoption import Adoption, waiting_runs
+from gateway.approvals.adoption import Adoption
 from gateway.approvals.settings import ApprovalSettings
 from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps
@@ -13,7 +13,8 @@ from gateway.core.failure import Failure, Reason, not_found
 from gateway.core.record import RunRecord
 from gateway.policy.retry import poll_delays
 from gateway.policy.scope import any_match
-from gateway.runs.held import VERDICTS, approval_of, is_held, request_key, verdict_key
+from gateway.runs.held import AWAITING, VERDICTS, approval_of, is_held, request_key, verdict_key
+from gateway.runs.orphans import pages
 from gateway.runs.services import RunServices
 from gateway.runs.stored_call import show_request
 from gateway.store import RunQuery, StoreUnavailable
@@ -45,12 +46,13 @@ class Decisions:
         """The calls that still need this approver's decision, newest first."""
         listed: list[Json] = []
         mine, size, last = self.rules_of(approver), 0, None
-        async for record in waiting_runs(self._store, cursor):
-            if last and (len(listed) == limit or size > MAX_PAGE_BYTES):
-                return {"approvals": listed, "nextPageToken": RunQuery(limit=1).page([last, record], None).cursor}
-            if item := await self._item(approver, mine, record):
-                listed.append(item)
-                size, last = size + len(dumps(item)), record
+        async for records in pages(self._store, RunQuery(state=AWAITING, limit=200, cursor=cursor)):
+            for record in records:
+                if last and (len(listed) == limit or size > MAX_PAGE_BYTES):
+                    return {"approvals": listed, "nextPageToken": RunQuery(limit=1).page([last, record], None).cursor}
+                if item := await self._item(approver, mine, record):
+                    listed.append(item)
+                    size, last = size + len(dumps(item)), record
         return {"approvals": listed, "nextPageToken": None}
 
     async def decide(self, approver: Caller, run_id: str, approve: bool, reason: str | None) -> Json:
@@ -67,29 +69,36 @@ class Decisions:
             record = await self._record(run_id)
         word, key = "approved" if approve else "denied", verdict_key(run_id)
         if is_held(record) and _closes(record, entry) > time.time():
-            by: str | None = _name(approver)
-            if approve and len(entry["rules"]) > 1:
-                by = await self._vote(record, entry["rules"], approver, mine)
+            needs_others = approve and len(entry["rules"]) > 1
+            by = await self._vote(record, entry["rules"], approver, mine) if needs_others else _name(approver)
             if by is None:
                 self._report(word, approver, record)
                 return _outline(record)
             verdict = {"outcome": word, "by": by} | ({"message": reason} if reason else {})
             if await self._store.put(key, verdict, only_new=True, final=True):
                 self._report(word, approver, record)
-        outcome = (approval_of(record) or entry)["outcome"]
+        await self._check_outcome(approval_of(record) or entry, key, word)
+        return _outline(await self._moved_on(record))
+
+    async def _check_outcome(self, entry: Json, key: str, word: str) -> None:
+        """Raises Failure unless the verdict that stands is this one."""
+        outcome = entry["outcome"]
         if outcome == "waiting":
             outcome = (await self._store.get(key) or {"outcome": "canceled"})["outcome"]
         if outcome != word:
             fates = {"canceled": "was canceled or ran out of time", "expired": "has expired"}
             fate = fates.get(outcome, f"was {outcome}")
             raise Failure(Reason.UNSUPPORTED_OPERATION, f"This call {fate}, and can no longer be {word}.")
+
+    async def _moved_on(self, record: RunRecord) -> RunRecord:
+        """Wake the process that holds the run, and give the record once it has acted, or as it is after a while."""
         with suppress(StoreUnavailable, TimeoutError):
             async with asyncio.timeout(EFFECT_TIMEOUT):
-                await self._store.publish(VERDICTS, {"run": run_id})
+                await self._store.publish(VERDICTS, {"run": record.id})
                 delays = poll_delays()
-                while is_held(record := await self._record(run_id)):
+                while is_held(record := await self._record(record.id)):
                     await asyncio.sleep(next(delays))
-        return _outline(record)
+        return record
 
     async def _item(self, approver: Caller, mine: set[str], record: RunRecord) -> Json | None:
         entry = approval_of(record)

@@ -10,7 +10,7 @@ from gateway.core.result import Answer
 from gateway.dispatch.job import Job, Next, Plan
 from gateway.policy.ordering import Ordering
 from gateway.runs.ownership import Ownership, is_unique, needs_proof
-from gateway.runs.remote import Asker, RemoteTasks, agent_of, not_shown
+from gateway.runs.remote import Asker, RemoteTasks, agent_of, before_sending, not_shown
 
 
 class Routing:
@@ -113,12 +113,10 @@ class Routing:
 
     async def _locate(self, record: RunRecord, call: Call) -> list[Choice]:
         try:
-            return await self._remote.locate(record, Asker(call.origin))
+            with before_sending():
+                return await self._remote.locate(record, Asker(call.origin))
         except AgentError as error:
             raise not_shown(record, error) from None
-        except Failure as failure:
-            failure.ran = False
-            raise
 
     async def _reference(self, call: Call, task_id: str) -> RunRecord | None:
         try:
@@ -137,13 +135,11 @@ class Routing:
         if not needs_proof(record, remote_id):
             return True
         try:
-            await self._remote.get(record, Asker(call.origin))
-        except AgentError:
-            return False
-        except Failure as failure:
-            if task_is_gone(failure):
+            with before_sending():
+                await self._remote.get(record, Asker(call.origin))
+        except (Failure, AgentError) as error:
+            if isinstance(error, AgentError) or task_is_gone(error):
                 return False
-            failure.ran = False
             raise
         return True
 

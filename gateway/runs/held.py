@@ -7,7 +7,9 @@ without the entry. Each has a note, from which another process can take it over.
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
+from gateway.runs.records import conclude
 from gateway.runs.run import Run
+from gateway.store import Store
 
 AWAITING = "awaiting-approval"
 VERDICTS = "verdicts"
@@ -49,6 +51,14 @@ def is_unattended(run: Run) -> bool:
 
 def outlives_process(run: Run) -> bool:
     return run.record.state == AWAITING and is_unattended(run)
+
+
+async def end_held(store: Store, record: RunRecord, why: str) -> bool:
+    """End a waiting run that no process drives, and drop its content. False if another write came first."""
+    conclude(record, abandoned(record, why))
+    if ended := await store.update(record):
+        await store.delete(request_key(record.id))
+    return ended
 
 
 def abandoned(record: RunRecord, why: str) -> Failure:

@@ -56,9 +56,10 @@ class Runs:
         record = await self._ownership.run(origin.caller, run_id, to_show=origin.caller.admin)
         asker = _asker(origin, record) or self._remote.owner(record)
         caller, record = asker.origin.caller, await self._current(record, asker)
-        asked = record.state in WAITING or record.answered_by
-        if asked or (record.remote_task and await self._recovery.undriven(record)):
-            # Its task may be in other hands by now: answered, or its id issued again.
+        asked_question = record.state in WAITING or record.answered_by
+        if asked_question or (record.remote_task and await self._recovery.undriven(record)):
+            # There is no run to stop, only its task. An answer's run may hold that by now, or, if the agent has issued
+            # the id again, a run of another conversation.
             with suppress(AgentError):
                 holder = await self._ownership.task(caller, record.task_id or "", for_flow=True)
                 if (record.away or record.state not in TERMINAL) and holder.context_id == record.context_id:

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -187,6 +187,16 @@ class RemoteTasks:
 def _public(task: Json, record: RunRecord) -> Json:
     shown: Json = public({"task": task}, record)["task"]
     return shown
+
+
+@contextmanager
+def before_sending() -> Iterator[None]:
+    """Around a read that a call needs first. However that fails, the call's own work has not run."""
+    try:
+        yield
+    except Failure as failure:
+        failure.ran = False
+        raise
 
 
 def not_shown(record: RunRecord, error: AgentError) -> Failure:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import replace
 from itertools import islice
 from typing import TypeVar
 
@@ -10,6 +9,7 @@ from gateway.core.background import repeat
 from gateway.core.directory import Directory
 from gateway.core.record import RunRecord
 from gateway.runs.abandoned import UNCANCELED, AbandonedTasks
+from gateway.runs.orphans import orphans
 from gateway.runs.records import UNCONFIRMED
 from gateway.runs.recovery import Recovery, is_final
 from gateway.store import RunQuery, Store
@@ -21,23 +21,13 @@ _AT_ONCE = 100
 
 async def keep_sweeping(directory: Directory, store: Store, recovery: Recovery, abandoned: AbandonedTasks) -> None:
     async def sweep() -> None:
-        await _sweep_working(store, recovery)
+        async for runs in orphans(store, RunQuery(state="working", limit=_AT_ONCE)):
+            await _for_each(recovery.refresh, [run for run in runs if run.remote_task])
         await _sweep_unconfirmed(store, recovery)
         await _for_each(abandoned.try_cancel, map(RunRecord.from_note, (await store.scan(UNCANCELED)).values()))
 
     await directory.settled()
     await repeat(sweep, SWEEP_INTERVAL)
-
-
-async def _sweep_working(store: Store, recovery: Recovery) -> None:
-    query: RunQuery | None = RunQuery(state="working", limit=_AT_ONCE)
-    while query:
-        page = await store.runs(query)
-        driving = {run.instance for run in page.runs} - {"", store.instance}
-        living = {instance for instance in driving if await store.alive(instance)}
-        orphans = [run for run in page.runs if run.remote_task and run.instance not in living]
-        await _for_each(recovery.refresh, orphans)
-        query = replace(query, cursor=page.cursor) if page.cursor else None
 
 
 async def _sweep_unconfirmed(store: Store, recovery: Recovery) -> None:

@@ -12,7 +12,7 @@ from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.record import RunRecord
 from gateway.policy.retry import poll_delays
-from gateway.runs.held import AWAITING, abandoned, request_key, verdict_key
+from gateway.runs.held import AWAITING, end_held, verdict_key
 from gateway.runs.records import conclude, held_task, outcome_of, steps_of
 from gateway.runs.remote import Asker
 from gateway.runs.run import Run
@@ -130,12 +130,10 @@ class Tasks:
     async def _stop_held(self, record: RunRecord) -> RunRecord:
         """Cancel a held run that no process drives. Storing a verdict stops one that is just taking it over."""
         await self._store.put(verdict_key(record.id), {"outcome": "canceled"}, only_new=True, final=True)
-        conclude(record, abandoned(record, "The run was canceled."))
-        if not await self._store.update(record):
-            record = await self._store.run(record.id) or record
-            return record if record.ended else await self.stop(record)
-        await self._store.delete(request_key(record.id))
-        return record
+        if await end_held(self._store, record, "The run was canceled."):
+            return record
+        record = await self._store.run(record.id) or record
+        return record if record.ended else await self.stop(record)
 
     async def _stop_waiting(self, record: RunRecord, asker: Asker) -> RunRecord:
         # Taking the turn stops an answer that has read the record already.

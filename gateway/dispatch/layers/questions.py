@@ -9,7 +9,7 @@ from gateway.core.directory import Directory
 from gateway.core.failure import AgentError, Failure, task_is_gone
 from gateway.core.result import Answer
 from gateway.dispatch.job import Job, Next
-from gateway.runs.remote import Asker
+from gateway.runs.remote import Asker, before_sending
 from gateway.runs.services import RunServices
 
 
@@ -39,11 +39,11 @@ class Questions:
         state = last.state
         if last.remote_task:
             try:
-                state = state_of(await self._remote.get(last, Asker(call.origin)))
+                with before_sending():
+                    state = state_of(await self._remote.get(last, Asker(call.origin)))
             except (Failure, AgentError) as error:
                 if task_is_gone(error):
                     return None
                 if isinstance(error, Failure):
-                    error.ran = False
                     raise
         return last.task_id if state in WAITING else None

@@ -18,7 +18,7 @@ from gateway.dispatch.job import Job, Next
 from gateway.dispatch.locks import Locks, came_to_nothing
 from gateway.runs.ownership import needs_proof
 from gateway.runs.records import UNDER_WAY
-from gateway.runs.remote import Asker, not_shown
+from gateway.runs.remote import Asker, before_sending, not_shown
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.runs.turn import take_turn
@@ -62,7 +62,8 @@ class Turns:
         doubtful = needs_proof(record, record.remote_task)
         if doubtful or not record.question:
             try:
-                task = await self._remote.unscreened(record, Asker(job.call.origin))
+                with before_sending():
+                    task = await self._remote.unscreened(record, Asker(job.call.origin))
                 if state_of(task) in WAITING:
                     record.question = question_of(task["status"])
                 if not (record.guards or job.run.record.guards):
@@ -70,9 +71,6 @@ class Turns:
             except AgentError as error:
                 if doubtful:
                     raise not_shown(record, error) from None
-            except Failure as failure:
-                failure.ran = False
-                raise
         job.run.ids.continue_task(record)
         answered = await self._mark_answered(record, job.run)
         try:
