@@ -356,6 +356,7 @@ async def test_a_held_call_ends_unsent_if_the_gateway_restarts_without_approvals
     config = tables(gateway={"store": str(tmp_path / "db")})
     at = people(await serve(**config))
     run = await start(at.shop)
+    await waiting(at.finance)
     await at.gateway.runtime.close()
     at = people(await serve(**config | {"approvals": {}}))
     assert "nothing ran" in (await reaches(at.shop, run, "canceled"))["reason"] and billing.sends == []
@@ -422,6 +423,7 @@ async def test_a_program_on_the_same_store_leaves_a_held_call_for_the_next_serve
     config = tables(gateway={"store": str(tmp_path / "db")})
     at = people(await serve(**config))
     run = await start(at.shop)
+    await waiting(at.finance)
     instance = at.gateway.runtime.store.instance
     await at.gateway.runtime.close()
     async with Gateway(config) as program:
@@ -447,6 +449,7 @@ async def test_the_process_that_takes_over_tells_approvers_who_were_not_told(ser
     store = {"store": str(tmp_path / "db")}
     at = people(await serve(**tables(gateway=store)))
     run = await start(at.shop)
+    await waiting(at.finance)
     await at.gateway.runtime.close()
     await serve(**tables({"webhook": str((await aiohttp_server(app)).make_url("/"))}, gateway=store))
     assert (await eventually(lambda: notices))[0]["runId"] == run["runId"]
