@@ -17,11 +17,12 @@ class SlowClock:
     """
 
     def __init__(self, monkeypatch):
-        self._monotonic, wall = time.monotonic, time.time
+        self._monotonic, wall = time.monotonic, time.time_ns
         self._lost = lambda now: 0.0
         self._watch = None
         monkeypatch.setattr(time, "monotonic", lambda: (now := self._monotonic()) - self._lost(now))
-        monkeypatch.setattr(time, "time", lambda: wall() - self._lost(self._monotonic()))
+        monkeypatch.setattr(time, "time_ns", lambda: wall() - int(self._lost(self._monotonic()) * 1e9))
+        monkeypatch.setattr(time, "time", lambda: time.time_ns() / 1e9)
 
     def until(self, condition):
         """Returns at once. Time runs slowly from now until the condition holds."""
