@@ -154,13 +154,9 @@ class Runtime:
         """The layers below routing, outermost first."""
         # The schema check is always there, since an agent can bring a schema at any time.
         layers: list[Layer] = [check_input]
-        self.services.remote.screen = None
+        self.services.remote.screen = self.services.ownership.screen = None
         if self.settings.guards:
-            from gateway.dispatch.layers.guards import Guards
-
-            guards = Guards(self.settings.guards, self._host, self.fleet, self._caller_of)
-            self.services.remote.screen = guards.screen
-            layers.append(guards.apply)  # before all that store or show the request
+            layers.append(self._open_guards())  # before all that store or show the request
         if (kept := self.settings.gateway.capture) != "none":
             layers.append(partial(capture, always=kept == "all"))  # above approvals, to keep a rejected call too
         if self.settings.approvals:
@@ -170,6 +166,16 @@ class Runtime:
         if self.budgets.configure(budgets, jwt.allowance if jwt else None):
             layers.append(self.budgets.enforce)  # last, so that a call which is refused or held pays nothing
         self.dispatcher.configure(layers)
+
+    def _open_guards(self) -> Layer:
+        from gateway.dispatch.layers.guards import Guards
+        from gateway.dispatch.screening import Screening
+        from gateway.guards.guard import Guard
+
+        guards = [Guard(name, entry, self._host) for name, entry in self.settings.guards.items()]
+        screening = Screening(guards, self.fleet, self.services.ownership, self._caller_of)
+        self.services.remote.screen, self.services.ownership.screen = screening.screen_task, screening
+        return Guards(guards, self.store).apply
 
     def _open_approvals(self) -> "Approvals":
         """Calls wait across reloads, so these parts are made once, and read the settings as they are at the time."""

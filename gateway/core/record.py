@@ -68,7 +68,7 @@ class RunRecord:
     capture: Json | None = None
     """What was sent and returned, for a call that `capture` covers. Listings leave it out."""
     guards: list[str] | None = None
-    """The guards that applied to it."""
+    """The guards that applied to it, each as its name, `@` and a digest of what it checked for."""
     hidden: bool = False
     """Whether it is a step of a flow whose answer is guarded, so that its own content is not for its caller."""
     timeline: list[Json] = field(default_factory=list)
@@ -80,6 +80,9 @@ class RunRecord:
     """When the store was last given the run, in microseconds. The store sets it, and `update` compares it."""
     abridged: bool = field(default=False, compare=False)
     """Whether the store left out `kept` and `capture`."""
+
+    def guard_names(self) -> set[str]:
+        return {version.rpartition("@")[0] for version in self.guards or ()}
 
     def to_note(self) -> Json:
         """The record as a part of a note, without the fields that are at their defaults."""

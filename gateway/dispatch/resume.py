@@ -12,7 +12,7 @@ from gateway.core.message import Message
 from gateway.core.record import RunRecord
 from gateway.core.result import SkillResult
 from gateway.dispatch.dispatcher import Dispatcher
-from gateway.runs.records import UNDER_WAY, kept_result
+from gateway.runs.records import UNDER_WAY
 from gateway.runs.remote import Asker, agent_of
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
@@ -36,7 +36,7 @@ class Resumption:
     async def prepare(self, origin: Origin, run_id: str, repeat: bool = False) -> Call | SkillResult:
         """The call that goes on with a flow that failed or was interrupted. A completed one gives its result."""
         record = await self._services.recovery.refresh(await self._services.ownership.run(origin.caller, run_id))
-        if record.state == "completed" and (result := kept_result(record)):
+        if record.state == "completed" and (result := await self._services.ownership.result(record)):
             return result
         if record.ended and not record.holder:
             raise Failure(Reason.UNSUPPORTED_OPERATION, "This run ended before any work began. Make a new call.")

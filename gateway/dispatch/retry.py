@@ -22,6 +22,7 @@ async def retry(
 ) -> Run:
     """The new run is the asker's own, an admin's too, and passes every rule again."""
     record = await services.recovery.refresh(await services.ownership.run(origin.caller, run_id, to_show=True))
+    record = await services.ownership.screened(record)
     if not record.ended:
         raise Failure(Reason.UNSUPPORTED_OPERATION, UNDER_WAY)
     if not record.capture:

@@ -15,7 +15,7 @@ from gateway.core.result import Answer, SkillResult
 from gateway.dispatch.routing import Routing
 from gateway.policy.retry import poll_delays
 from gateway.runs.held import AWAITING, is_held, request_key
-from gateway.runs.records import conclude, kept_result, outcome_of, stamped, steps_of
+from gateway.runs.records import conclude, outcome_of, stamped, steps_of
 from gateway.runs.remote import Asker
 from gateway.runs.services import RunServices
 from gateway.runs.stored_call import unpack_request
@@ -25,6 +25,7 @@ class EarlierSteps:
     def __init__(self, directory: Directory, services: RunServices, routing: Routing, background: Background) -> None:
         self._directory = directory
         self._store = services.store
+        self._ownership = services.ownership
         self._remote = services.remote
         self._recovery = services.recovery
         self._routing = routing
@@ -45,7 +46,7 @@ class EarlierSteps:
                 else None
             )
         else:
-            failure, result = outcome_of(record), kept_result(record)
+            failure, result = outcome_of(record), await self._ownership.result(record, for_flow=True)
             if isinstance(failure, Failure) and not failure.ran:
                 return None
             if result and not result.is_error and not await self.has_consent(record, asker):

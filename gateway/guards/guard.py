@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
+from hashlib import sha256
 from typing import Any
 
 from multidict import CIMultiDict
@@ -39,11 +40,16 @@ class Refusal(Exception):
         self.guard = guard
         self.failed = failed
 
+    def failure(self, ran: bool) -> Failure:
+        return Failure(Reason.REFUSED, str(self), ran=ran, healthy=True, metadata={"guard": self.guard})
+
 
 class Guard:
     def __init__(self, name: str, settings: GuardSettings, host: Host) -> None:
         self.name = name
         self.settings = settings
+        self.version = f"{name}@{_digest(settings)}"
+        """What a run's record keeps, to tell later whether it passed the guard as that is then."""
         self._patterns = Patterns(settings.redact, settings.block)
         self._search_in_thread = UserFunction(self._search, _SEARCH_THREADS)
         self._queue = asyncio.Semaphore(_SEARCH_THREADS)
@@ -120,6 +126,12 @@ class Guard:
             return texts
         log.error("a guard's verdict is none of the three forms", extra={"guard": self.name, "run_id": record.id})
         raise Refusal(self.name, side, failed=True)
+
+
+def _digest(settings: GuardSettings) -> str:
+    function = [getattr(settings.call, name, None) for name in ("__module__", "__qualname__")]
+    checks = sorted(settings.on), settings.redact, settings.block, settings.url, function
+    return sha256(ascii(checks).encode()).hexdigest()[:8]
 
 
 def _all_text(values: list[Any]) -> bool:

@@ -28,6 +28,11 @@ class Scope(Model):
                     return True
         return False
 
+    def covers_names(self, caller: Caller, skill: str | None, agent: str) -> bool:
+        """For an agent that is gone, and whose skills are unknown."""
+        named = any_match(caller.entries, self.callers) and any_match((agent,), self.agents)
+        return named and (skill is None or any_match((skill,), self.skills))
+
 
 def any_match(names: Sequence[str], patterns: Sequence[str] | None) -> bool:
     return patterns is None or any(name == one or fnmatchcase(name, one) for name in names for one in patterns)

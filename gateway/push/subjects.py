@@ -12,7 +12,7 @@ from gateway.core.codec import Json, dumps_ascii
 from gateway.core.failure import AgentError, Failure, Reason, not_found, task_is_gone
 from gateway.core.record import RunRecord
 from gateway.runs.reader import shown_run
-from gateway.runs.records import held_task, outcome_of
+from gateway.runs.records import held_task
 from gateway.runs.services import RunServices
 from gateway.runs.tasks import Tasks
 
@@ -39,7 +39,7 @@ class Subjects:
         except (Failure, AgentError) as error:
             # The agent will not tell how the task ended, so post the gateway's own record of that.
             if record and record.state in TERMINAL and (task_is_gone(error) or _given_up(record)):
-                return held_task(record, outcome_of(record))
+                return await self._tasks.as_recorded(record)
             if not task_is_gone(error):
                 raise
         lost = status("failed", [{"text": "The task has expired, or its agent no longer has it."}], ids)
@@ -55,7 +55,7 @@ class Subjects:
         record = await self._services.recovery.refresh(record)
         if not record.ended or (record.away and time.time() - record.ended < AGENT_AWAY_TIMEOUT):
             return None  # its agent has yet to say how the task really ended
-        return shown_run(record)
+        return shown_run(await self._services.ownership.screened(record))
 
 
 def digest_of(webhook: Json, task: Json) -> str:

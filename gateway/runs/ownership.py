@@ -6,23 +6,36 @@ could be issued twice is used only with proof from the agent that it still means
 """
 
 import re
+from typing import Protocol
 
 from gateway.a2a.changes import sent_messages
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
-from gateway.core.failure import not_found
+from gateway.core.failure import Failure, not_found
 from gateway.core.record import RunRecord
+from gateway.core.result import SkillResult
 from gateway.runs.active import ActiveRuns
+from gateway.runs.records import kept_result, outcome_of
 from gateway.store import Store
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 _SAME_CLASS = re.compile(r"[0-9]+|[a-z]+|[A-Z]+")
 
 
+class Screen(Protocol):
+    """The guards that the file has gained since a run was stored."""
+
+    async def hides(self, record: RunRecord) -> bool:
+        """Whether the run is a step of a flow whose answer is guarded now."""
+
+    async def screen_record(self, record: RunRecord, for_flow: bool) -> RunRecord: ...
+
+
 class Ownership:
     """`run` and `task` raise TASK_NOT_FOUND for what is not this caller's."""
 
     def __init__(self, store: Store, active: ActiveRuns) -> None:
+        self.screen: Screen | None = None
         self._store = store
         self._active = active
 
@@ -30,7 +43,9 @@ class Ownership:
         """An admin may be shown anyone's run, and a caller the outline of a hidden one."""
         active = self._active.by_id.get(run_id)
         record = active.record if active else await self._store.run(run_id)
-        if record is None or not (caller.owns(record) or (to_show and caller.admin)) or (record.hidden and not to_show):
+        if record is None or not (caller.owns(record) or (to_show and caller.admin)):
+            raise not_found("Run")
+        if not to_show and await self._is_hidden(record):
             raise not_found("Run")
         return record
 
@@ -38,9 +53,20 @@ class Ownership:
         """The record of the run that has this task now. A hidden one is only for its flow."""
         active = self._active.by_task.get(task_id)
         record = active.record if active else await self._store.task(task_id) if task_id.isprintable() else None
-        if record is None or not caller.owns(record) or (record.hidden and not for_flow):
+        if record is None or not caller.owns(record) or (not for_flow and await self._is_hidden(record)):
             raise not_found("Task")
         return record
+
+    async def screened(self, record: RunRecord, for_flow: bool = False) -> RunRecord:
+        """The record with its content as today's guards leave it. That is for showing, and never to be stored."""
+        return await self.screen.screen_record(record, for_flow) if self.screen else record
+
+    async def result(self, record: RunRecord, for_flow: bool = False) -> SkillResult | None:
+        """The run's stored result, if it has one. Raises Failure if a guard refuses it now."""
+        shown = await self.screened(record, for_flow)
+        if record.kept and isinstance(refusal := outcome_of(shown), Failure):
+            raise refusal
+        return kept_result(shown)
 
     async def flows_above(self, record: RunRecord) -> list[RunRecord]:
         """The flow that this run is a step of, and so on up. A `parentId` that a caller gave does not count."""
@@ -54,6 +80,9 @@ class Ownership:
         records = await self._store.contexts(context_id, caller.scoped(context_id))
         owned = [record for record in records if caller.owns(record) and record.context_id == context_id]
         return sorted(owned, key=lambda record: -record.started)
+
+    async def _is_hidden(self, record: RunRecord) -> bool:
+        return record.hidden or (self.screen is not None and await self.screen.hides(record))
 
 
 def is_unique(text: str | None) -> bool:

@@ -39,7 +39,7 @@ class Runs:
 
     async def get(self, origin: Origin, run_id: str) -> Json:
         record = await self._ownership.run(origin.caller, run_id, to_show=True)
-        return self._shown(await self._current(record, _asker(origin, record)), origin)
+        return await self._shown(await self._current(record, _asker(origin, record)), origin)
 
     async def page(self, query: RunQuery) -> Page:
         """This process's calls that are under way are listed too, though most are not on record until they end."""
@@ -67,7 +67,7 @@ class Runs:
             record = await self._ownership.run(caller, run_id, to_show=True)
         elif not record.ended:
             record = await self._confirmed(await self._tasks.stop(record, asker), asker)
-        return self._shown(record, origin)
+        return await self._shown(record, origin)
 
     async def _confirmed(self, stopped: RunRecord, asker: Asker) -> RunRecord:
         """The cancel is on its way to the agent. Looking at the task, and not the record, leaves that undisturbed."""
@@ -92,7 +92,8 @@ class Runs:
                 return await self._recovery.refresh(record, asker)
         return record
 
-    def _shown(self, record: RunRecord, origin: Origin) -> Json:
+    async def _shown(self, record: RunRecord, origin: Origin) -> Json:
+        record = await self._ownership.screened(record)
         shown = shown_run(record)
         run = self._active.by_id.get(record.id)
         if run and run.remote and not run.events.withheld and run.remote.fold.state == "auth-required" and record.keeps:

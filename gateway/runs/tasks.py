@@ -52,7 +52,11 @@ class Tasks:
             if record.usage and state_of(task) in SETTLED:
                 task = with_usage({"task": task}, record.usage)["task"]
             return task
-        record = await self._recovery.refresh(record)
+        return await self.as_recorded(await self._recovery.refresh(record))
+
+    async def as_recorded(self, record: RunRecord) -> Json:
+        """The task as far as the gateway itself knows it, without asking any agent."""
+        record = await self._ownership.screened(record)
         return held_task(record, outcome_of(record))
 
     async def cancel(self, asker: Asker, task_id: str) -> Json:
@@ -68,8 +72,7 @@ class Tasks:
         record = await self._recovery.refresh(record)
         if record.state in TERMINAL or record.state == "skipped":
             raise Failure(Reason.TASK_NOT_CANCELABLE, f"This task is already {record.state}.")
-        record = await self.stop(record, asker)
-        return held_task(record, outcome_of(record))
+        return await self.as_recorded(await self.stop(record, asker))
 
     async def stop(self, record: RunRecord, asker: Asker | None = None) -> RunRecord:
         """Cancel a run wherever it is under way, or one that waits for input with no task at any agent."""

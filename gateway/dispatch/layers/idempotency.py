@@ -33,6 +33,7 @@ class Idempotency:
         self._store = services.store
         self._active = services.active
         self._observers = services.observers
+        self._ownership = services.ownership
         self._recovery = services.recovery
         self._background = background
         self._locks = locks
@@ -129,7 +130,7 @@ class Idempotency:
                 return
             with suppress(Failure, AgentError):
                 show(await self._recovery.ended(mirror.record, show))
-                outcome = outcome_of(mirror.record)
+                outcome = outcome_of(await self._ownership.screened(mirror.record))
         finally:
             del self._mirrors[mirror.record.id]
             unknown = "The first call with this key may have run, but its outcome cannot be had now. Ask again later."

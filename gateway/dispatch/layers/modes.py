@@ -27,9 +27,11 @@ class Replay:
         record = await self._ownership.run(call.origin.caller, call.replay_of)
         if call.skill not in (None, record.skill):
             raise Failure(Reason.INVALID_PARAMS, f"replayOf is a run of the skill {record.skill!r}, not of this one.")
+        record = await self._ownership.screened(record)
         outcome = outcome_of(record) if record.keeps else None
         if outcome is None:
             raise Failure(Reason.INVALID_PARAMS, "That run has no recorded answer. Make one with record set to true.")
+        job.run.record.guards = record.guards
         if isinstance(outcome, Failure):
             raise Failure(outcome.reason, outcome.message)
         job.run.record.agent = record.agent

@@ -103,7 +103,8 @@ async def list_runs(call: Invocation, params: RunListParams) -> Json:
         cursor=params.page_token,
     )
     page = await call.runtime.runs.page(query)
-    runs = [{key: value for key, value in record.to_json().items() if key != "timeline"} for record in page.runs]
+    records = [await call.runtime.services.ownership.screened(record) for record in page.runs]
+    runs = [{key: value for key, value in record.to_json().items() if key != "timeline"} for record in records]
     return {"runs": runs, "nextPageToken": page.cursor}
 
 

@@ -1,0 +1,94 @@
+"""A row of guards, applied to each kind of content. With `run`, what they do goes on its timeline."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from gateway.core.codec import Json
+from gateway.core.failure import AgentError, Failure
+from gateway.core.message import Message, message_of_send
+from gateway.core.record import RunRecord
+from gateway.guards.content import without_progress
+from gateway.guards.guard import Guard, Refusal
+from gateway.guards.settings import Side
+from gateway.runs.run import Run
+
+_OWN_METADATA = frozenset({"ran", "running", "agent", "step", "attempts", "runId", "correlationId", "taskId"})
+
+
+async def check(guards: Sequence[Guard], side: Side, content: Json, record: RunRecord, run: Run | None = None) -> Json:
+    """Each guard sees what the one before it let through. Raises Refusal."""
+    for guard in guards:
+        action = None
+        try:
+            checked = await guard.check(side, content, record, run.call.origin.lease if run else None)
+            action, content = None if checked is content else "changed", checked
+        except Refusal as refusal:
+            action = "failed" if refusal.failed else "refused"
+            raise
+        finally:
+            if run and action:
+                entry = {"kind": "guard", "at": run.elapsed(), "guard": guard.name, "on": side, "action": action}
+                record.timeline.append(entry)
+    return content
+
+
+async def check_request(
+    guards: Sequence[Guard], message: Message, record: RunRecord, run: Run | None = None
+) -> Message:
+    """The message itself if it passes, or else a changed copy. Raises Refusal."""
+    envelope = message.envelope or {"message": {}}
+    sent = {**envelope, "message": {**envelope["message"], "parts": list(message.parts)}}
+    if message.metadata:
+        sent["metadata"] = message.metadata
+    if (params := await check(guards, "request", sent, record, run)) is sent:
+        return message
+    changed = message_of_send(params)
+    return message._replace(
+        parts=changed.parts, metadata=changed.metadata, envelope=message.envelope and changed.envelope
+    )
+
+
+async def check_reply(guards: Sequence[Guard], reply: Json, record: RunRecord, run: Run | None = None) -> Json:
+    """Raises Refusal."""
+    return await check(guards, "answer", without_progress(reply), record, run)
+
+
+async def check_text(guards: Sequence[Guard], text: str, record: RunRecord, run: Run | None = None) -> str | None:
+    """For the cause of a failure. None if it is refused."""
+    with suppress(Refusal):
+        checked: str = (await check(guards, "answer", {"error": {"message": text}}, record, run))["error"]["message"]
+        return checked
+    return None
+
+
+async def check_error(guards: Sequence[Guard], error: Failure | AgentError, record: RunRecord) -> Failure | AgentError:
+    """An error may quote the agent. It keeps its code whatever the guards say, since that tells whether work ran."""
+    if isinstance(error, AgentError):
+        return AgentError(await _check_error(guards, error.error, record, None))
+    return await check_failure(guards, error, record)
+
+
+async def check_failure(guards: Sequence[Guard], error: Failure, record: RunRecord, run: Run | None = None) -> Failure:
+    own = {key: value for key, value in error.metadata.items() if key in _OWN_METADATA}
+    data = {key: value for key, value in error.metadata.items() if key not in own}
+    checked = await _check_error(guards, {"message": error.message, "data": data}, record, run)
+    failure = error.copy()
+    failure.message, failure.metadata = checked["message"], own | checked.get("data", {})
+    failure.args = (failure.message,)
+    return failure
+
+
+async def _check_error(guards: Sequence[Guard], error: Json, record: RunRecord, run: Run | None) -> Json:
+    try:
+        checked: Json = (await check(guards, "answer", {"error": error}, record, run))["error"]
+    except Refusal as refusal:
+        return {"code": error.get("code"), "message": str(refusal)}
+    return checked
+
+
+def unquoted(timeline: list[Json]) -> list[Json]:
+    """Without the words of failed attempts, which no guard has seen."""
+    return [
+        {**entry, "message": entry["outcome"]} if entry["kind"] == "attempt" and "message" in entry else entry
+        for entry in timeline
+    ]
