@@ -148,7 +148,8 @@ class Runtime:
             log.warning("some changes take effect only after a restart", extra={"keys": kept})
 
     def _caller_of(self, record: RunRecord) -> Caller:
-        return caller_for(self.settings, record.caller, record.user)
+        """With the permissions that the file gives it now."""
+        return caller_for(self.settings, record.caller, record.user, tuple(record.groups or ()))
 
     def _configure(self) -> None:
         """The layers below routing, outermost first."""
@@ -183,15 +184,12 @@ class Runtime:
         from gateway.approvals.decisions import Decisions
         from gateway.dispatch.layers.approvals import Approvals
 
-        def current(name: str, user: str | None, groups: tuple[str, ...]) -> Caller:
-            return caller_for(self.settings, name, user, groups)
-
         services, dispatcher, rules = self.services, self.dispatcher, lambda: self.settings.approvals
-        adoption = Adoption(services, current, dispatcher.refusal, dispatcher.take_over)
+        adoption = Adoption(services, self._caller_of, dispatcher.refusal, dispatcher.take_over)
         self.background.supervise(adoption.keep_adopting, self.serving)
         self.decisions = Decisions(services, adoption, rules, self._caller_of, self.reporter.acted)
         notify, retention = self.pushes.notify, self.settings.gateway.retention
-        return Approvals(services, dispatcher.routing, self.background, rules, current, notify, retention)
+        return Approvals(services, dispatcher.routing, self.background, rules, self._caller_of, notify, retention)
 
     def _store_location(self, stack: AsyncExitStack) -> str:
         if self.settings.gateway.store:

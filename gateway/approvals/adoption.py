@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable
 
 from gateway.core.background import repeat
 from gateway.core.call import Call
-from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.failure import Failure
 from gateway.core.message import Message
 from gateway.core.record import RunRecord
 from gateway.runs.held import AWAITING, end_held, is_held, note_key, request_key
 from gateway.runs.orphans import orphans
+from gateway.runs.remote import CallerOf
 from gateway.runs.services import RunServices
 from gateway.runs.stored_call import unpack_origin, unpack_request
 from gateway.store import RunQuery
@@ -23,13 +23,13 @@ class Adoption:
     def __init__(
         self,
         services: RunServices,
-        caller_for: Callable[[str, str | None, tuple[str, ...]], Caller],
+        caller_of: CallerOf,
         refusal: Callable[[], Failure | None],
         take_over: Callable[[Call], Awaitable[object]],
     ) -> None:
         self._store = services.store
         self._recovery = services.recovery
-        self._caller_for = caller_for
+        self._caller_of = caller_of
         self._refusal = refusal
         self._take_over = take_over
         self._lock = asyncio.Lock()
@@ -70,8 +70,7 @@ class Adoption:
         return await self._store.run(run_id)
 
     async def _call_of(self, record: RunRecord, note: Json) -> Call | None:
-        caller = self._caller_for(record.caller, record.user, tuple(note["origin"]["groups"]))
-        origin = unpack_origin(note["origin"], caller, record)
+        origin = unpack_origin(note["origin"], self._caller_of(record), record)
         if not is_held(record):
             call = Call(origin, Message(), record.skill, profile=record.profile, mode=record.mode, resumes=record)
         elif request := await self._store.get(request_key(record.id)):

@@ -55,6 +55,8 @@ class RunRecord:
     """What only an admin may see of a failure, such as the message of a function's exception."""
     user: str | None = None
     """Whom the caller acted for, if not for itself."""
+    groups: list[str] | None = None
+    """The entries that applied to the caller through its JWT's groups."""
     usage: Json | None = None
     """`inputTokens`, `outputTokens` and `cost`, as far as they are known."""
     budget: str | None = None

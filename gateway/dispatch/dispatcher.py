@@ -187,6 +187,8 @@ class Dispatcher:
                 call.profile,
             )
             record.user, record.retry_of = origin.caller.user, call.retry_of
+            if origin.caller.groups:
+                record.groups = list(origin.caller.groups)
             record.keeps = call.record or bool(origin.idempotency_key and parent is None)
         # A step belongs to a call that was admitted already, and has that call's deadline.
         if parent is None:

@@ -54,7 +54,7 @@ def pack_origin(origin: Origin) -> Json:
     fields = {name: getattr(origin, name) for name in _ORIGIN}
     caller = origin.caller
     fields["headers"] = sorted({*map(str.lower, origin.headers), *caller.lost_headers}.difference(caller.key_headers))
-    return {**fields, "groups": list(caller.groups), "trace": list(astuple(origin.trace)), "path": list(origin.path)}
+    return {**fields, "trace": list(astuple(origin.trace)), "path": list(origin.path)}
 
 
 def unpack_origin(packed: Json, caller: Caller, record: RunRecord) -> Origin:

@@ -6,6 +6,7 @@ import pytest
 
 from tests import fake_agent as fake
 from tests.harness import RpcError
+from tests.issuer import Issuer
 
 SECRET, SSN = "123-45-6789", r"\d{3}-\d{2}-\d{4}"
 FLOW = {"type": "workflow", "steps": [{"skill": "echo"}]}
@@ -76,6 +77,17 @@ async def test_the_guard_covers_the_answers_of_an_agent_that_is_gone(restart, wo
     await before.runtime.close()
     gateway = await restart({"b": {"url": worker.url}}, skills="ech*", redact=SSN)
     assert (await gateway.call("run.get", runId=run["runId"]))["result"]["text"] == "[redacted]"
+
+
+async def test_a_guard_for_a_group_covers_its_members_earlier_answers_and_nobody_elses(serve, worker, aiohttp_server):
+    issuer = await Issuer().start(aiohttp_server)
+    callers = {group: {"group": group} for group in ("staff", "hr")}
+    gateway = await serve(agents={"a": {"url": worker.url}}, callers=callers, jwt=issuer.jwt)
+    people = [gateway.with_key(issuer.token(f"one of {group}", groups=[group])) for group in callers]
+    runs = [await one.execute("echo", SECRET, record=True) for one in people]
+    await gateway.reload("[agents.a]", f"[guards.pii]\ncallers = 'staff'\nredact = '{SSN}'\n[agents.a]")
+    shown = [await one.call("run.get", runId=run["runId"]) for one, run in zip(people, runs, strict=True)]
+    assert [run["result"]["text"] for run in shown] == ["[redacted]", SECRET]
 
 
 async def test_a_guard_sees_a_stored_answer_only_once(restart):

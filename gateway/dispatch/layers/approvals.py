@@ -9,7 +9,6 @@ from contextlib import contextmanager, suppress
 from gateway.a2a.results import answer_from, status
 from gateway.approvals.settings import ApprovalSettings
 from gateway.core.background import Background
-from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps
 from gateway.core.failure import Failure, Reason
 from gateway.core.record import RunRecord
@@ -28,6 +27,7 @@ from gateway.runs.held import (
     request_key,
     verdict_key,
 )
+from gateway.runs.remote import CallerOf
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
 from gateway.runs.stored_call import pack_origin, pack_request
@@ -47,18 +47,18 @@ class Approvals:
         routing: Routing,
         background: Background,
         rules: Callable[[], Mapping[str, ApprovalSettings]],
-        current: Callable[[str, str | None, tuple[str, ...]], Caller],
+        caller_of: CallerOf,
         notify: Callable[[str, Json], Awaitable[None]],
         retention: float,
     ) -> None:
-        """`current` gives a caller the permissions that it has now."""
+        """`caller_of` gives a run's caller the permissions that it has now."""
         self._store = services.store
         self._recorder = services.recorder
         self._ownership = services.ownership
         self._routing = routing
         self._background = background
         self._rules = rules
-        self._current = current
+        self._caller_of = caller_of
         self._notify = notify
         self._retention = retention
         self._wakers: dict[str, asyncio.Event] = {}
@@ -241,8 +241,8 @@ class Approvals:
 
     async def _routed_again(self, job: Job, entry: Json) -> Job:
         """Replicas and permissions may have changed in the meantime. Only the agents that approvers saw may have it."""
-        call, was, approved = job.call, job.call.origin.caller, entry["agents"]
-        origin = call.origin._replace(caller=self._current(was.name, was.user, was.groups))
+        call, approved = job.call, entry["agents"]
+        origin = call.origin._replace(caller=self._caller_of(job.run.record))
         plan = await self._routing.plan(call._replace(origin=origin))
         if plan.task and plan.task.id != entry.get("answers"):
             stale = "The task got another answer while this one waited for approval. Fetch it to see what it asks now."
