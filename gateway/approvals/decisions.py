@@ -60,7 +60,8 @@ class Decisions:
             raise Failure(Reason.FORBIDDEN, "This caller is not among the `approvers` of any approval.")
         record = await self._record(run_id)
         entry = approval_of(record)
-        if entry is None or not (mine := mine.intersection(entry["rules"])):
+        being_stored = entry is not None and entry["outcome"] == "waiting" and record.state == "working"
+        if entry is None or being_stored or not (mine := mine.intersection(entry["rules"])):
             raise not_found("Approval")
         if self._is_own(approver, record):
             raise Failure(Reason.FORBIDDEN, "Nobody decides their own call. Ask another approver, or cancel it.")

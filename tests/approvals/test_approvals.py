@@ -196,7 +196,7 @@ async def test_an_approved_answer_is_not_given_to_a_later_question(office, billi
     at = await office()
     billing.queue(fake.ask("Refund 5?")).queue(fake.ask("Refund 5,000 too?"))
     run = await start(at.shop)
-    await decide(at.finance, run)
+    await decide(at.finance, await waiting(at.finance))
     task = (await reaches(at.shop, run, "input-required"))["taskId"]
     answers = [await at.shop.call("skill.start", taskId=task, content="yes") for _ in range(2)]
     for answer, state in zip(answers, ("input-required", "failed"), strict=True):
@@ -393,7 +393,8 @@ async def test_a_step_that_an_approved_flow_sends_again_needs_a_new_approval(
 ):
     at = await office({"skills": approved})
     billing.queue(fake.http(500) if end == "unknown" else fake.status(end))
-    await decide(at.finance, run := await start(at.shop, approved))
+    run = await start(at.shop, approved)
+    await decide(at.finance, await waiting(at.finance))
     await reaches(at.shop, run, "failed" if end == "unknown" else end)
     (run,) = (await at.shop.call("run.list", skill=resumed))["runs"]
     for verdict in ("cancel", "deny", "approve"):
@@ -411,7 +412,8 @@ async def test_a_step_that_an_approved_flow_sends_again_needs_a_new_approval(
 async def test_a_step_that_never_ran_is_still_covered_by_its_flows_approval(office, billing):
     at = await office({"skills": "flow"}, defaults={"retry": 1})
     billing.queue(fake.http(503))
-    await decide(at.finance, run := await start(at.shop, "flow"))
+    run = await start(at.shop, "flow")
+    await decide(at.finance, await waiting(at.finance))
     await reaches(at.shop, run, "failed")
     assert (await asyncio.wait_for(at.shop.call("run.resume", runId=run["runId"]), 20))["state"] == "completed"
 
