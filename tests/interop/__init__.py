@@ -1,7 +1,11 @@
 """Checks stock clients against real agents, through the gateway. `scripts/interop` runs it.
 
 A client or an agent is one file and one row of matrix.py. A Python file runs in the environment that its row names,
-which is made from requirements/NAME.txt. A JavaScript file has the packages in package.json.
+whose packages are in requirements/NAME.in. A JavaScript file has those in package.json. What they depend on is pinned
+too, so after changing one of those files, run:
+
+    uv pip compile --universal --python-version 3.11 --no-header --no-annotate NAME.in -o NAME.txt
+    npm install --package-lock-only --omit-lockfile-registry-resolved
 
 An agent's last argument is its port on 127.0.0.1. The first word of a task's first message picks what it does:
 

@@ -104,6 +104,9 @@ async def run(checks: list[Check], processes: Processes, session: aiohttp.Client
     await asyncio.gather(*(work(numbered) for _ in range(CHECKS_AT_ONCE)))
     twice = [line for line, times in processes.printed.items() if line.startswith("ran ") and times > 1]
     record("every message ran once", ascii(twice) if twice else None)
+    if gateway and tally["failed"]:
+        lines = (processes.folder / "gateway.log").read_text().splitlines()
+        print("The gateway's last warnings:", *[line for line in lines if '"level":"info"' not in line][-20:], sep="\n")
     return tally
 
 
