@@ -153,11 +153,9 @@ class Dispatcher:
             if outlives_process(run):
                 run.scope.keeps_task = True
                 if run.parent is None:
-                    message = "The gateway is shutting down. The call still waits for approval: ask again shortly."
-                    run.stop(Failure(Reason.OUTCOME_UNKNOWN, message, ran=True, metadata={"running": "yes"}), True)
+                    _hand_over(run, "The call still waits for approval: ask again shortly.")
             elif run.detached and run.ids.phase.recorded:
-                message = "The gateway is shutting down. The task goes on at the agent: fetch it again shortly."
-                run.stop(Failure(Reason.OUTCOME_UNKNOWN, message, ran=True, metadata={"running": "yes"}), True)
+                _hand_over(run, "The task goes on at the agent: fetch it again shortly.")
             elif run.parent is None:
                 run.cancel("The gateway shut down.")
         with suppress(TimeoutError):
@@ -246,3 +244,9 @@ class Dispatcher:
         except StoreUnavailable:
             if run.call.detached:
                 raise
+
+
+def _hand_over(run: Run, advice: str) -> None:
+    """Stop a run here, and leave its stored record open for the next process."""
+    message = f"The gateway is shutting down. {advice}"
+    run.stop(Failure(Reason.OUTCOME_UNKNOWN, message, ran=True, metadata={"running": "yes"}), keep_task=True)

@@ -130,7 +130,7 @@ class Link:
         return await self._services.remote.elsewhere(self._run.record)
 
     async def cancel_later(self, task_id: str) -> None:
-        await self._services.abandoned.cancel(self._run, self._remote, task_id)
+        await self._services.abandoned.cancel_attempt(self._run, self._remote, task_id)
 
     def detached(self) -> bool:
         return self._run.detached

@@ -26,6 +26,7 @@ class EarlierSteps:
         self._directory = directory
         self._store = services.store
         self._ownership = services.ownership
+        self._abandoned = services.abandoned
         self._remote = services.remote
         self._recovery = services.recovery
         self._routing = routing
@@ -118,6 +119,8 @@ class EarlierSteps:
     async def _cancel(self, record: RunRecord, asker: Asker) -> None:
         with suppress(Failure, AgentError):
             await self._remote.cancel(record, asker)
+            return
+        await self._abandoned.cancel(record, asker.origin)
 
 
 def _answered(record: RunRecord) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from hashlib import sha256
 
 from gateway.a2a.changes import SETTLED, state_of
+from gateway.core.call import Origin
 from gateway.core.failure import AgentError, Failure, Reason, task_is_gone
 from gateway.core.record import RunRecord
 from gateway.runs.ownership import proves
@@ -25,17 +26,21 @@ class AbandonedTasks:
         self._store = store
         self._remote = remote
 
-    async def cancel(self, run: Run, attempt: Remote, remote_task: str) -> None:
+    async def cancel_attempt(self, run: Run, attempt: Remote, remote_task: str) -> None:
         await run.wait()
-        record = replace(run.record, timeline=[], error=None, reason=None, detail=None, kept=None, capture=None)
+        record = replace(run.record)
         if record.remote_task != remote_task:  # the agent named it after the attempt had been given up
             record.agent, record.holder, record.remote_task = attempt.agent.name, attempt.endpoint.holder, remote_task
             record.task_id = record.remote_context = record.message_id = None
+        await self.cancel(record, run.call.origin)
+
+    async def cancel(self, record: RunRecord, origin: Origin) -> None:
+        record = replace(record, timeline=[], error=None, reason=None, detail=None, kept=None, capture=None)
         with suppress(StoreUnavailable):
             await self._store.put(_key(record), record.to_note(), ttl=UNCONFIRMED_TTL)
         for delay in _QUICK_RETRIES:
             await asyncio.sleep(delay)
-            if await self.try_cancel(record, Asker(run.call.origin._replace(deadline=None, lease=None))):
+            if await self.try_cancel(record, Asker(origin._replace(deadline=None, lease=None))):
                 return
 
     async def try_cancel(self, record: RunRecord, asker: Asker | None = None) -> bool:

@@ -102,3 +102,21 @@ async def test_an_admin_cancels_a_hidden_step_that_a_dead_gateway_left(spawn, wo
     await gateway.start()
     assert (await root.call("run.get", runId=step["runId"]))["actions"] == ["cancel"]
     assert (await root.call("run.cancel", runId=step["runId"]))["state"] == "canceled"
+
+
+async def test_a_canceled_resume_keeps_trying_to_cancel_the_step_that_it_followed(serve, worker):
+    flow = {"type": "workflow", "steps": [{"skill": "echo"}]}
+    gateway = await serve(agents={"a": {"url": worker.url, "retry": 1}, "flow": flow})
+    worker.queue(fake.ack(), fake.hang()).queue(fake.rpc_error(-32002), on="CancelTask")
+    ids = {"runId": (await gateway.call("skill.start", skill="flow"))["runId"]}
+    await eventually(lambda: any(run.record.remote_task for run in gateway.runtime.active.by_id.values()))
+    await gateway.call("run.cancel", **ids)
+    await eventually(lambda: worker.cancels)
+    worker.queue(fake.http(502), on="CancelTask")
+    resume = asyncio.create_task(gateway.error("run.resume", **ids))
+    await eventually(lambda: gateway.runtime.active.by_id)
+    reads = len(worker.calls)
+    await eventually(lambda: len(worker.calls) > reads + 4)
+    await gateway.call("run.cancel", **ids)
+    await resume
+    await eventually(lambda: worker.state_of(worker.cancels[0]) == "canceled")

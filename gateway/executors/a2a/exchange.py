@@ -1,7 +1,6 @@
 """One message to an A2A agent, seen through to its end and sent only once."""
 
 import asyncio
-import logging
 import time
 from contextlib import suppress
 
@@ -19,17 +18,14 @@ from gateway.core.result import Answer
 from gateway.executors.a2a.client import STREAM, Client, Replies
 from gateway.executors.a2a.gaps import ANSWERED, Gaps
 from gateway.executors.a2a.liveness import Liveness
-from gateway.executors.a2a.tasks import cancel_task, fetch_task, lost
+from gateway.executors.a2a.tasks import WAIT_FOR_ID, Opening, cancel_task, fetch_task, lost
 from gateway.policy.retry import poll_delays
 from gateway.transport import failures
 
-log = logging.getLogger("gateway")
-WAIT_FOR_ID = 10.0
 WAIT_FOR_MOVEMENT = 1.0
 WAIT_FOR_EARLIER_TURNS = 5.0
 _MEASURE_BYTES = 2 * 1024 * 1024
 """A stream brings at least this much between two measurements of what it has left in memory."""
-Opening = asyncio.Task[tuple[Replies, Json | None]]
 
 
 class Exchange:
@@ -304,26 +300,7 @@ class Exchange:
             self._opening.cancel()
             self._opening = None
         if self._opening or (self._task_id and (self._consenting or not self._settled) and not self._run.keeps_task()):
-            self._background.spawn(self._cancel())
-
-    async def _cancel(self) -> None:
-        try:
-            if self._opening:
-                # With the id known, the wait is only so that the cancel does not overtake the message.
-                with suppress(*((Failure, AgentError, TimeoutError) if self._task_id else ())):
-                    async with asyncio.timeout(0.25 if self._task_id else WAIT_FOR_ID):
-                        replies, event = await self._opening
-                    replies.close()
-                    self._task_id = (event and ids_of(event)[0]) or self._task_id
-        except AgentError:
-            return  # no task began
-        except (Failure, TimeoutError):
-            log.warning("a task may still be running", extra={"agent": self._agent, "run_id": self._request.run_id})
-            return
-        task_id = self._task_id
-        if task_id and not self._run.keeps_task() and not await cancel_task(self._client, self._request, task_id):
-            log.warning("a cancel will be sent again", extra={"agent": self._agent, "run_id": self._request.run_id})
-            await self._run.cancel_later(task_id)
+            self._background.spawn(cancel_task(self._client, self._request, self._task_id, self._opening))
 
 
 def _recoverable(failure: Failure) -> bool:

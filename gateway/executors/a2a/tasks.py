@@ -1,15 +1,20 @@
 """Reads and cancels of a task that is under way. Reads go on trying through an agent's short outage."""
 
 import asyncio
+import logging
 import time
 
+from gateway.a2a.events import ids_of
 from gateway.core.codec import Json
 from gateway.core.failure import Again, AgentError, Failure, Reason, task_is_gone
 from gateway.core.request import SkillRequest
-from gateway.executors.a2a.client import Client
+from gateway.executors.a2a.client import Client, Replies
 from gateway.policy.retry import poll_delays
 from gateway.transport import failures
 
+log = logging.getLogger("gateway")
+Opening = asyncio.Task[tuple[Replies, Json | None]]
+WAIT_FOR_ID = 10.0
 OUTAGE_TIMEOUT = 30.0
 _NOT_FOUND_TIMEOUT = 1.0
 """An agent may name a task a moment before it can show it."""
@@ -43,7 +48,27 @@ async def fetch_task(client: Client, request: SkillRequest, task_id: str) -> Jso
         await asyncio.sleep(next(delays))
 
 
-async def cancel_task(client: Client, request: SkillRequest, task_id: str) -> bool:
+async def cancel_task(client: Client, request: SkillRequest, task_id: str | None, opening: Opening | None) -> None:
+    """For a call that has been given up. `opening` is its send, if that has yet to bring its first event."""
+    where = {"agent": client.remote.agent, "run_id": request.run_id}
+    if opening:
+        try:
+            # With the id known, the wait is only so that the cancel does not overtake the message.
+            async with asyncio.timeout(0.25 if task_id else WAIT_FOR_ID):
+                replies, event = await opening
+            replies.close()
+            task_id = (event and ids_of(event)[0]) or task_id
+        except AgentError:
+            pass  # it began no task
+        except (Failure, TimeoutError):
+            if not task_id:
+                log.warning("a task may still be running", extra=where)
+    if task_id and not request.run.keeps_task() and not await _send_cancel(client, request, task_id):
+        log.warning("a cancel will be sent again", extra=where)
+        await request.run.cancel_later(task_id)
+
+
+async def _send_cancel(client: Client, request: SkillRequest, task_id: str) -> bool:
     """Whether the agent has had its say. It may have refused, or the task may have ended by itself first."""
     try:
         async with asyncio.timeout(_CANCEL_TIMEOUT):
