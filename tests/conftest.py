@@ -33,8 +33,8 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_logstart():
-    if gc.get_count()[2] > 20:
-        gc.collect()
+    # An earlier test's garbage may log as it goes, and this one may be reading the log.
+    gc.collect(2 if gc.get_count()[2] > 40 else 1)
     # Budgets and reports begin anew at midnight UTC.
     if (left := -time.time() % 86400) < 30:
         time.sleep(left)

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 
 import pytest
 from aiohttp import web
@@ -9,12 +10,13 @@ from tests import fake_agent as fake
 from tests.harness import RpcError, eventually, message
 
 SECRET, SSN = "123-45-6789", r"\d{3}-\d{2}-\d{4}"
+UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 CHUNKS = ("It is 123-", "45-67", "89.")
 TELLS = (fake.progress(f"found {SECRET}"), fake.chunks(*CHUNKS), fake.status("completed", metadata={"ssn": SECRET}))
 
 
 def clean(*values):
-    text = json.dumps(values)
+    text = re.sub(UUID, "", json.dumps(values))  # one in some thousands has "45-67" in it
     return not any(piece in text for piece in (SECRET, '123-"', "45-67"))
 
 

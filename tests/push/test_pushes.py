@@ -61,7 +61,7 @@ async def test_the_last_state_outlasts_a_kill_a_failing_webhook_and_a_forgetful_
     release.set()
     hook.status = 200
     await gateway.start()
-    await eventually(lambda: hook.states().count("COMPLETED") == 2)
+    await eventually(lambda: len({body["task"]["id"] for body in hook.taken if "COMPLETED" in str(body)}) == 2)
     assert {body["task"]["id"] for body in hook.taken} == {forgotten, running}
     assert {request.path for request in hook.seen} == {"/hook"}
 

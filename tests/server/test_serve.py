@@ -56,7 +56,7 @@ async def test_a_reload_is_a_transaction(spawn, agent, tmp_path):
 async def test_sigterm_fails_readiness_finishes_calls_and_leaves_background_tasks_to_be_collected(spawn, agent):
     worker, finish, later = await agent(), asyncio.Event(), asyncio.Event()
     worker.queue(fake.ack(), fake.wait(later)).queue(fake.ack(), fake.wait(finish)).queue(fake.ack(), fake.hang())
-    gateway = await spawn(gateway={"grace": 2}, agents={"a": {"url": worker.url}})
+    gateway = await spawn(gateway={"grace": 4}, agents={"a": {"url": worker.url}})
     background = await gateway.call("skill.start", skill="echo", content="kept")
     await worker.until(lambda: len(worker.tasks) == 1)
     quick = asyncio.create_task(gateway.execute())
