@@ -1,10 +1,10 @@
-"""Which requests are kept for debugging."""
+"""Which requests are kept for debugging, and which answers for their callers."""
 
 import pytest
 
 from gateway import SkillResult
 from tests import fake_agent as fake
-from tests.dispatch.scripted import call
+from tests.dispatch.scripted import HOLDER, attempt, call, emit
 
 
 @pytest.fixture
@@ -35,3 +35,18 @@ async def test_a_resumed_flow_keeps_the_request_that_began_it(serve, worker):
     run_id = (await gateway.error("skill.execute", skill="flow", content="hello")).metadata["runId"]
     await gateway.call("run.resume", runId=run_id)
     assert (await gateway.call("run.get", runId=run_id))["capture"]["request"]["text"] == "hello"
+
+
+@pytest.mark.parametrize(
+    ("record", "key", "as_step", "kept"),
+    [(False, None, False, False), (True, None, False, True), (False, "k", False, True), (False, "k", True, False)],
+)
+async def test_an_agents_answer_is_stored_only_for_a_caller_who_can_ask_for_it(
+    runtime, add, record, key, as_step, kept
+):
+    plain = call(run_id="run", record=record)
+    sent = plain._replace(origin=plain.origin._replace(idempotency_key=key))
+    add("a", attempt(emit("completed")), traits=HOLDER)
+    add("flow", lambda request: request.run.call(sent), skills=["flow"])
+    await runtime.dispatcher.execute(call(skill="flow") if as_step else sent)
+    assert bool((await runtime.store.run("run")).kept) == kept

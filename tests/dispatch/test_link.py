@@ -269,3 +269,21 @@ async def test_a_flow_that_saves_its_run_does_not_begin_unless_the_store_has_it(
     add("a", lambda request: request.run.save())
     Faults(runtime.store).queue("save", "down")
     assert (await runtime.dispatcher.execute(call())).outcome.reason is Reason.STORE_UNAVAILABLE
+
+
+async def test_a_task_that_is_too_large_to_hold_keeps_its_state_and_is_whole_again_once_restored(runtime, add):
+    async def execute(request):
+        run = runtime.active.by_id[request.run_id]
+        await request.run.emit({"task": task})
+        for change in (lambda: None, request.run.forget, lambda: request.run.restore(task)):
+            change()
+            shown = run.snapshot()["task"]
+            seen.append((run.whole, shown["status"]["state"], bool(shown.get("artifacts"))))
+        return request.run.assembled()
+
+    seen, asking = [], "TASK_STATE_INPUT_REQUIRED"
+    artifacts = [{"artifactId": "a", "parts": [{"text": "large"}]}]
+    task = {"id": "t1", "contextId": "c1", "status": {"state": asking}, "artifacts": artifacts}
+    add("a", execute, traits=HOLDER)
+    await runtime.dispatcher.execute(call())
+    assert seen == [(True, asking, True), (False, asking, False), (True, asking, True)]

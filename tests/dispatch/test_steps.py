@@ -129,3 +129,15 @@ async def test_a_flow_has_consent_only_once_the_step_that_asked_has_gone_on(runt
     timeline = [{"kind": "step", "id": "one", "state": "auth-required", "runId": "step"}]
     flow = replace(step, id="flow", state="auth-required", timeline=timeline)
     assert await runtime.dispatcher.steps.has_consent(flow, Asker(call().origin)) is consent
+
+
+async def test_a_followed_steps_end_is_recorded_although_its_record_was_written_meanwhile(begun, worker):
+    runtime, step = begun
+    calls, [task] = len(worker.calls), worker.tasks.values()
+    recall = asyncio.create_task(runtime.dispatcher.recall(step))
+    await worker.until(lambda: len(worker.calls) > calls + 2)
+    await runtime.store.save(replace(await runtime.store.run(step.run_id), detail="meanwhile"))
+    task["status"] = {"state": "TASK_STATE_COMPLETED"}
+    await recall
+    record = await runtime.store.run(step.run_id)
+    assert (record.state, record.detail) == ("completed", "meanwhile")
