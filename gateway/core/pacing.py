@@ -42,6 +42,11 @@ async def paced(steps: Iterable[T], take: Callable[[T], object]) -> None:
         await _pause(began)
 
 
+async def wait_turn() -> None:
+    """Before a short step that many calls may want at once, so that one turn of the loop has only one of them."""
+    await paced((), id)
+
+
 async def _pause(began: float) -> None:
     """A small call needs a dozen turns of the loop. After a long step it gets them all, or it would meet the next."""
     took = time.monotonic() - began

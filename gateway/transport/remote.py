@@ -11,8 +11,9 @@ from yarl import URL
 
 from gateway.core.caller import ANONYMOUS, Caller
 from gateway.core.failure import Again, Failure, Reason
-from gateway.core.memory import UNCOUNTED, Intake
+from gateway.core.memory import SMALL, UNCOUNTED, Intake
 from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES
+from gateway.core.pacing import wait_turn
 from gateway.core.request import AgentRequest
 from gateway.transport import failures
 from gateway.transport.connection import Destination, NotConnected, Response, Sending
@@ -121,9 +122,12 @@ class Remote:
     async def chunk(self, response: Response) -> bytes:
         """The next bytes to arrive, decompressed; none at the end."""
         try:
-            return await response.content.readany()
+            chunk = await response.content.readany()
         except (*_BROKEN, RuntimeError) as error:  # the last is aiohttp's word for a connection that has just closed
             raise failures.from_exception(self.agent, error) from None
+        if len(chunk) > SMALL:
+            await wait_turn()
+        return chunk
 
     async def read(self, response: Response, intake: Intake | None = None) -> bytearray:
         body, content = bytearray(), response.content
