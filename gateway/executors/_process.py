@@ -16,7 +16,7 @@ from gateway.core.background import Background
 from gateway.core.memory import UNCOUNTED, Intake
 from gateway.core.meter import MAX_BYTES
 from gateway.executors import _reaper
-from gateway.executors._reaper import GRACE_SECONDS, process_groups, signal_groups
+from gateway.executors._reaper import GRACE_SECONDS, MARK, process_groups, signal_groups
 
 STDERR_CHARACTERS = 4000
 _CHUNK = 65536
@@ -44,6 +44,8 @@ class Child:
     """
 
     def __init__(self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]) -> None:
+        self.mark = os.urandom(8).hex().encode()
+        env = {**env, MARK: self.mark.decode()}
         self.process = process = Popen(
             argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, cwd=cwd, env=env, start_new_session=True
         )
@@ -91,7 +93,7 @@ class Child:
         groups = {self.process.pid}
         try:
             if not self.exited.is_set():
-                groups = await asyncio.to_thread(process_groups, groups)
+                groups = await asyncio.to_thread(process_groups, {self.process.pid: self.mark})
             signal_groups(groups, signal.SIGTERM)
             await _briefly(self.gone)
         finally:
@@ -163,7 +165,7 @@ class Processes:
 
     def __init__(self, background: Background) -> None:
         self._background = background
-        self._running: set[int] = set()
+        self._running: dict[int, bytes] = {}
         self._reaper: Popen[bytes] | None = None
 
     async def run(
@@ -187,7 +189,7 @@ class Processes:
         self._start_reaper()
         child = Child(argv, cwd, env)
         try:
-            self._running.add(child.process.pid)
+            self._running[child.process.pid] = child.mark
             self._tell_reaper(child.process.pid)
             child.watch()
             yield child
@@ -203,8 +205,8 @@ class Processes:
         try:
             await child.end()
         finally:
-            self._running.discard(child.process.pid)
-            self._tell_reaper(-child.process.pid)
+            self._running.pop(child.process.pid, None)
+            self._tell_reaper(child.process.pid)
 
     def _start_reaper(self) -> None:
         if self._reaper is None or self._reaper.poll() is not None:
@@ -213,10 +215,10 @@ class Processes:
             for pid in self._running:
                 self._tell_reaper(pid)
 
-    def _tell_reaper(self, number: int) -> None:
+    def _tell_reaper(self, pid: int) -> None:
         if self._reaper and self._reaper.stdin:
             with suppress(BrokenPipeError):  # the next command starts another
-                self._reaper.stdin.write(b"%d\n" % number)
+                self._reaper.stdin.write(b"%d %b\n" % (pid, self._running.get(pid, b"")))
 
 
 async def _output(child: Child, report: Callable[[str], Awaitable[None]], intake: Intake | None) -> tuple[str, str]:

@@ -11,10 +11,16 @@ import time
 
 GRACE_SECONDS = 1.0
 """How long processes get between SIGTERM and SIGKILL."""
+MARK = "GATEWAY_PROCESS_ID"
+"""The environment variable whose value is unique to one start of a command."""
 
 
-def process_groups(leaders: set[int]) -> set[int]:
-    """The groups of these session leaders and, where /proc shows them, of all that the leaders started."""
+def process_groups(leaders: dict[int, bytes]) -> set[int]:
+    """The groups of these session leaders and, where /proc shows them, of all that the leaders started.
+
+    A daemon has neither its leader's session nor its ancestors. It is known by the `MARK` that it inherited.
+    """
+    marks = {b"%b=%b" % (MARK.encode(), mark) for mark in leaders.values()}
     children: dict[int, list[int]] = {}
     group_of: dict[int, int] = {}
     pending = []
@@ -29,7 +35,7 @@ def process_groups(leaders: set[int]) -> set[int]:
         except (OSError, ValueError):
             continue
         children.setdefault(parent, []).append(pid)
-        if session in leaders:
+        if session in leaders or not marks.isdisjoint(_environment(pid)):
             pending.append(pid)
     groups = set(leaders)
     while pending:
@@ -37,6 +43,14 @@ def process_groups(leaders: set[int]) -> set[int]:
         groups.add(group_of[pid])
         pending += children.pop(pid, [])
     return groups
+
+
+def _environment(pid: int) -> list[bytes]:
+    try:
+        with open(f"/proc/{pid}/environ", "rb") as environ:
+            return environ.read().split(b"\0")
+    except OSError:
+        return []
 
 
 def signal_groups(groups: set[int], number: int) -> None:
@@ -48,15 +62,15 @@ def signal_groups(groups: set[int], number: int) -> None:
 
 
 def main() -> None:
-    """Each line of input is a command's process id when it starts, or the negative of that when it has ended."""
+    """Each line of input is a command's process id: with its mark when it starts, and alone when it has ended."""
     # A service manager signals every process of the service. This one must last as long as the gateway does.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    running: set[int] = set()
-    for pid in map(int, sys.stdin.buffer):
-        if pid > 0:
-            running.add(pid)
+    running: dict[int, bytes] = {}
+    for pid, *mark in map(bytes.split, sys.stdin.buffer):
+        if mark:
+            running[int(pid)] = mark[0]
         else:
-            running.discard(-pid)
+            running.pop(int(pid), None)
     if running:
         groups = process_groups(running)
         signal_groups(groups, signal.SIGTERM)

@@ -127,6 +127,22 @@ async def test_stopping_a_call_ends_every_process_that_it_started(open_with, tmp
     await eventually(lambda: not running(child))
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.parametrize("how", ["cancel", "kill"])
+async def test_a_daemon_ends_with_the_command_that_is_stopped_and_with_no_other(spawn, tmp_path, how):
+    daemon = "(setsid sh -c 'echo $$ > {0}.new; exec sleep 60' >/dev/null 2>&1 &); "
+    daemon += "until [ -s {0}.new ]; do sleep 0.01; done; mv {0}.new {0}"
+    agents = {"ends": shell(daemon.format("stays")), "hangs": shell(daemon.format("goes") + "; sleep 60")}
+    gateway = await spawn(agents=agents)
+    await gateway.execute("ends")
+    started = await gateway.call("skill.start", skill="hangs")
+    stays, goes = [await pid_in(tmp_path / name) for name in ("stays", "goes")]
+    await (gateway.call("run.cancel", runId=started["runId"]) if how == "cancel" else gateway.stop())
+    await eventually(lambda: not running(goes), 30)
+    assert running(stays)
+    os.kill(stays, 9)
+
+
 async def test_a_command_ends_when_its_gateway_is_killed(spawn, tmp_path):
     gateway = await spawn(agents={"c": shell(f"trap '' TERM; cat; echo $$ > shell; {STRAY} & echo $! > child; wait")})
     await gateway.call("skill.start", skill="c")
