@@ -87,7 +87,7 @@ class Runtime:
         """Parts close in the reverse of this order, so each can still use those above it."""
         async with AsyncExitStack() as stack:
             location = self._store_location(stack)
-            self.store = create_store(location, self.settings.gateway.retention)
+            self.store = create_store(location, self.settings.gateway.retention, self.memory.buffer_size)
             await self.store.open()
             stack.push_async_callback(self.store.close)
             self._identity = identity = GatewayId(self.store, location, self.settings.gateway.name)
@@ -112,7 +112,7 @@ class Runtime:
             self.dispatcher = Dispatcher(identity, self.fleet, services, self.health, self.limits, retention)
             self.tasks = Tasks(services)
             self.runs = Runs(services, self.tasks)
-            self.pushes = Pushes(services, self.tasks, lambda: self.settings.push.allow)
+            self.pushes = Pushes(services, self.tasks, lambda: self.settings.push.allow, self.memory.buffer_size)
             stack.push_async_callback(self.pushes.close)
             self.background = Background()
             stack.push_async_callback(self.background.close)

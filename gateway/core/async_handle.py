@@ -33,7 +33,7 @@ class AsyncHandle:
     async def result(self) -> SkillResult:
         """The result in whatever state, as `execute` gives it. Raises Failure if there is none."""
         if isinstance(outcome := await self._outcome(), Failure):
-            raise outcome
+            raise outcome.copy()  # or its traceback would lead back to this handle
         return outcome
 
     def __await__(self) -> Generator[Any, None, SkillResult]:

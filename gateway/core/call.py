@@ -41,9 +41,9 @@ class Origin(Value):
         return self.method is None and self.parent_id is not None
 
 
-def local_origin(caller: Caller = ANONYMOUS) -> Origin:
+def local_origin(caller: Caller = ANONYMOUS, lease: Lease | None = None) -> Origin:
     """For a call that begins in this process."""
-    return Origin(caller, read_trace())
+    return Origin(caller, read_trace(), lease=lease)
 
 
 class Call(Value):

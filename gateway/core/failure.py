@@ -1,6 +1,8 @@
 """Why a call has no answer, and what may safely be done about it."""
 
 from enum import Enum, IntEnum
+from inspect import currentframe
+from traceback import walk_stack
 from typing import Any, Self
 
 from gateway.core.codec import Json
@@ -119,3 +121,19 @@ def not_found(kind: str) -> Failure:
 
 def task_is_gone(error: Failure | AgentError) -> bool:
     return bool((error.error["code"] if isinstance(error, AgentError) else error.reason) == Reason.TASK_NOT_FOUND)
+
+
+def drop_tracebacks(error: BaseException) -> None:
+    """For an error that has been dealt with, and those that led to it.
+
+    Their frames hold the call's content, and mostly the error too. Only the collector would free such a cycle, and it
+    goes by the number of objects, whatever they weigh.
+    """
+    running, errors = [frame for frame, _ in walk_stack(currentframe())][1:], [error]
+    while errors:
+        error = errors.pop()
+        error.__traceback__ = None
+        for earlier in (error.__cause__, error.__context__):
+            # One that a running frame has caught may be the program's own, which it is still handling.
+            if earlier and earlier.__traceback__ and earlier.__traceback__.tb_frame not in running:
+                errors.append(earlier)

@@ -20,6 +20,8 @@ LEASE_SHARE = 1 / 2
 """The most that one call waits for. One that is larger than the budget can then run, with it nearly to itself."""
 UPLOAD_SHARE = 1 / 4
 """Bodies that are still arriving. They are counted apart, or requests that wait to be parsed would block each other."""
+BUFFER_SHARE = 1 / 8
+MAX_BUFFER = 32 * 1024 * 1024
 ADMISSION_TIMEOUT = 30.0
 TURN_TIMEOUT = 1.0
 """How long an answer that is read past the budget keeps the others waiting. Its agent may have gone quiet."""
@@ -27,6 +29,10 @@ _COPIES = 2
 """A result has its text twice: as `text`, and in its artifacts."""
 _WAITER_BYTES = 2 * 1024 * 1024
 """A waiting request has part of its body in its connection's buffers, so the budget allows one for each 2 MiB."""
+
+
+BufferSize = Callable[[], int]
+"""`Memory.buffer_size`, which a reload may change."""
 
 
 def out_of_memory() -> Failure:
@@ -50,6 +56,18 @@ class Memory:
     def full(self) -> bool:
         """Whether even a small call must be refused."""
         return self.held >= self.limit
+
+    @property
+    def contended(self) -> bool:
+        """Whether any request is waiting for room."""
+        return self._queued_requests > 0
+
+    def buffer_size(self) -> int:
+        """For each buffer that outlives calls: the store's backlog, topics, and webhook posts.
+
+        They are counted apart, or a store, a subscriber or a webhook that is away would shut out all calls.
+        """
+        return min(int(self.limit * BUFFER_SHARE), MAX_BUFFER)
 
     def lease(self) -> "Lease":
         return Lease(self)
@@ -193,7 +211,9 @@ class Intake:
 
     def count(self, size: int) -> None:
         """For an answer that is in memory already, where waiting would hold nothing back."""
-        self._lease.charge(self._lease.capped(_COPIES * size))
+        more = self._lease.capped(_COPIES * size - self._charged)
+        self._charged += more
+        self._lease.charge(more)
 
     async def _hold(self, size: int) -> None:
         lease, memory = self._lease, self._lease.memory

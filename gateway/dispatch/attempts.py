@@ -8,7 +8,7 @@ from functools import partial
 from gateway.a2a.results import answer_from, state_in
 from gateway.a2a.usage import USAGE, read_usage
 from gateway.core.codec import Json
-from gateway.core.failure import Again, Failure, Reason
+from gateway.core.failure import Again, Failure, Reason, drop_tracebacks
 from gateway.core.record import RunRecord
 from gateway.core.registry import Agent, Endpoint
 from gateway.core.request import Attempt, SkillRequest
@@ -16,7 +16,7 @@ from gateway.core.result import Answer
 from gateway.core.trace import new_id
 from gateway.dispatch.job import Job
 from gateway.dispatch.link import Link, Steps
-from gateway.executors._calling import checked_result, report_crash
+from gateway.executors._calling import checked_result, counted, report_crash
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 from gateway.policy.retry import with_retries
@@ -95,6 +95,7 @@ class Attempts:
             return answer
         except Failure as raised:
             failure = raised.copy()  # an executor may raise the same one for many calls
+            drop_tracebacks(raised)
             run.ran, worked = ran_before or failure.ran, failure.ran
             if failure.reason is Reason.NO_ROUTE and endpoint.holds_tasks and job.call.origin.caller.restricted:
                 # A chained gateway's hints are for this gateway's key, which may use more than the caller's.
@@ -176,7 +177,11 @@ class Attempts:
             )
             try:
                 given = await remote.endpoint.executor.execute(request)
-                return given if isinstance(given, Answer) else answer_from(checked_result(given))
+                if isinstance(given, Answer):
+                    return given
+                result = checked_result(given)
+                # A flow's result is made of its steps', which have been counted.
+                return answer_from(result if remote.endpoint.delegates else counted(result, request))
             except Failure:
                 raise
             except Exception as error:

@@ -7,8 +7,11 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from gateway.a2a.events import WAITING, read_event
+from gateway.a2a.parts import size_of
 from gateway.a2a.usage import read_usage
 from gateway.core.codec import Json, dumps, loads
+from gateway.core.failure import drop_tracebacks
+from gateway.core.memory import UNCOUNTED
 from gateway.core.meter import MAX_BYTES
 from gateway.core.request import SkillRequest
 from gateway.core.result import ERROR_STATES, SkillResult
@@ -22,6 +25,7 @@ def report_crash(event: str, agent: str, request: SkillRequest, error: Exception
     """Log the exception's type and frames. Its message may quote the caller's content, so only admins get that."""
     log.error(event, exc_info=error, extra={"agent": agent, "run_id": request.run_id})
     keep_for_admins(request, "".join(traceback.format_exception_only(error)).strip())
+    drop_tracebacks(error)
 
 
 def keep_for_admins(request: SkillRequest, detail: str | None) -> None:
@@ -32,6 +36,14 @@ def keep_for_admins(request: SkillRequest, detail: str | None) -> None:
 def json_bytes(value: Any) -> bytes:
     """A value as JSON, models, dataclasses and dates included. Raises ValueError."""
     return dumps(to_jsonable_python(value))
+
+
+def counted(result: SkillResult, request: SkillRequest) -> SkillResult:
+    """Count a result against the memory budget, as far as it was not counted while it arrived."""
+    size = len(result.text) + size_of(result.data) + size_of(result.artifacts)
+    if request.intake and size > UNCOUNTED:
+        request.intake.count(size)
+    return result
 
 
 def checked_result(value: Any) -> SkillResult:

@@ -6,17 +6,15 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from gateway.a2a.parts import size_of
 from gateway.a2a.results import answer_from
 from gateway.core.calling import THREADS, ThreadsStuck, UserFunction
 from gateway.core.executor import Executor
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.importing import Function, check_function
-from gateway.core.memory import UNCOUNTED
 from gateway.core.request import SkillRequest
 from gateway.core.result import Answer, SkillResult
 from gateway.executors import AgentSettings, Host
-from gateway.executors._calling import checked_result, report_crash
+from gateway.executors._calling import checked_result, counted, report_crash
 
 
 class Settings(AgentSettings):
@@ -47,11 +45,7 @@ class FunctionExecutor:
                 request.run.preparing()
                 await self._function.free_thread()
                 request.run.sending()
-            result = checked_result(await self._function(threaded or request))
-            size = len(result.text) + size_of(result.data) + size_of(result.artifacts)
-            if request.intake and size > UNCOUNTED:
-                request.intake.count(size)
-            return answer_from(result)
+            return answer_from(counted(checked_result(await self._function(threaded or request)), request))
         except Failure as failure:
             if "correlationId" not in failure.metadata:
                 raise

@@ -17,10 +17,12 @@ _OWN_METADATA = frozenset({"ran", "running", "agent", "step", "attempts", "runId
 
 async def check(guards: Sequence[Guard], side: Side, content: Json, record: RunRecord, run: Run | None = None) -> Json:
     """Each guard sees what the one before it let through. Raises Refusal."""
+    # Only a door counts a request, so only its lease tells whether the content is large.
+    lease = run.call.origin.lease if run and run.call.origin.method else None
     for guard in guards:
         action = None
         try:
-            checked = await guard.check(side, content, record, run.call.origin.lease if run else None)
+            checked = await guard.check(side, content, record, lease)
             action, content = None if checked is content else "changed", checked
         except Refusal as refusal:
             action = "failed" if refusal.failed else "refused"

@@ -6,14 +6,22 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from gateway.core.call import Call, local_origin
+from gateway.core.call import Call, Origin, local_origin
 from gateway.core.codec import dumps, loads
 from gateway.core.failure import Failure, Reason
+from gateway.core.memory import Memory
 from gateway.inbound.errors import invalid_params
 from gateway.inbound.jsonrpc.params import SkillParams
 
 
-def read_call(skill: str | None, content: str, fields: Mapping[str, Any]) -> Call:
+def program_origin(memory: Memory) -> Origin:
+    """A call's input is the program's own. Its answers count against the budget for as long as it runs."""
+    lease = memory.lease()
+    lease.release()  # the run keeps it, if one begins
+    return local_origin(lease=lease)
+
+
+def read_call(memory: Memory, skill: str | None, content: str, fields: Mapping[str, Any]) -> Call:
     given = {**fields, "skill": skill, "content": content}
     for name in ("payload", "parts", "metadata"):
         if given.get(name):
@@ -26,4 +34,4 @@ def read_call(skill: str | None, content: str, fields: Mapping[str, Any]) -> Cal
         params = SkillParams.model_validate(given, by_alias=False, by_name=True)
     except ValidationError as error:
         raise invalid_params(error) from None
-    return params.call(local_origin(), time.monotonic())
+    return params.call(program_origin(memory), time.monotonic())

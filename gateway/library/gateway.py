@@ -15,7 +15,6 @@ from aiohttp import web
 from gateway.config.load import ConfigError, load_settings, parse_settings
 from gateway.config.references import broken_references
 from gateway.config.settings import Settings, suggestion
-from gateway.core.call import local_origin
 from gateway.core.executor import Executor
 from gateway.core.failure import Failure, Reason
 from gateway.core.handle import Fields
@@ -24,7 +23,7 @@ from gateway.core.trace import new_id
 from gateway.executors import AgentSettings
 from gateway.executors.command import CommandExecutor
 from gateway.executors.function import FunctionExecutor
-from gateway.library.calls import read_call
+from gateway.library.calls import program_origin, read_call
 from gateway.library.flows import Flow, Flows
 from gateway.library.handle import Begin, Handle, Observer
 from gateway.runs.held import outlives_process
@@ -112,7 +111,8 @@ class Gateway:
     ) -> SkillResult:
         """Run a skill or a flow and return its result, in whatever state. Raises Failure if no answer could be had."""
         if observer is None and isinstance(skill, str):
-            return (await self._opened().dispatcher.execute(read_call(skill, content, fields))).result()
+            runtime = self._opened()
+            return (await runtime.dispatcher.execute(read_call(runtime.memory, skill, content, fields))).result()
         handle = self._follow(skill, content, fields, observer, waits=True)
         try:
             return await handle.result()
@@ -142,7 +142,7 @@ class Gateway:
         runtime = self._opened()
 
         async def begin() -> Stream | SkillResult:
-            call = await runtime.resumption.prepare(local_origin(), run_id, repeat)
+            call = await runtime.resumption.prepare(program_origin(runtime.memory), run_id, repeat)
             return call if isinstance(call, SkillResult) else runtime.dispatcher.stream(call, announce=True)
 
         with nullcontext() if flow is None else self._flows.registered(flow):
@@ -185,7 +185,7 @@ class Gateway:
         with ExitStack() as stack:
             if not (skill is None or isinstance(skill, str)):
                 skill = agent = stack.enter_context(self._flows.registered(skill))
-            call, run_id = read_call(skill, content, fields), new_id()
+            call, run_id = read_call(self._runtime.memory, skill, content, fields), new_id()
             call = call._replace(agent=agent, waits=waits, detached=not waits, record=call.record or not waits)
 
             async def begin() -> Stream:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from gateway.core.async_handle import AsyncHandle
 from gateway.core.codec import Json
-from gateway.core.failure import Failure, Reason
+from gateway.core.failure import Failure, Reason, drop_tracebacks
 from gateway.core.result import SkillResult
 from gateway.runs.stream import Stream
 
@@ -62,6 +62,7 @@ class Handle(AsyncHandle):
                     raise
             return stream.run.result()
         except Failure as failure:
+            drop_tracebacks(failure)
             return failure
 
     async def _read(self, stream: Stream) -> None:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_result, wait_exponential, wait_random
 
-from gateway.core.failure import Failure
+from gateway.core.failure import Failure, drop_tracebacks
 from gateway.core.registry import Agent, Endpoint
 from gateway.policy.failover import Choice, Failover
 from gateway.policy.limits import Limits
@@ -28,18 +28,25 @@ async def with_retries(
     except Failure as failure:
         failover = Failover(choices, limits)
         failover.failed(*choices[0], failure)
+        drop_tracebacks(failure)
 
+    # tenacity's objects form cycles, so they reach the call's content only through these, which are emptied at the end.
+    attempts, sleeps = [attempt], [sleep]
     answers: list[T] = []
 
     async def one_round() -> bool:
         """Whether there is anything to come back to."""
         for choice in failover.round(untried_only=retrying.statistics["attempt_number"] == 1):
             try:
-                answers.append(await attempt(*choice))
+                answers.append(await attempts[0](*choice))
                 return False
             except Failure as failure:
                 failover.failed(*choice, failure)
+                drop_tracebacks(failure)
         return bool(failover.remaining)
+
+    async def pause(seconds: float) -> None:
+        await sleeps[0](seconds)
 
     def backoff(state: RetryCallState) -> float:
         retry = failover.remaining[0][0].retry
@@ -50,11 +57,15 @@ async def with_retries(
         return deadline is not None and time.monotonic() + state.upcoming_sleep >= deadline
 
     retrying = AsyncRetrying(
-        retry=retry_if_result(bool), wait=backoff, stop=past_deadline, sleep=sleep, retry_error_callback=lambda _: None
+        retry=retry_if_result(bool), wait=backoff, stop=past_deadline, sleep=pause, retry_error_callback=lambda _: None
     )
-    await retrying(one_round)
+    try:
+        await retrying(one_round)
+    finally:
+        attempts.clear()
+        sleeps.clear()
     if answers:
-        return answers[0]
+        return answers.pop()
     raise failover.verdict()
 
 

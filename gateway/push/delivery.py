@@ -18,6 +18,7 @@ from gateway.a2a.changes import SETTLED, state_of
 from gateway.a2a.events import TERMINAL
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure
+from gateway.core.memory import BufferSize
 from gateway.push.schedule import Entry, Posted, Turn
 from gateway.push.subjects import Subjects, digest_of
 from gateway.push.webhook import body_of, post
@@ -27,7 +28,6 @@ from gateway.transport.guard import AddressGuard
 log = logging.getLogger("gateway")
 GIVE_UP_TIMEOUT = 24 * 3600
 MAX_DELAY = 60.0
-MAX_UNSAVED_BYTES = 32 * 1024 * 1024
 
 
 class Delivery(Entry):
@@ -46,7 +46,8 @@ class Delivery(Entry):
 
 
 class Courier:
-    def __init__(self, store: Store, subjects: Subjects, allow: Callable[[], Sequence[str]]) -> None:
+    def __init__(self, store: Store, subjects: Subjects, allow: Callable[[], Sequence[str]], size: BufferSize) -> None:
+        self._size = size
         self._store = store
         self._subjects = subjects
         self._allow = allow
@@ -66,7 +67,7 @@ class Courier:
             try:
                 await self._store.put(key, unsaved[0])
             except StoreUnavailable:
-                if not unsaved[1] or self._unsaved_bytes <= MAX_UNSAVED_BYTES:
+                if not unsaved[1] or self._unsaved_bytes <= self._size():
                     return
             if self._unsaved.get(key) is unsaved:
                 self.forget(key)

@@ -12,6 +12,7 @@ from gateway.core.background import Background
 from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps
 from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.memory import BufferSize
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
 from gateway.core.trace import new_id
@@ -31,12 +32,14 @@ MAX_WEBHOOKS = 10
 
 
 class Pushes:
-    def __init__(self, services: RunServices, tasks: Tasks, allow: Callable[[], Sequence[str]]) -> None:
+    def __init__(
+        self, services: RunServices, tasks: Tasks, allow: Callable[[], Sequence[str]], size: BufferSize
+    ) -> None:
         self._store = services.store
         self._allow = allow
         self._background = Background()
-        self._courier = Courier(self._store, Subjects(services, tasks), allow)
-        self._schedule = Schedule(self._courier.take_turn, self._forget)
+        self._courier = Courier(self._store, Subjects(services, tasks), allow, size)
+        self._schedule = Schedule(self._courier.take_turn, self._forget, size)
         self._by_subject: dict[str, dict[str, Delivery]] = {}
         """By the id of the task or run, and then by name."""
         self._adding: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()

@@ -12,10 +12,9 @@ from enum import Enum, auto
 from typing import Generic, NamedTuple, TypeVar
 
 from gateway.core.background import Background
+from gateway.core.memory import BufferSize
 
 log = logging.getLogger("gateway")
-MAX_BYTES = 32 * 1024 * 1024
-"""No turn begins while those under way hold this much."""
 MAX_LANE_TURNS = 16
 MAX_LANE_PAUSE = 2.0
 _MIN_WEIGHT = 128 * 1024
@@ -66,8 +65,9 @@ class _Lane(Generic[E]):
 
 
 class Schedule(Generic[E]):
-    def __init__(self, take_turn: Callable[[E], Awaitable[Turn]], over: Callable[[E], None]) -> None:
-        self._take_turn, self._over = take_turn, over
+    def __init__(self, take_turn: Callable[[E], Awaitable[Turn]], over: Callable[[E], None], size: BufferSize) -> None:
+        """No turn begins while those under way hold `size` bytes."""
+        self._take_turn, self._over, self._size = take_turn, over, size
         self._loop = asyncio.get_running_loop()
         self._background = Background()
         self._lanes: dict[str, _Lane[E]] = {}
@@ -104,7 +104,7 @@ class Schedule(Generic[E]):
     def _advance(self, changed: _Lane[E]) -> None:
         """Begin what may begin, a turn from each lane in rotation."""
         self._ready[changed] = None
-        while self._ready and self._bytes < MAX_BYTES and not self._closed:
+        while self._ready and self._bytes < self._size() and not self._closed:
             lane, _ = self._ready.popitem(last=False)
             if queue := lane.next_queue():
                 entry, _ = queue.popitem(last=False)

@@ -1,7 +1,6 @@
 """One webhook, and one request to it."""
 
 import re
-import traceback
 from hashlib import sha256
 from io import BytesIO
 
@@ -10,7 +9,7 @@ from yarl import URL
 
 from gateway.a2a.translate import V03, result_to_03
 from gateway.core.codec import Json, dumps
-from gateway.core.failure import Failure, Reason
+from gateway.core.failure import Failure, Reason, drop_tracebacks
 from gateway.transport.guard import AddressGuard
 
 _TIMEOUT = aiohttp.ClientTimeout(total=15)
@@ -67,15 +66,8 @@ async def post(webhook: Json, body: bytes, guard: AddressGuard) -> str | None:
         ):
             return None if response.status < 300 else f"HTTP {response.status}"
     except (aiohttp.ClientError, OSError, ValueError) as error:
-        _release(error)
+        drop_tracebacks(error)
         return type(getattr(error, "os_error", error)).__name__
-
-
-def _release(error: BaseException | None) -> None:
-    """A failed request leaves a cycle of exceptions and frames, which would keep its body until the next collection."""
-    while error is not None:
-        traceback.clear_frames(error.__traceback__)
-        error = error.with_traceback(None).__cause__ or error.__context__
 
 
 def _invalid(problem: str) -> Failure:

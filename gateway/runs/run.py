@@ -195,5 +195,5 @@ class Run:
     def _answer(self) -> Answer:
         assert self.outcome is not None
         if isinstance(self.outcome, Failure):
-            raise self.outcome
+            raise self.outcome.copy()  # or its traceback would lead back to this run
         return self.outcome

@@ -10,6 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
+from gateway.core.memory import BufferSize
 from gateway.core.record import RunRecord
 from gateway.store import StoreUnavailable, TaskIdTaken
 from gateway.store.encoding import digest, holder_digest, microseconds, pack
@@ -17,7 +18,6 @@ from gateway.store.futures import settle
 from gateway.store.query import kind_of
 
 log = logging.getLogger("gateway")
-MAX_BYTES = 32 * 1024 * 1024
 BATCH_WRITES = 64
 CLOSE_TIMEOUT = 3.0
 _BATCH_BYTES = 4 * 1024 * 1024
@@ -59,7 +59,7 @@ Send = Callable[[list[Write]], asyncio.Future[list[int]]]
 
 
 class Backlog:
-    def __init__(self, send: Send, timeout: float) -> None:
+    def __init__(self, send: Send, timeout: float, size: BufferSize) -> None:
         self.failing: str | None = None
         """Why writes are not landing, if they are not."""
         self._landings = 0
@@ -67,7 +67,7 @@ class Backlog:
         self._by_claim: dict[bytes, list[Write]] = {}
         self._unindexed: dict[Write, None] = {}
         """Most writes land before anything is looked up, so they are indexed only at the first look-up."""
-        self._send, self._timeout = send, timeout
+        self._send, self._timeout, self._size = send, timeout, size
         self._loop = asyncio.get_running_loop()
         self._queue: deque[Write] = deque()
         self._sent: list[Write] = []
@@ -133,10 +133,10 @@ class Backlog:
     def _hold(self, write: Write) -> None:
         """Keep a write while the store is failing.
 
-        Past `MAX_BYTES`, only runs that had begun by then are kept: there are only so many, and their callers may have
-        been given their ids.
+        Once the backlog is full, only runs that had begun by then are kept: there are only so many, and their callers
+        may have been given their ids.
         """
-        if self._full_since is None and self._bytes > MAX_BYTES:
+        if self._full_since is None and self._bytes > self._size():
             self._full_since = microseconds(time.time())
             log.error("too many runs are waiting for the store: those that begin from now on will not be recorded")
         earlier = self.by_run.get(write.id)

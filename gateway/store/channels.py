@@ -7,11 +7,10 @@ from contextlib import asynccontextmanager
 
 from gateway.core.codec import Json, loads_own
 from gateway.core.failure import Failure, Reason
+from gateway.core.memory import BufferSize
 
 MAX_MESSAGES = 1000
 """What may wait for one subscriber."""
-MAX_BYTES = 32 * 1024 * 1024
-"""What may wait for all of them together. Past it, the one that is furthest behind loses its messages."""
 
 
 class _Message:
@@ -66,12 +65,14 @@ class _Subscription:
 
 
 class Channels:
-    def __init__(self) -> None:
+    def __init__(self, size: BufferSize) -> None:
+        """Past `size` for all subscribers together, the one that is furthest behind loses its messages."""
         self.bytes = 0
+        self._size = size
         self._subscribers: dict[str, set[_Subscription]] = {}
 
     def publish(self, channel: str, body: bytes) -> None:
-        while self.bytes > MAX_BYTES:
+        while self.bytes > self._size():
             slowest = max(self._everyone(), key=lambda subscription: subscription.bytes)
             slowest.end(_behind())
             slowest.drop()

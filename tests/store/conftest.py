@@ -5,8 +5,8 @@ from gateway.store.backends import create_store
 
 @pytest.fixture
 def open_store(stack):
-    async def open_store(location, retention=3600):
-        store = create_store(str(location), retention)
+    async def open_store(location, retention=3600, **options):
+        store = create_store(str(location), retention, **options)
         await store.open()
         stack.push_async_callback(store.close)
         return store

@@ -376,8 +376,8 @@ async def test_a_subscriber_that_falls_behind_is_told(store):
             await anext(slow)
 
 
-async def test_subscribers_that_do_not_read_share_one_limit_and_others_miss_nothing(store, monkeypatch):
-    monkeypatch.setattr("gateway.store.channels.MAX_BYTES", 50_000)
+async def test_subscribers_that_do_not_read_share_one_limit_and_others_miss_nothing(location, open_store):
+    store = await open_store(location, buffer_size=lambda: 50_000)
     async with store.subscribe("a") as idle, store.subscribe("a") as also_idle, store.subscribe("a") as reader:
         for number in range(20):
             await store.publish("a", {"n": number, "text": "x" * 10_000})

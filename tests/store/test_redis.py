@@ -10,7 +10,7 @@ import pytest
 from gateway.core.failure import Failure
 from gateway.dispatch.layers.idempotency import RENEW_AFTER
 from gateway.runs.held import verdict_key
-from gateway.store import RunQuery, StoreUnavailable, backlog
+from gateway.store import RunQuery, StoreUnavailable
 from gateway.store.redis import presence
 from tests import fake_agent as fake
 from tests.harness import eventually
@@ -206,8 +206,8 @@ async def test_a_late_write_gives_way_to_what_happened_since(server, store, open
     assert [run.id for run in await store.contexts("c")] == await listed(store, tasks=True) == ["4"]
 
 
-async def test_a_long_outage_costs_bounded_memory_and_still_ends_earlier_runs(server, store, monkeypatch):
-    monkeypatch.setattr(backlog, "MAX_BYTES", 5000)
+async def test_a_long_outage_costs_bounded_memory_and_still_ends_earlier_runs(server, open_store):
+    store = await open_store(f"{server.url}?socket_timeout=1", buffer_size=lambda: 5000)
     early = record("early", state="completed")
     await lose(server, store)
     for _ in range(100):

@@ -5,7 +5,7 @@ import logging
 
 from gateway.core.caller import Caller
 from gateway.core.deadline import time_left
-from gateway.core.failure import Failure, Reason
+from gateway.core.failure import Failure, Reason, drop_tracebacks
 from gateway.core.result import Answer
 from gateway.dispatch.job import Job, Next
 from gateway.runs.records import Outcome
@@ -37,6 +37,7 @@ class Recording:
             outcome = Failure(Reason.INTERNAL_ERROR, "The gateway failed. Its log has the cause.")
         if isinstance(outcome, Failure):
             outcome.ran = outcome.ran or run.ran
+            drop_tracebacks(outcome)
         try:
             await self._services.recorder.finish(run, outcome)
         finally:

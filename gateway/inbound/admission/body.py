@@ -1,18 +1,21 @@
 """Reads a request's body, within the limits on its size, its time and the memory budget."""
 
 import asyncio
+import time
+from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
 
 from gateway.core.codec import loads
 from gateway.core.failure import Failure, Reason
-from gateway.core.memory import SMALL, UNCOUNTED, Lease
+from gateway.core.memory import SMALL, UNCOUNTED, Lease, Memory
 from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES, Meter, TooLarge
 from gateway.core.pacing import loads_paced
 from gateway.inbound.errors import Refusal, too_large
 
 BODY_TIMEOUT = 60.0
+RATE_INTERVAL = 5.0
 
 
 async def read_json(http: web.Request, lease: Lease) -> Any:
@@ -40,26 +43,39 @@ async def _read_metered(http: web.Request, body: bytearray, lease: Lease) -> Any
     if declared > MAX_ENCODED_BYTES:
         raise TooLarge.in_size()
     meter.feed(body)
-    await _read_past(SMALL, http, body, meter)
+    async with asyncio.timeout(BODY_TIMEOUT):
+        await _read_past(SMALL, http, body, meter)
     if len(body) <= SMALL:
         lease.charge(meter.weight)
         return loads(body, meter)
     expected = MAX_BYTES if not declared or "Content-Encoding" in http.headers else declared
     await lease.memory.begin_upload(expected)
     try:
-        await _read_past(MAX_ENCODED_BYTES, http, body, meter)
+        await _read_upload(expected, http, body, meter, lease.memory)
         await lease.reserve(meter.weight)
     finally:
         lease.memory.end_upload(expected)
     return await loads_paced(body, meter)
 
 
+async def _read_upload(expected: int, http: web.Request, body: bytearray, meter: Meter, memory: Memory) -> None:
+    """An upload that is too slow to arrive in time loses its room at once, if another request is waiting for room."""
+    async with asyncio.timeout(BODY_TIMEOUT):
+        while True:
+            due, working = len(body) + expected * RATE_INTERVAL / BODY_TIMEOUT, time.thread_time()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(RATE_INTERVAL):
+                    return await _read_past(MAX_ENCODED_BYTES, http, body, meter)
+            # A busy gateway reads slowly, which is not the sender's fault.
+            if len(body) < due and memory.contended and time.thread_time() - working < RATE_INTERVAL / 2:
+                raise Refusal(408, Reason.INVALID_REQUEST, "This request was arriving too slowly, while others waited.")
+
+
 async def _read_past(size: int, http: web.Request, body: bytearray, meter: Meter) -> None:
     content = http.content
-    async with asyncio.timeout(BODY_TIMEOUT):
-        while len(body) <= size and not content.at_eof():
-            chunk = await content.readany()
-            meter.feed(chunk)
-            body += chunk
-            if len(body) > SMALL:
-                await asyncio.sleep(0)  # a compressed body is always ready, and would keep the loop to itself
+    while len(body) <= size and not content.at_eof():
+        chunk = await content.readany()
+        meter.feed(chunk)
+        body += chunk
+        if len(body) > SMALL:
+            await asyncio.sleep(0)  # a compressed body is always ready, and would keep the loop to itself

@@ -12,6 +12,7 @@ from redis.asyncio.connection import AbstractConnection
 
 from gateway.core.background import Background
 from gateway.core.codec import Json, dumps, loads_own
+from gateway.core.memory import BufferSize
 from gateway.store import RunQuery, StoreUnavailable
 from gateway.store.backlog import Backlog, Write
 from gateway.store.channels import Channels
@@ -29,7 +30,7 @@ log = logging.getLogger("gateway")
 
 
 class RedisStore(RunStore):
-    def __init__(self, location: str, retention: float) -> None:
+    def __init__(self, location: str, retention: float, buffer_size: BufferSize) -> None:
         super().__init__(retention)
         self.instance = os.urandom(8).hex()
         try:
@@ -39,7 +40,8 @@ class RedisStore(RunStore):
         self._retention_ms = _milliseconds(retention)
         # Unlike keys, channels are common to all of a server's databases.
         self._prefix = f"a2a:{address.database}:"
-        self._channels = Channels()
+        self._buffer_size = buffer_size
+        self._channels = Channels(buffer_size)
         self._background = Background()
         self._link = Link(address, self._prepare, lost=self._lost, regained=self._regained)
         self._listening = Link(address, self._show_presence, self._hear, self._channels.interrupt)
@@ -47,7 +49,7 @@ class RedisStore(RunStore):
         self._connected = asyncio.Event()
 
     async def open(self) -> None:
-        self._backlog = Backlog(self._send, self._address.timeout)
+        self._backlog = Backlog(self._send, self._address.timeout, self._buffer_size)
         for outcome in await asyncio.gather(self._link.open(), self._listening.open(), return_exceptions=True):
             if outcome:
                 await self._disconnect()

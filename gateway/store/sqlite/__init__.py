@@ -12,6 +12,7 @@ from pathlib import Path
 
 from gateway.core.background import Background
 from gateway.core.codec import Json, dumps, loads_own
+from gateway.core.memory import BufferSize
 from gateway.store import RunQuery, StoreUnavailable
 from gateway.store.backlog import Backlog, Write
 from gateway.store.channels import Channels
@@ -35,19 +36,20 @@ _OPEN_TIMEOUT = 30.0
 
 
 class SqliteStore(RunStore):
-    def __init__(self, path: str, retention: float) -> None:
+    def __init__(self, path: str, retention: float, buffer_size: BufferSize) -> None:
         super().__init__(retention)
         self._large_read = asyncio.Lock()
         self.instance = os.urandom(8).hex()
         self._path = Path(path)
-        self._channels = Channels()
+        self._buffer_size = buffer_size
+        self._channels = Channels(buffer_size)
         self._rates = Rates()
         self._background = Background()
         self._presence = Presence(self._path)
         self._threads: list[SqliteThread] = []
 
     async def open(self) -> None:
-        self._backlog = Backlog(self._send, SAVE_TIMEOUT)
+        self._backlog = Backlog(self._send, SAVE_TIMEOUT, self._buffer_size)
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
             # Closing any descriptor of a file drops this process's locks on it, so an existing file is not touched.
