@@ -43,6 +43,21 @@ async def test_try_it_cancels_the_task_at_the_agent(gateway, echo, page, state):
     await echo.until(lambda: echo.cancels)
 
 
+async def test_a_question_can_be_canceled_before_its_stream_has_closed(gateway, echo, page):
+    await page.add_init_script("""{
+        const { pipeThrough } = ReadableStream.prototype;
+        ReadableStream.prototype.pipeThrough = function (decoder) {
+            return pipeThrough.call(this, decoder, { preventClose: true });
+        };
+    }""")
+    echo.queue(fake.ask())
+    await visit(page, gateway, "try?skill=echo")
+    await send(page, "hello")
+    await expect(page.locator(".received .badge")).to_have_text("input required")
+    await button(page, "Cancel").click()
+    await expect(page.locator(".received .badge")).to_have_text("canceled")
+
+
 async def test_a_payload_is_checked_and_its_numbers_arrive_as_typed(gateway, echo, page):
     await visit(page, gateway, "try?skill=echo")
     await button(page, "JSON").click()
