@@ -48,17 +48,17 @@ class Cli:
         return done
 
     async def on_terminal(self, *arguments, columns=200):
-        """All that reaches a terminal which is both stdout and stderr."""
+        """All that reaches a terminal which is both stdout and stderr. `screen` has what has come so far."""
         ours, theirs = pty.openpty()
         process = await self.start(*arguments, output=theirs, env={"TERM": "xterm", "COLUMNS": str(columns)})
         os.close(theirs)
-        shown = b""
+        self.screen = b""
         with suppress(OSError):
             while chunk := await asyncio.to_thread(os.read, ours, 65536):
-                shown += chunk
+                self.screen += chunk
         os.close(ours)
         await process.communicate()
-        return shown.decode()
+        return self.screen.decode()
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from tests import fake_agent as fake
-from tests.harness import free_port
+from tests.harness import eventually, free_port
 
 HOSTILE = "[bold]x[/bold] \x1b]0;title\x07 \x9b31m \x1b[5m a\rb \u202e"
 
@@ -24,7 +24,7 @@ async def test_a_pipe_gets_exactly_the_result(cli, served):
 @pytest.mark.parametrize("end", [fake.complete, fake.fail, fake.ask])
 async def test_a_terminal_gets_an_agents_text_as_text(cli, served, end):
     one, _ = await served()
-    one.queue(fake.progress(HOSTILE), fake.sleep(0.3), end(HOSTILE))
+    one.queue(fake.progress(HOSTILE), lambda turn: eventually(lambda: b"[bold]" in cli.screen, 30), end(HOSTILE))
     shown = await cli.on_terminal("call", "echo", "hi")
     assert shown.count(r"[bold]x[/bold] \x1b]0;title\x07 \x9b31m \x1b[5m a\rb \u202e") >= 2
     assert not any(sequence in shown for sequence in ("\x1b]", "\x07", "\x9b", "\x1b[5m", "a\rb", "\u202e"))
