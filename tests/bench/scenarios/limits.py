@@ -54,11 +54,13 @@ async def measure(rig: Rig, agent: Process, name: str, work: Work, alone: bool) 
     agents = {
         "large": {"url": agent.url},
         "guarded": {"url": agent.url, "skills": ["guarded"]},
+        # In a process of its own, or a small call would wait for the agent that is busy with the large one.
+        "plain": {"url": rig.url("plain")},
         "fan": {"type": "workflow", "steps": fan},
     }
     guards = {"pii": GUARD["guards"]["pii"] | {"skills": ["guarded"]}}
     gateway = await rig.lab.gateway(rig.config(agents, {"guards": guards}))
-    small, waits = encoded(execute()), []
+    small, waits = encoded(execute("1:0", skill="plain")), []
     await post(rig, gateway, small)
     gateway.forget_peak()
     idle, cpu = gateway.memory(), gateway.cpu()
@@ -91,6 +93,7 @@ async def limits(rig: Rig) -> AsyncIterator[Figure]:
         "249,000 keys": lambda: encoded(execute(payload={str(n): "" for n in range(249_000)})),
         "249,000 lists": lambda: encoded(execute(payload={"a": [[1]] * 249_000})),
         "10,000 parts": lambda: encoded(execute(parts=[{"text": "x"}] * 9_999)),
+        "10 MiB of prose into 40 steps": lambda: encoded(execute(prose(MIB) * 10, skill="fan")),
         "a batch of 1,000": lambda: encoded([execute()] * 1000),
         "1.3 MiB of prose into 40 steps": lambda: encoded(execute(prose(1_363_000), skill="fan")),
         "1.3 MiB of rows into 40 steps": lambda: encoded(execute(payload=rows(28_000), skill="fan")),
