@@ -1,7 +1,7 @@
 """The one JSON codec.
 
 It must keep long integers and half surrogate pairs, which leaves the standard library and ujson. The first reads,
-since it alone refuses all that is not JSON; the second writes, in half the time.
+since it alone refuses all that is not JSON; the second writes, in half the time. Only the store tries msgspec first.
 """
 
 import gc
@@ -9,6 +9,7 @@ import json
 import math
 from typing import Any, TypeAlias
 
+import msgspec
 import ujson
 
 from gateway.core.meter import MAX_VALUES, Meter
@@ -66,6 +67,14 @@ def dumps(value: Any) -> bytes:
             text = text.replace(character, escape)
     # Half a surrogate pair has no UTF-8, and Python's escape for it is JSON's too.
     return text.encode("utf-8", "backslashreplace")
+
+
+def dumps_own(value: Any) -> bytes:
+    """For the store, where content is written in one step. This takes a third of the time, but checks less."""
+    try:
+        return msgspec.json.encode(value)
+    except (UnicodeEncodeError, TypeError):  # half a surrogate pair, or a subclass of a JSON type
+        return dumps(value)
 
 
 def dumps_ascii(value: Any) -> bytes:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from gateway.core.codec import dumps, loads
-from gateway.core.memory import Lease
+from gateway.core.memory import SMALL, Lease
 from gateway.core.meter import Meter
 from gateway.core.pieces import PIECE, json_pieces, weight_of
 
@@ -42,9 +42,10 @@ async def paced(steps: Iterable[T], take: Callable[[T], object]) -> None:
         await _pause(began)
 
 
-async def wait_turn() -> None:
-    """Before a short step that many calls may want at once, so that one turn of the loop has only one of them."""
-    await paced((), id)
+async def wait_turn(size: int) -> None:
+    """After a chunk of an answer has been counted. Of many large answers, a turn of the loop then reads only one."""
+    if size > SMALL:
+        await paced((), id)
 
 
 async def _pause(began: float) -> None:

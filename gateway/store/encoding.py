@@ -15,7 +15,7 @@ from operator import attrgetter, itemgetter, ne
 from struct import Struct
 from typing import Any, NamedTuple
 
-from gateway.core.codec import dumps, loads_own
+from gateway.core.codec import dumps, dumps_own, loads_own
 from gateway.core.record import RunRecord
 
 DIGEST_BYTES = 12
@@ -75,8 +75,8 @@ def pack(run: RunRecord, revision: int) -> Stored:
     return Stored(
         head + bytes.fromhex(digits.replace("-", "")) + dumps(row),
         revision,
-        None if run.kept is None else dumps(run.kept),
-        None if run.capture is None else dumps(run.capture),
+        None if run.kept is None else dumps_own(run.kept),
+        None if run.capture is None else dumps_own(run.capture),
     )
 
 

@@ -11,7 +11,7 @@ from yarl import URL
 
 from gateway.core.caller import ANONYMOUS, Caller
 from gateway.core.failure import Again, Failure, Reason
-from gateway.core.memory import SMALL, UNCOUNTED, Intake
+from gateway.core.memory import UNCOUNTED, Intake
 from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES
 from gateway.core.pacing import wait_turn
 from gateway.core.request import AgentRequest
@@ -122,17 +122,15 @@ class Remote:
     async def chunk(self, response: Response) -> bytes:
         """The next bytes to arrive, decompressed; none at the end."""
         try:
-            chunk = await response.content.readany()
+            return await response.content.readany()
         except (*_BROKEN, RuntimeError) as error:  # the last is aiohttp's word for a connection that has just closed
             raise failures.from_exception(self.agent, error) from None
-        if len(chunk) > SMALL:
-            await wait_turn()
-        return chunk
 
     async def read(self, response: Response, intake: Intake | None = None) -> bytearray:
         body, content = bytearray(), response.content
         try:
             while not content.at_eof():
+                before = len(body)
                 body += await self.chunk(response)
                 if len(body) <= UNCOUNTED and content.is_eof():
                     continue
@@ -142,6 +140,7 @@ class Remote:
                     raise failures.invalid(self.agent, f"sent a reply of more than {MAX_BYTES >> 20} MiB.")
                 if intake:
                     await intake.grow_to(len(body))
+                await wait_turn(len(body) - before)
         finally:
             response.release()
         return body

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.core.codec import MAX_DEPTH, dumps, loads
+from gateway.core.codec import MAX_DEPTH, dumps, dumps_own, loads, loads_own
 from gateway.core.trace import read_trace
 
 VALUES = st.recursive(
@@ -16,6 +16,12 @@ VALUES = st.recursive(
 @given(VALUES)
 def test_values_keep_their_types(value):
     assert repr(loads(dumps(value))) == repr(value)
+
+
+@settings(derandomize=True)
+@given(VALUES | st.sampled_from([10**40, ["\ud83d"], {"\ud83d": 1}]))
+def test_stored_values_come_back_as_they_were(value):
+    assert repr(loads_own(dumps_own(value))) == repr(value)
 
 
 def test_text_is_written_as_long_as_it_is_but_for_what_some_clients_take_for_a_line_break():

@@ -10,7 +10,7 @@ from gateway.core.codec import Json, loads
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.core.memory import SMALL, UNCOUNTED
 from gateway.core.meter import MAX_ENCODED_BYTES
-from gateway.core.pacing import loads_paced
+from gateway.core.pacing import loads_paced, wait_turn
 from gateway.core.request import AgentRequest
 from gateway.executors.a2a.client import CARD, SAMPLE_BYTES, STREAM, Client, Replies
 from gateway.transport import failures
@@ -59,6 +59,7 @@ class HttpReplies(Replies):
                 self.size += len(chunk)
                 if self.size > UNCOUNTED and self._intake:
                     await self._intake.add(len(chunk))
+                    await wait_turn(len(chunk))
                 self._ended = not chunk
                 self._ready = (self._sse.feed(chunk) if chunk else self._last(self._sse))[::-1]
             if self.size > SMALL:

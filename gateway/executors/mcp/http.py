@@ -15,7 +15,7 @@ from gateway.core.codec import Json, loads
 from gateway.core.failure import Failure
 from gateway.core.memory import Intake
 from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES
-from gateway.core.pacing import dumps_paced, loads_paced
+from gateway.core.pacing import dumps_paced, loads_paced, wait_turn
 from gateway.core.request import SkillRequest
 from gateway.executors.mcp.channel import Reply, Stale
 from gateway.executors.mcp.open_calls import OpenCalls, QueuedReply
@@ -179,6 +179,7 @@ class _HttpReply:
             raise failures.interrupted(remote.agent, "ended its reply before it had answered.")
         if self._reader and self._intake:
             await self._intake.grow_to(self._pending + len(data))
+            await wait_turn(len(data))
         self._unread.extend(self._reader.feed(bytes(data)) if self._reader else [data])
         self._pending = 0 if self._unread else self._pending + len(data)
 

@@ -11,7 +11,7 @@ from functools import partial
 from redis.asyncio.connection import AbstractConnection
 
 from gateway.core.background import Background
-from gateway.core.codec import Json, dumps, loads_own
+from gateway.core.codec import Json, dumps, dumps_own, loads_own
 from gateway.core.memory import BufferSize
 from gateway.store import RunQuery, StoreUnavailable
 from gateway.store.backlog import Backlog, Write
@@ -96,7 +96,7 @@ class RedisStore(RunStore):
         self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False, final: bool = False
     ) -> bool:
         place, mark = row(*_place(key)), os.urandom(MARK)
-        command = (*scripts.PUT.call, place, mark + dumps(note), _milliseconds(ttl) if ttl else self._retention_ms)
+        command = (*scripts.PUT.call, place, mark + dumps_own(note), _milliseconds(ttl) if ttl else self._retention_ms)
         if not only_new:
             return bool(await self._link.send(*command))
         reply = self._link.send(*command, "new")
@@ -127,7 +127,7 @@ class RedisStore(RunStore):
         return notes
 
     async def publish(self, channel: str, message: Json) -> None:
-        await self._link.send("PUBLISH", self._prefix + quote(channel), dumps(message))
+        await self._link.send("PUBLISH", self._prefix + quote(channel), dumps_own(message))
 
     @asynccontextmanager
     async def subscribe(self, channel: str) -> AsyncIterator[AsyncIterator[Json]]:
