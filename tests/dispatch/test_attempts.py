@@ -199,3 +199,10 @@ async def test_a_reference_goes_only_where_it_cannot_mean_anothers_task(
     await client.call("SendMessage", path=path, message=message(referenceTaskIds=[task_id]))
     sent = workers[["same replica", "other replica", "other agent"].index(to)].executions[-1]
     assert sent.get("referenceTaskIds", []) == [task_id] * travels
+
+
+@pytest.mark.parametrize(("context_id", "proposed"), [(None, True), ("chat", False)])
+async def test_only_a_conversation_that_the_gateway_named_may_be_turned_down(runtime, add, context_id, proposed):
+    agent = add("a", traits={"holds_tasks": True})
+    await runtime.dispatcher.execute(call(Caller("ann"), context_id=context_id))
+    assert agent.requests[0].details.proposed == proposed

@@ -225,3 +225,8 @@ async def test_closing_gives_back_what_was_taken_ahead_or_logs_that_it_could_not
     await mine.accounts.close()
     assert asyncio.all_tasks() <= before
     assert (await other.spent(), "was not stored" in caplog.text) == (stored, fault == "down")
+
+
+async def test_a_process_that_has_just_started_grants_nothing_without_the_store(replicas):
+    mine, _ = await replicas(10)
+    assert not mine.account.try_take(0)

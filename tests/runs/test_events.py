@@ -71,3 +71,14 @@ async def test_a_wait_for_events_is_not_cut_short_by_the_limit_of_an_earlier_one
     await subscription.take()
     loop.call_later(0.05, subscription.put, [{}])
     assert await subscription.ready(30.0)
+
+
+async def test_a_step_that_has_ended_tells_its_flow_nothing_more():
+    async def relay(events):
+        relayed.extend(events)
+
+    relayed, broadcast = [], Broadcast(relay)
+    await broadcast.send(["in time"])
+    broadcast.close()
+    await broadcast.send(["late"])
+    assert relayed == ["in time"]

@@ -57,3 +57,15 @@ async def test_a_streams_last_event_tells_the_price_of_a_call_that_reports_no_to
     async with runtime.dispatcher.stream(call(waits=False)) as stream:
         events = [event async for batch in stream.events() for event in batch]
     assert events[-1]["statusUpdate"].get("metadata", {}).get(USAGE) == usage
+
+
+async def test_a_streams_last_event_tells_the_tokens_of_an_agent_with_no_price(runtime, add):
+    async def report(request):
+        metadata = {"adk_usage_metadata": {"promptTokenCount": 3}}
+        status = {"state": "TASK_STATE_WORKING"}
+        await request.run.emit({"task": {"id": "t1", "contextId": "of-t1", "status": status, "metadata": metadata}})
+
+    add("a", attempt(report, emit("completed")), traits=HOLDER)
+    async with runtime.dispatcher.stream(call(waits=False)) as stream:
+        events = [event async for batch in stream.events() for event in batch]
+    assert events[-1]["statusUpdate"]["metadata"][USAGE] == {"inputTokens": 3}
