@@ -47,7 +47,7 @@ class EarlierSteps:
                 else None
             )
         else:
-            failure, result = outcome_of(record), await self._ownership.result(record, for_flow=True)
+            failure, result = outcome_of(record), await self._ownership.result(record)
             if isinstance(failure, Failure) and not failure.ran:
                 return None
             if result and not result.is_error and not await self.has_consent(record, asker):

@@ -61,9 +61,9 @@ class Ownership:
         """The record with its content as today's guards leave it. That is for showing, and never to be stored."""
         return await self.screen.screen_record(record, for_flow) if self.screen else record
 
-    async def result(self, record: RunRecord, for_flow: bool = False) -> SkillResult | None:
-        """The run's stored result, if it has one. Raises Failure if a guard refuses it now."""
-        shown = await self.screened(record, for_flow)
+    async def result(self, record: RunRecord) -> SkillResult | None:
+        """The stored result, if any, for one who may see it. Raises Failure if a guard refuses it now."""
+        shown = await self.screened(record, for_flow=True)
         if record.kept and isinstance(refusal := outcome_of(shown), Failure):
             raise refusal
         return kept_result(shown)

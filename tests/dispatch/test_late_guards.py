@@ -74,15 +74,12 @@ async def test_a_guard_with_no_verdict_fails_the_read_and_does_not_show_the_run_
 
 
 async def test_a_step_of_a_flow_that_is_guarded_now_is_hidden_from_all_but_that_flow(runtime, ownership, add):
-    add("b", skills=["other"])
-    step = stored(id="step", parent_id="run", agent="b", skill="other")
+    add("a")
+    step = stored(id="step", parent_id="run")
     await runtime.store.save(stored(timeline=[{"kind": "step", "at": 0, "runId": "step"}]))
     await runtime.store.save(step)
-    hidden = [(await ownership.screened(step, for_flow)).hidden for for_flow in (False, True)]
-    assert (hidden, (await runtime.dispatcher.recall(call(skill="other", run_id="step"))).text) == (
-        [True, False],
-        "secret",
-    )
+    assert [(await ownership.screened(step, for_flow)).hidden for for_flow in (False, True)] == [True, False]
+    assert (await runtime.dispatcher.recall(call(run_id="step"))).text == "secret, checked"
 
 
 async def test_a_replay_is_not_guarded_again_when_it_is_read(runtime, ownership):

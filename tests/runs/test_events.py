@@ -78,7 +78,7 @@ async def test_a_step_that_has_ended_tells_its_flow_nothing_more():
         relayed.extend(events)
 
     relayed, broadcast = [], Broadcast(relay)
-    await broadcast.send(["in time"])
+    await broadcast.send([{"message": "in time"}])
     broadcast.close()
-    await broadcast.send(["late"])
-    assert relayed == ["in time"]
+    await broadcast.send([{"message": "late"}])
+    assert relayed == [{"message": "in time"}]
