@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import json
+import socket
 import tracemalloc
 from contextlib import suppress
 
@@ -108,3 +109,19 @@ async def test_a_call_that_fails_leaves_the_traceback_of_an_error_that_the_progr
             with pytest.raises(Failure):
                 await gateway.execute("absent")
             assert error.__traceback__.tb_next.tb_frame.f_code is crash.__code__
+
+
+async def test_a_request_that_waits_for_room_has_little_of_its_body_in_memory(gateway, stack):
+    memory, count = gateway.runtime.memory, 8
+    await memory.begin_upload(memory.limit)
+    request = b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (2 * MIB, b" " * (2 * MIB - 1))
+    tracemalloc.start()
+    stack.callback(tracemalloc.stop)
+    for _ in range(count):
+        sender = stack.enter_context(socket.create_connection(("127.0.0.1", int(gateway.url.rpartition(":")[2]))))
+        sender.setblocking(False)
+        sender.send(request)
+    await eventually(lambda: memory._queued_requests == count)
+    for _ in range(50):  # each turn reads from every socket that is not paused
+        await asyncio.sleep(0)
+    assert tracemalloc.get_traced_memory()[0] < count * 0.7 * MIB

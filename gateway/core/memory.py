@@ -13,6 +13,8 @@ UNCOUNTED = 4096
 """Content up to this size weighs less than the call that it belongs to, whatever is in it."""
 SMALL = 64 * 1024
 """A request or a reply up to this size never waits for memory."""
+READ_BUFFER = SMALL // 2
+"""aiohttp stops reading a socket once twice this is unread. That is not counted, and each waiting call has its own."""
 REQUEST_SHARE = 5 / 8
 ANSWER_SHARE = 3 / 4
 SMALL_ANSWER_SHARE = 7 / 8

@@ -7,6 +7,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from gateway.core.failure import Failure, Reason
+from gateway.core.memory import READ_BUFFER
 from gateway.inbound.a2a import methods as a2a_methods
 from gateway.inbound.a2a import rest, webhooks
 from gateway.inbound.a2a.cards import CardEndpoint
@@ -44,7 +45,8 @@ _ADDRESSES = ("", "/agents/{agent:[^/]+}", "/skills/{skill:[^/]+}")
 def create_app(runtime: Runtime) -> web.Application:
     """The runtime must be open for as long as this serves. Run it with `handler_cancellation`, to see hang-ups."""
     runtime.serving.set()
-    app = web.Application(handler_args={"max_field_size": MAX_HEADER_BYTES, "max_line_size": MAX_HEADER_BYTES})
+    sizes = {"max_field_size": MAX_HEADER_BYTES, "max_line_size": MAX_HEADER_BYTES, "read_bufsize": READ_BUFFER}
+    app = web.Application(handler_args=sizes)
     admission = app[ADMISSION] = Admission(runtime)
     rpc = RpcEndpoint(admission, METHODS)
     card = CardEndpoint(admission).get

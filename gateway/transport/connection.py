@@ -18,6 +18,8 @@ from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
+from gateway.core.memory import READ_BUFFER
+
 _SEND_APART = 65536
 Sending = Callable[[], None]
 """Called just before a request's first byte is written. Until then, cancelling the request leaves no trace."""
@@ -130,7 +132,7 @@ class Destination:
                 fields[hdrs.CONTENT_LENGTH] = str(len(body))
             protocol = connection.protocol
             assert protocol is not None
-            protocol.set_response_params(read_until_eof=True, max_field_size=65536)
+            protocol.set_response_params(read_until_eof=True, read_bufsize=READ_BUFFER, max_field_size=65536)
             if sending:
                 sending()
             sent = time.monotonic()
