@@ -1,0 +1,42 @@
+"""A call that was retried is freed when it ends, with no help from the collector."""
+
+import gc
+import weakref
+
+import pytest
+
+from gateway.executors import AgentSettings
+from tests.bench.lab import COMPILED
+from tests.dispatch.scripted import busy, call
+from tests.harness import eventually
+
+
+class Flaky:
+    """Keeps the failures that it has raised, as a circuit breaker or a log might, but none of the requests."""
+
+    type = "flaky"
+
+    def __init__(self, failures):
+        self.failures, self.raised = failures, []
+
+    async def execute(self, request):
+        if len(self.raised) == self.failures:
+            return "done"
+        self.raised.append(busy())
+        raise self.raised[-1]
+
+
+@pytest.mark.skipif(COMPILED, reason="mypyc's closures form cycles of their own")
+@pytest.mark.parametrize(("failures", "state"), [(2, "completed"), (3, "failed")])
+async def test_nothing_keeps_a_call_that_failed_several_times(runtime, stack, failures, state):
+    runtime.fleet.register("a", AgentSettings(skills=["work"]), Flaky(failures), False)
+
+    def marker():
+        pass
+
+    gc.disable()
+    stack.callback(gc.enable)
+    left, record = weakref.ref(marker), (await runtime.dispatcher.execute(call(acknowledge=marker))).record
+    del marker
+    assert (record.state, record.attempts) == (state, 3)
+    await eventually(lambda: left() is None)
