@@ -9,8 +9,8 @@ from gateway.a2a.events import WAITING, WIRE_STATES, ids_of
 from gateway.a2a.parts import is_thought, text_of
 from gateway.a2a.usage import USAGE
 from gateway.core.codec import Json
+from gateway.core.ids import new_id
 from gateway.core.result import ERROR_STATES, Answer, SkillResult
-from gateway.core.trace import new_id
 
 STEP = "a2a-gateway/step"
 CHUNK = "a2a-gateway/chunk"

@@ -8,7 +8,7 @@ from gateway.cli.probe import sample_of, standalone_host
 from gateway.config.settings import Settings
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure
-from gateway.core.trace import new_id
+from gateway.core.ids import new_id
 from gateway.executors.a2a import Settings as A2ASettings
 from gateway.executors.a2a.client import STREAM, Client, StreamingRefused
 from gateway.executors.a2a.executor import A2AExecutor

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
 
 from gateway.core.duration import seconds
-from gateway.core.trace import is_name
+from gateway.core.ids import is_name
 
 
 class Model(BaseModel):

@@ -9,11 +9,11 @@ from gateway.a2a.results import answer_from, state_in
 from gateway.a2a.usage import USAGE, read_usage
 from gateway.core.codec import Json
 from gateway.core.failure import Again, Failure, Reason, drop_tracebacks
+from gateway.core.ids import new_id
 from gateway.core.record import RunRecord
 from gateway.core.registry import Agent, Endpoint
 from gateway.core.request import Attempt, SkillRequest
 from gateway.core.result import Answer
-from gateway.core.trace import new_id
 from gateway.dispatch.job import Job
 from gateway.dispatch.link import Link, Steps
 from gateway.executors._calling import checked_result, counted, report_crash

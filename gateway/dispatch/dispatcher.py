@@ -13,10 +13,10 @@ from gateway.core.background import Background
 from gateway.core.call import Call
 from gateway.core.directory import Directory
 from gateway.core.failure import Failure, Reason
+from gateway.core.ids import new_id
 from gateway.core.memory import out_of_memory
 from gateway.core.record import RunRecord
 from gateway.core.result import SkillResult
-from gateway.core.trace import new_id
 from gateway.dispatch.attempts import Attempts
 from gateway.dispatch.job import Job, Layer, stack
 from gateway.dispatch.layers.deadline import Deadline, out_of_time

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 from gateway.core.call import Origin
 from gateway.core.failure import Failure, Reason
+from gateway.core.ids import new_id
 from gateway.core.record import RunRecord
-from gateway.core.trace import new_id
 from gateway.dispatch.dispatcher import Dispatcher
 from gateway.runs.records import UNDER_WAY, outcome_of
 from gateway.runs.run import Run

@@ -5,11 +5,11 @@ from itertools import count, filterfalse
 
 from gateway.core.codec import Json
 from gateway.core.executor import Offer
+from gateway.core.ids import is_name
 from gateway.core.prices import Price
 from gateway.core.registry import Agent, Backoff, Endpoint
 from gateway.core.result import SkillResult
 from gateway.core.schema import Schema
-from gateway.core.trace import is_name
 from gateway.executors import AgentSettings
 from gateway.fleet.replicas import Address, Replicas
 

@@ -18,8 +18,8 @@ from gateway.config.settings import Settings, suggestion
 from gateway.core.executor import Executor
 from gateway.core.failure import Failure, Reason
 from gateway.core.handle import Fields
+from gateway.core.ids import new_id
 from gateway.core.result import SkillResult
-from gateway.core.trace import new_id
 from gateway.executors import AgentSettings
 from gateway.executors.command import CommandExecutor
 from gateway.executors.function import FunctionExecutor

@@ -12,10 +12,10 @@ from gateway.core.background import Background
 from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps
 from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.ids import new_id
 from gateway.core.memory import BufferSize
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
-from gateway.core.trace import new_id
 from gateway.push.adoption import Adoption
 from gateway.push.delivery import Courier, Delivery
 from gateway.push.schedule import Schedule

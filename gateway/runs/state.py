@@ -7,8 +7,8 @@ phase: ids are on record before the caller sees them, and they never change afte
 from typing import Final
 
 from gateway.core.caller import Caller
+from gateway.core.ids import is_name, new_id
 from gateway.core.record import RunRecord
-from gateway.core.trace import is_name, new_id
 
 
 class Phase:

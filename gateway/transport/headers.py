@@ -8,9 +8,10 @@ from multidict import CIMultiDict, MultiMapping, istr
 from gateway.core.call import Origin
 from gateway.core.caller import Caller
 from gateway.core.failure import Failure, Reason
+from gateway.core.ids import is_name
 from gateway.core.memory import Lease
 from gateway.core.request import AgentRequest
-from gateway.core.trace import is_name, read_trace
+from gateway.core.trace import read_trace
 
 ON_BEHALF_OF = "X-On-Behalf-Of"
 IDENTITY = "X-Gateway-Identity"

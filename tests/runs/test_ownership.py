@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from gateway.core.trace import new_id
+from gateway.core.ids import new_id
 from gateway.dispatch import sends
 from gateway.runs.ownership import is_unique
 from tests import fake_agent as fake

@@ -11,9 +11,9 @@ from gateway.a2a.events import WAITING
 from gateway.core.codec import Json
 from gateway.core.deadline import time_left
 from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.ids import new_id
 from gateway.core.record import RunRecord
 from gateway.core.result import Answer
-from gateway.core.trace import new_id
 from gateway.dispatch.job import Job, Next
 from gateway.dispatch.locks import Locks, came_to_nothing
 from gateway.runs.ownership import needs_proof

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from gateway.core.background import Background
 from gateway.core.codec import Json
 from gateway.core.failure import Again, Failure
+from gateway.core.ids import new_id
 from gateway.core.request import SkillRequest
-from gateway.core.trace import new_id
 from gateway.executors.mcp.session import Exchange
 from gateway.executors.mcp.sessions import Sessions
 from gateway.policy.retry import poll_delays

@@ -9,10 +9,10 @@ from gateway.a2a.events import WAITING
 from gateway.core.call import Call
 from gateway.core.deadline import time_left
 from gateway.core.failure import Failure, Reason
+from gateway.core.ids import new_id
 from gateway.core.message import Message, message_of
 from gateway.core.request import SkillRequest
 from gateway.core.result import SkillResult
-from gateway.core.trace import new_id
 from gateway.executors.workflow.destination import Destination
 from gateway.executors.workflow.journal import Entry, Journal
 from gateway.store import Store, StoreUnavailable

@@ -12,7 +12,7 @@ from gateway.config.callers import JWT_PREFIX, caller_for
 from gateway.config.settings import Settings
 from gateway.core.caller import ANONYMOUS, Caller
 from gateway.core.failure import Failure, Reason
-from gateway.core.trace import is_name
+from gateway.core.ids import is_name
 from gateway.inbound.errors import Refusal
 from gateway.runtime import Runtime
 from gateway.transport.headers import ON_BEHALF_OF, read_lines

@@ -8,9 +8,9 @@ from gateway.a2a.sse import frame
 from gateway.core.call import Call
 from gateway.core.codec import Json, dumps
 from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.ids import new_id
 from gateway.core.message import message_of
 from gateway.core.result import SkillResult
-from gateway.core.trace import new_id
 from gateway.inbound.admission.gate import Admission
 from gateway.inbound.chat.reply import Chunks, completion_of, error_of, status_of
 from gateway.inbound.chat.request import ChatRequest, read_request

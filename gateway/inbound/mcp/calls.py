@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from gateway.core.call import Call, Origin
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.ids import new_id
 from gateway.core.message import message_of
 from gateway.core.result import SkillResult
-from gateway.core.trace import new_id, read_trace
+from gateway.core.trace import read_trace
 from gateway.inbound.errors import invalid_params
 from gateway.inbound.jsonrpc.fleet import SearchParams
 from gateway.inbound.mcp.asking import Question, RequestStates, question_for

@@ -1,0 +1,31 @@
+"""The gateway's own ids, and the test that another's id must pass."""
+
+import os
+import time
+from random import Random
+from typing import Final
+
+# Ids must be unique but need not be secret, since ownership is checked. This generator costs no system call.
+_random = Random()
+os.register_at_fork(after_in_child=_random.seed)
+_bits: Final = _random.getrandbits
+
+
+def new_trace_digits() -> str:
+    """48 hex digits: a trace id and a span id.
+
+    The trace id is the default correlation id, so a time prefix keeps that index append-only. W3C asks only that its
+    last seven bytes be random.
+    """
+    return (time.time_ns() // 1_000_000 << 148 | _bits(148) | 1).to_bytes(24).hex()
+
+
+def new_id() -> str:
+    """A unique id in the form of a UUID, which sorts by time of creation."""
+    digits = (time.time_ns() // 1_000_000 << 72 | _bits(72)).to_bytes(15).hex()
+    return f"{digits[:8]}-{digits[8:12]}-7{digits[12:15]}-8{digits[15:18]}-{digits[18:]}"
+
+
+def is_name(text: str) -> bool:
+    """Whether the text is safe as an id in a header, a log or a store."""
+    return 0 < len(text) <= 256 and text.isprintable()
