@@ -18,7 +18,7 @@ from gateway.core.pieces import PIECE, json_pieces, weight_of
 
 T = TypeVar("T")
 HEAVY = 256 * 1024
-_SLICE_SECONDS = 0.002
+_SLICE_SECONDS = 0.004
 _PAUSE_SHARE = 1 / 4
 _FIRST_TURNS_SECONDS = 0.002
 _passes: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
@@ -49,9 +49,9 @@ async def wait_turn(size: int) -> None:
 
 
 async def _pause(began: float) -> None:
-    """A small call needs a dozen turns of the loop. After a long step it gets them all, or it would meet the next."""
+    """Longer than one turn of the loop: a small call needs a dozen, and the store's thread needs the interpreter."""
     took = time.monotonic() - began
-    await asyncio.sleep(took * _PAUSE_SHARE if took > 2 * _SLICE_SECONDS else 0)
+    await asyncio.sleep(took * _PAUSE_SHARE if took > _SLICE_SECONDS else 0)
 
 
 async def loads_paced(data: bytes | bytearray, meter: Meter | None = None) -> Any:
