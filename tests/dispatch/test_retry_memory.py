@@ -7,7 +7,7 @@ import pytest
 
 from gateway.executors import AgentSettings
 from tests.bench.lab import COMPILED
-from tests.dispatch.scripted import busy, call
+from tests.dispatch.scripted import busy, call, hang
 from tests.harness import eventually
 
 
@@ -16,20 +16,26 @@ class Flaky:
 
     type = "flaky"
 
-    def __init__(self, failures):
-        self.failures, self.raised = failures, []
+    def __init__(self, failures, then):
+        self.failures, self.then, self.raised = failures, then, []
 
     async def execute(self, request):
         if len(self.raised) == self.failures:
-            return "done"
+            return await self.then(request)
         self.raised.append(busy())
         raise self.raised[-1]
 
 
 @pytest.mark.skipif(COMPILED, reason="mypyc's closures form cycles of their own")
-@pytest.mark.parametrize(("failures", "state"), [(2, "completed"), (3, "failed")])
+@pytest.mark.parametrize(("failures", "state"), [(2, "completed"), (2, "canceled"), (3, "failed")])
 async def test_nothing_keeps_a_call_that_failed_several_times(runtime, stack, failures, state):
-    runtime.fleet.register("a", AgentSettings(skills=["work"]), Flaky(failures), False)
+    async def end(request):
+        if state == "canceled":
+            runtime.active.by_id[request.run_id].cancel()
+            await hang(request)
+        return "done"
+
+    runtime.fleet.register("a", AgentSettings(skills=["work"]), Flaky(failures, end), False)
 
     def marker():
         pass
