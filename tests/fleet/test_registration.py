@@ -168,3 +168,11 @@ async def test_a_read_finishes_at_a_replica_that_has_been_removed(serve, agent):
     await asyncio.sleep(0.3)  # several sweeps
     release.set()
     assert (await read)["id"] == task_id
+
+
+@pytest.mark.parametrize("listed", [True, False])
+async def test_a_new_agent_is_the_default_only_if_the_file_has_none(serve, worker, listed):
+    agents = {"a": {"url": worker.url}} if listed else {}
+    gateway = (await serve(**CONFIG | {"gateway": {}}, agents=agents)).with_key("k")
+    await gateway.call("agent.register", name="team-a.x", url=worker.url, ttl=3600)
+    assert (await gateway.execute(None))["agent"] == ("a" if listed else "team-a.x")

@@ -69,3 +69,12 @@ async def test_a_streams_last_event_tells_the_tokens_of_an_agent_with_no_price(r
     async with runtime.dispatcher.stream(call(waits=False)) as stream:
         events = [event async for batch in stream.events() for event in batch]
     assert events[-1]["statusUpdate"]["metadata"][USAGE] == {"inputTokens": 3}
+
+
+async def test_a_task_that_its_reader_can_come_back_for_goes_on_after_a_shutdown(runtime, add):
+    add("a", attempt(emit("working"), hang), traits=HOLDER)
+    async with runtime.dispatcher.stream(call(waits=False, detached=True)) as stream:
+        await stream.take()
+        await runtime.dispatcher.close(0)
+        await stream.run.wait()
+    assert (stream.run.outcome.reason, stream.run.outcome.metadata.get("running")) == (Reason.OUTCOME_UNKNOWN, "yes")
