@@ -7,7 +7,7 @@ import pytest
 
 from gateway.core.registry import Endpoint
 from tests import fake_agent as fake
-from tests.harness import eventually, free_port
+from tests.harness import eventually, free_port, message
 from tests.redis_server import RedisServer
 
 CONFIG = {
@@ -175,4 +175,5 @@ async def test_a_new_agent_is_the_default_only_if_the_file_has_none(serve, worke
     agents = {"a": {"url": worker.url}} if listed else {}
     gateway = (await serve(**CONFIG | {"gateway": {}}, agents=agents)).with_key("k")
     await gateway.call("agent.register", name="team-a.x", url=worker.url, ttl=3600)
-    assert (await gateway.execute(None))["agent"] == ("a" if listed else "team-a.x")
+    await gateway.call("SendMessage", message=message())
+    assert [run["agent"] for run in (await gateway.call("run.list"))["runs"]] == ["a" if listed else "team-a.x"]
