@@ -1,13 +1,15 @@
 """Regular expressions that stop at a deadline. A caller's text can make one backtrack for years."""
 
+import re
 import time
 from collections.abc import Iterator
 from typing import Any
 
 SHORT = 8 * 1024
-"""The library looks at the clock only now and then, and on a longer text may do so much too late."""
+"""A longer text is searched only in a thread: `regex` checks its time-out too rarely to be stopped promptly."""
 BRIEF_SECONDS = 0.002
 """The longest that a search may keep other calls waiting."""
+_ESCAPE_OR_LITERAL_BRACE = re.compile(r"(\\[NpP]\{|\\.)|\{(?!\d*,?\d*\})", re.DOTALL)
 
 
 def compile_pattern(text: str) -> Any:
@@ -15,7 +17,8 @@ def compile_pattern(text: str) -> Any:
     import regex  # type: ignore[import-untyped]
 
     try:
-        return regex.compile(text)
+        # As in `re`, a brace that begins no count is text. The library would read `key{s}` as a fuzzy match.
+        return regex.compile(_ESCAPE_OR_LITERAL_BRACE.sub(lambda found: found[1] or r"\{", text))
     except regex.error as error:
         raise ValueError(f"not a regular expression: {error}") from None
 
@@ -23,7 +26,7 @@ def compile_pattern(text: str) -> Any:
 class Search:
     """One pattern, for one check. Every method raises TimeoutError.
 
-    In a thread, a search that is not brief lets other threads run. On the event loop it is given up.
+    In a thread, a search that is not brief releases the GIL. On the event loop it times out instead.
     """
 
     __slots__ = ("_deadline", "_in_thread", "_pattern")
@@ -48,7 +51,7 @@ class Search:
             yield match.span()
 
     def _run(self, method: Any, text: str) -> Any:
-        # To take the interpreter back after each of many short texts would cost far more than searching them.
+        # Releasing and retaking the GIL for each of many short texts would cost far more than searching them.
         if self._in_thread and len(text) <= SHORT:
             try:
                 return method(text, concurrent=False, timeout=min(self._left(text), BRIEF_SECONDS))

@@ -71,3 +71,12 @@ def test_a_pattern_that_matches_any_word_leaves_the_structure_and_the_mark():
         {"text": "[redacted]"},
         {"text": " [redacted]"},
     ]
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    [r"\${id}", "{secret}", "key{s}", "a{e<=1}", "a{2}", "a{,1}b", r"\{id}", r"\\{d}", "[{]id", r"\N{DOLLAR SIGN}"],
+)
+def test_braces_mean_what_they_do_in_re(pattern):
+    text = r"${id} {secret} key{s} keys a{e<=1} aab \{d}"
+    assert redacted(said({"text": text}), pattern) == said({"text": re.sub(pattern, "[redacted]", text)})
