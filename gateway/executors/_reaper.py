@@ -18,12 +18,13 @@ MARK = "GATEWAY_PROCESS_ID"
 def process_groups(leaders: dict[int, bytes]) -> set[int]:
     """The groups of these session leaders and, where /proc shows them, of all that the leaders started.
 
-    A daemon has neither its leader's session nor its ancestors. It is known by the `MARK` that it inherited.
+    A daemon has neither its leader's session nor its ancestors. It is known by the `MARK` that it inherited. Its
+    group is spared if other processes are in it: a build server may give its client's variables to a worker.
     """
     marks = {b"%b=%b" % (MARK.encode(), mark) for mark in leaders.values()}
     children: dict[int, list[int]] = {}
     group_of: dict[int, int] = {}
-    pending = []
+    in_session, marked, living = [], [], set()
     try:
         pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
     except OSError:
@@ -31,18 +32,28 @@ def process_groups(leaders: dict[int, bytes]) -> set[int]:
     for pid in pids:
         try:
             with open(f"/proc/{pid}/stat", "rb") as stat:
-                parent, group_of[pid], session = map(int, stat.read().rpartition(b")")[2].split()[1:4])
+                state, *numbers = stat.read().rpartition(b")")[2].split()[:4]
+            parent, group_of[pid], session = map(int, numbers)
         except (OSError, ValueError):
             continue
         children.setdefault(parent, []).append(pid)
-        if session in leaders or not marks.isdisjoint(_environment(pid)):
-            pending.append(pid)
-    groups = set(leaders)
-    while pending:
-        pid = pending.pop()
-        groups.add(group_of[pid])
-        pending += children.pop(pid, [])
-    return groups
+        if state != b"Z":
+            living.add(pid)
+        if session in leaders:
+            in_session.append(pid)
+        elif not marks.isdisjoint(_environment(pid)):
+            marked.append(pid)
+    own, daemons = _with_descendants(in_session, children), _with_descendants(marked, children)
+    shared = {group_of[pid] for pid in living - own - daemons}
+    return {*leaders, *(group_of[pid] for pid in own)} | ({group_of[pid] for pid in daemons} - shared)
+
+
+def _with_descendants(pids: list[int], children: dict[int, list[int]]) -> set[int]:
+    found: set[int] = set()
+    while new := set(pids) - found:
+        found |= new
+        pids = [child for pid in new for child in children.get(pid, ())]
+    return found
 
 
 def _environment(pid: int) -> list[bytes]:

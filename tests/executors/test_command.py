@@ -143,6 +143,25 @@ async def test_a_daemon_ends_with_the_command_that_is_stopped_and_with_no_other(
     os.kill(stays, 9)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+async def test_a_server_that_works_in_a_stopped_commands_environment_is_left_alone(open_with, tmp_path):
+    os.mkfifo(tmp_path / "jobs")
+    # As build servers do, this one starts a worker with its client's variables.
+    serve = "read id < jobs; GATEWAY_PROCESS_ID=$id sh -c 'echo $$ > worker; exec sleep 60' & read last; echo alive"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["sh", "-c", serve], cwd=tmp_path, start_new_session=True, **pipes) as server:
+        try:
+            gateway = await open_with(c=shell("echo $$ > client; echo $GATEWAY_PROCESS_ID > jobs; exec sleep 60"))
+            gateway.start("c")
+            await pid_in(tmp_path / "worker")
+            await gateway.close()
+            assert not running(await pid_in(tmp_path / "client"))
+            server.stdin.close()
+            assert server.stdout.read(5) == b"alive"
+        finally:
+            os.killpg(server.pid, 9)
+
+
 async def test_a_command_ends_when_its_gateway_is_killed(spawn, tmp_path):
     gateway = await spawn(agents={"c": shell(f"trap '' TERM; cat; echo $$ > shell; {STRAY} & echo $! > child; wait")})
     await gateway.call("skill.start", skill="c")
