@@ -4,7 +4,7 @@ MAX_BYTES = 32 * 1024 * 1024
 """Of content: a `\\u` escape counts as the bytes that its character has in UTF-8."""
 MAX_ENCODED_BYTES = 3 * MAX_BYTES
 """What that much content can come to with every character escaped."""
-MAX_VALUES = 500_000
+MAX_VALUES = 1_000_000
 """Keys count too."""
 
 _SLICE = 256 * 1024
@@ -73,8 +73,8 @@ class Meter:
         containers = shape.count(b"[")
         self.containers += containers
         self.values += containers + shape.count(b",")
-        # Such numbers take as long to convert as that many plain ones.
-        self.values += 12 * shape.count(_LONG_NUMBER) + 3 * shape.count(_LONG_EXPONENT)
+        # A number with many digits, or a long exponent, takes as long to convert as several plain ones.
+        self.values += 24 * shape.count(_LONG_NUMBER) + 6 * shape.count(_LONG_EXPONENT)
 
     def _without_escapes(self, piece: bytes) -> bytes:
         """What is left has no quote that belongs to a string's text. An escape that is cut off waits for its rest."""

@@ -21,8 +21,8 @@ HEAVY = 256 * 1024
 _SLICE_SECONDS = 0.004
 _PAUSE_SHARE = 1 / 4
 _FIRST_TURNS_SECONDS = 0.002
-_passes: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
-"""For each event loop, for as long as a pass runs or waits there."""
+_locks: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
+"""The lock that allows one pass at a time on each event loop. It exists while a pass runs or waits there."""
 
 
 def is_heavy(lease: Lease | None) -> bool:
@@ -32,7 +32,7 @@ def is_heavy(lease: Lease | None) -> bool:
 
 async def paced(steps: Iterable[T], take: Callable[[T], object]) -> None:
     """Give `take` what each step yields. Other calls get a turn between the steps, and after the last."""
-    async with _passes.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+    async with _locks.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
         began = time.monotonic()
         for step in steps:
             take(step)
@@ -43,13 +43,13 @@ async def paced(steps: Iterable[T], take: Callable[[T], object]) -> None:
 
 
 async def wait_turn(size: int) -> None:
-    """After a chunk of an answer has been counted. Of many large answers, a turn of the loop then reads only one."""
+    """For a chunk of an answer that was just read. Large chunks queue here, so each turn of the loop reads only one."""
     if size > SMALL:
         await paced((), id)
 
 
 async def _pause(began: float) -> None:
-    """Longer than one turn of the loop: a small call needs a dozen, and the store's thread needs the interpreter."""
+    """One turn of the loop is too short: a small call needs a dozen, and the store's thread needs the GIL."""
     took = time.monotonic() - began
     await asyncio.sleep(took * _PAUSE_SHARE if took > _SLICE_SECONDS else 0)
 
@@ -88,7 +88,7 @@ async def dumps_paced(value: Any, lease: Lease | None) -> bytes:
 
 
 async def dumps_large(value: Any) -> bytes:
-    """`dumps` for a value that may be large. Finding that out costs about as much as writing a small one."""
+    """`dumps` for a value that may be large. For a small one, weighing it first doubles the cost."""
     return dumps(value) if weight_of(value, PIECE) <= PIECE else await join_paced(json_pieces(value))
 
 

@@ -16,7 +16,7 @@ Write = Callable[[Any], bytes]
 
 
 def weight_of(value: Any, enough: int = sys.maxsize) -> int:
-    """Its characters, and a few for each value. Counting stops once it is past `enough`."""
+    """Roughly the work of writing a value: its characters, and a few for each member. Counting stops past `enough`."""
     level, weight = [value], 0
     while level:
         weight += sum(map(length_hint, level))
@@ -42,7 +42,7 @@ def json_pieces(value: Any, write: Write = dumps, sort: bool = False, size: int 
         elif type(value) not in _CONTAINERS or weight_of(value, size) <= size:
             yield write(value)
         elif isinstance(value, dict):
-            # Copies, since others run between two pieces.
+            # These are copies, since another task may change the value between two pieces.
             yield from members(b"{", sorted(value) if sort else list(value), value.copy(), b"}")
         else:
             yield from members(b"[", list(value), None, b"]")

@@ -32,7 +32,7 @@ def test_values_and_content_are_measured_the_same_however_they_are_escaped_or_cu
 
 def test_the_limit_on_values_is_exact():
     assert len(loads(json.dumps([1] * (MAX_VALUES - 1)).encode())) == MAX_VALUES - 1
-    with pytest.raises(TooLarge, match="500,000 JSON values"):
+    with pytest.raises(TooLarge, match="1,000,000 JSON values"):
         loads(json.dumps([1] * MAX_VALUES).encode())
 
 
@@ -56,3 +56,8 @@ def test_the_limit_on_size_is_on_content():
 def test_a_number_that_is_slow_to_convert_counts_as_several(number):
     with pytest.raises(TooLarge):
         loads(f"[{','.join([number] * (MAX_VALUES // 3))}]".encode())
+
+
+def test_a_hundred_thousand_rows_of_four_fields_are_within_the_limit():
+    rows = [{"id": n, "name": "x", "price": 1.5, "sold": True} for n in range(100_000)]
+    assert loads(json.dumps(rows).encode()) == rows

@@ -65,7 +65,7 @@ async def test_too_many_values_are_refused_before_they_are_parsed(gateway, worke
     data = body.encode() + b"!"
     options = {"headers": {"Content-Encoding": "gzip"}} if compressed else {}
     status, answer = await post(gateway, gzip.compress(data, 1) if compressed else data, **options)
-    assert (status, worker.sends) == (413, []) and "500,000 JSON values" in answer["error"]["message"]
+    assert (status, worker.sends) == (413, []) and "1,000,000 JSON values" in answer["error"]["message"]
 
 
 async def test_12_mib_of_cyrillic_passes_a_chain_however_it_is_escaped(serve, agent):

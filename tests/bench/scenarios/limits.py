@@ -89,16 +89,16 @@ async def limits(rig: Rig) -> AsyncIterator[Figure]:
         "29 MiB of prose, with a key": lambda: encoded(execute(prose(MIB) * 29, idempotencyKey="k")),
         "31 MiB with an emoji": lambda: encoded(execute("x" * 31 * MIB + "😀")),
         "30 MiB of Cyrillic, escaped": lambda: encoded(execute("я" * 15 * MIB), escape=True),
-        "499,000 floats": lambda: encoded(execute(payload={"a": [n / 7 for n in range(499_000)]})),
-        "249,000 keys": lambda: encoded(execute(payload={str(n): "" for n in range(249_000)})),
-        "249,000 lists": lambda: encoded(execute(payload={"a": [[1]] * 249_000})),
+        "999,000 floats": lambda: encoded(execute(payload={"a": [n / 7 for n in range(999_000)]})),
+        "499,000 keys": lambda: encoded(execute(payload={str(n): "" for n in range(499_000)})),
+        "499,000 lists": lambda: encoded(execute(payload={"a": [[1]] * 499_000})),
         "10,000 parts": lambda: encoded(execute(parts=[{"text": "x"}] * 9_999)),
         "10 MiB of prose into 40 steps": lambda: encoded(execute(prose(MIB) * 10, skill="fan")),
         "a batch of 1,000": lambda: encoded([execute()] * 1000),
         "1.3 MiB of prose into 40 steps": lambda: encoded(execute(prose(1_363_000), skill="fan")),
         "1.3 MiB of rows into 40 steps": lambda: encoded(execute(payload=rows(28_000), skill="fan")),
         "30 MiB of prose through a guard": lambda: encoded(execute(prose(MIB) * 30, skill="guarded")),
-        "70,000 rows through a guard": lambda: encoded(execute(payload=rows(70_000), skill="guarded")),
+        "120,000 rows through a guard": lambda: encoded(execute(payload=rows(120_000), skill="guarded")),
     }
     for name, build in cases.items():
 
