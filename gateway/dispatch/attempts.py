@@ -179,7 +179,7 @@ class Attempts:
                 given = await remote.endpoint.executor.execute(request)
                 if isinstance(given, Answer):
                     return given
-                result = checked_result(given)
+                result = await checked_result(given)
                 # A flow's result is made of its steps', which have been counted.
                 return answer_from(result if remote.endpoint.delegates else counted(result, request))
             except Failure:

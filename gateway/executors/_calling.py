@@ -9,10 +9,11 @@ from pydantic_core import to_jsonable_python
 from gateway.a2a.events import WAITING, read_event
 from gateway.a2a.parts import size_of
 from gateway.a2a.usage import read_usage
-from gateway.core.codec import Json, dumps, loads
+from gateway.core.codec import Json, dumps
 from gateway.core.failure import drop_tracebacks
 from gateway.core.memory import UNCOUNTED
 from gateway.core.meter import MAX_BYTES
+from gateway.core.pacing import loads_paced
 from gateway.core.request import SkillRequest
 from gateway.core.result import ERROR_STATES, SkillResult
 
@@ -46,7 +47,7 @@ def counted(result: SkillResult, request: SkillRequest) -> SkillResult:
     return result
 
 
-def checked_result(value: Any) -> SkillResult:
+async def checked_result(value: Any) -> SkillResult:
     """A result of its own, fit to be stored and sent, from whatever a function returned. Raises ValueError."""
     given = SkillResult.of(value)
     text, state, data, artifacts, error = given.text, given.state, given.data, given.artifacts, given.error
@@ -57,7 +58,7 @@ def checked_result(value: Any) -> SkillResult:
     if len(text) + len(rest) > MAX_BYTES:
         raise ValueError(f"the result is larger than {MAX_BYTES >> 20} MiB")
     if rest:
-        data, artifacts, error, metadata = loads(rest)
+        data, artifacts, error, metadata = await loads_paced(rest)
     if not isinstance(metadata, dict | None):
         raise ValueError("a result's metadata is a dict")
     artifacts = [_artifact(artifact, number) for number, artifact in enumerate(artifacts, 1)]

@@ -45,7 +45,7 @@ class FunctionExecutor:
                 request.run.preparing()
                 await self._function.free_thread()
                 request.run.sending()
-            return answer_from(counted(checked_result(await self._function(threaded or request)), request))
+            return answer_from(counted(await checked_result(await self._function(threaded or request)), request))
         except Failure as failure:
             if "correlationId" not in failure.metadata:
                 raise

@@ -164,7 +164,7 @@ class HttpExecutor:
                     return SkillResult(reasoning, reply)
             return SkillResult.of(reply)
         try:
-            return checked_result(await self._from_response(reply))
+            return await checked_result(await self._from_response(reply))
         except Exception as error:
             report_crash("from_response failed", self._remote.agent, request, error)
             raise failures.invalid(self._remote.agent, "sent a reply that its `from_response` failed on.") from None

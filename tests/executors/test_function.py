@@ -9,6 +9,7 @@ import pytest
 
 from gateway import Again, ConfigError, Failure, Gateway, Reason, Router, SkillResult
 from gateway.core.calling import THREADS
+from gateway.executors._calling import checked_result
 from tests.harness import eventually, message
 
 
@@ -244,3 +245,10 @@ async def test_only_an_admin_sees_an_exceptions_message_or_a_setups_stderr(serve
 
     assert detail not in str(await eventually(ended))
     assert detail in (await admin.call("run.get", runId=run_id))["detail"]
+
+
+async def test_other_tasks_run_while_a_large_result_is_checked():
+    turned = asyncio.Event()
+    asyncio.get_running_loop().call_soon(turned.set)
+    result = await checked_result({"a": [0.5] * 100_000})
+    assert turned.is_set() and result.data == {"a": [0.5] * 100_000}
