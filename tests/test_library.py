@@ -332,3 +332,11 @@ async def test_the_app_serves_registered_agents(gateway, aiohttp_server, session
     gateway.register("echo", echo)
     server = await aiohttp_server(gateway.app())
     assert (await Client(session, str(server.make_url("/"))).execute("echo", "hi"))["text"] == "hi"
+
+
+@pytest.mark.skipif(not hasattr(asyncio, "eager_task_factory"), reason="needs Python 3.12")
+async def test_a_handle_works_on_a_loop_that_starts_its_tasks_eagerly():
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    async with Gateway() as gateway:
+        gateway.register("work", lambda request: "done")
+        assert (await gateway.start("work", "hello")).text == "done"

@@ -153,10 +153,10 @@ class AsyncClientHandle(AsyncHandle):
     """Its `id` is empty until the gateway has accepted the run: see `started`."""
 
     def __init__(self, client: AsyncClient, events: Events, followers: Background, unsent: Background) -> None:
-        super().__init__("", followers.spawn(self._follow(events)))
         self._client = client
         self._unsent = unsent
         self._accepted = asyncio.Event()
+        super().__init__("", lambda: followers.spawn(self._follow(events)))
         unsent.spawn(self._accepted.wait())
         self.on_done(self._accepted.set)
 

@@ -13,11 +13,12 @@ from gateway.core.result import SkillResult
 class AsyncHandle:
     """Iterate it for the run's events, and await it for the result. The run waits for neither."""
 
-    def __init__(self, run_id: str, follower: asyncio.Task[SkillResult | Failure]) -> None:
+    def __init__(self, run_id: str, follow: Callable[[], asyncio.Task[SkillResult | Failure]]) -> None:
+        """A subclass calls this last, since an eager task factory runs the task that `follow` creates at once."""
         self._id = run_id
-        self._follower = follower
         self._events = EventBuffer()
         self._changed = asyncio.Event()
+        self._follower = follow()
         self.on_done(self._changed.set)
 
     @property

@@ -20,10 +20,10 @@ Begin: TypeAlias = Callable[[], Awaitable[Stream | SkillResult]]
 
 class Handle(AsyncHandle):
     def __init__(self, run_id: str, begin: Begin, observer: Observer | None = None) -> None:
-        super().__init__(run_id, asyncio.create_task(self._follow(begin)))
         self._observer = observer
         self._stream: Stream | None = None
         self._canceled = False
+        super().__init__(run_id, lambda: asyncio.create_task(self._follow(begin)))
 
     @property
     def id(self) -> str:
