@@ -46,8 +46,8 @@ class RunLink(Protocol):
     async def cancel_later(self, task_id: str) -> None:
         """For a cancel that did not get through. Once the run has ended, it is tried at any replica until it does."""
 
-    def detached(self) -> bool:
-        """Whether the run's caller can come back for its outcome, so that its task is worth leaving to go on."""
+    def collectable(self) -> bool:
+        """Whether the run's caller, or a resume of its flow, can come back for its task's outcome."""
 
     def assembled(self) -> Answer:
         """The answer that the emitted events add up to."""

@@ -132,8 +132,8 @@ class Link:
     async def cancel_later(self, task_id: str) -> None:
         await self._services.abandoned.cancel_attempt(self._run, self._remote, task_id)
 
-    def detached(self) -> bool:
-        return self._run.detached
+    def collectable(self) -> bool:
+        return self._run.detached or self._run.parent is not None
 
     def assembled(self) -> Answer:
         return Answer(self._remote.fold.reply())

@@ -16,9 +16,9 @@ from gateway.runs.run import Remote, Run
 from gateway.store import Store, StoreUnavailable
 
 UNCANCELED = "uncanceled"
-"""The store's folder. Each note is a record with what it takes to find the task and to prove it the same."""
+"""The store's folder. Each note is a run's record without its content: enough to find the task and identify it."""
 _QUICK_RETRIES = (0.0, 0.5, 2.0)
-"""The pauses before the tries that still have the caller's headers. The sweep's do not."""
+"""The pauses before the first retries, which carry the caller's headers. Later ones, by the sweep, cannot."""
 
 
 class AbandonedTasks:
@@ -44,7 +44,7 @@ class AbandonedTasks:
                 return
 
     async def try_cancel(self, record: RunRecord, asker: Asker | None = None) -> bool:
-        """Whether that is the end of it. An agent that fails on a cancel has not refused it."""
+        """False if it must be tried again: the agent was out of reach, or had an internal error."""
         try:
             await self._cancel_if_working(record, asker)
         except Failure as failure:

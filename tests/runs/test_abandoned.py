@@ -58,6 +58,22 @@ async def test_a_call_whose_caller_can_come_back_outlasts_the_outage(gateway, wo
     assert ((await eventually(result))["text"], error.metadata["running"], worker.cancels) == ("hello", "yes", [])
 
 
+async def test_a_step_outlasts_the_outage_for_a_resume_to_collect(serve, worker):
+    flow = {"type": "workflow", "steps": [{"skill": "echo"}]}
+    gateway = await serve(agents={"a": {"url": worker.url, "retry": 1}, "flow": flow})
+    worker.queue(fake.ack(), fake.wait(release := asyncio.Event()))
+    call = asyncio.create_task(gateway.error("skill.execute", skill="flow", content="hello"))
+    runs = gateway.runtime.active.by_id.values()
+    (step,) = await eventually(lambda: [run.record for run in runs if run.record.remote_task])
+    await worker.stop(keep_working=True)
+    error = await call
+    assert step.error["data"][0]["metadata"].get("running") == "yes"
+    await worker.start()
+    release.set()
+    result = await gateway.call("run.resume", runId=error.metadata["runId"])
+    assert (result["text"], len(worker.sends), worker.cancels) == ("hello", 1, [])
+
+
 @pytest.mark.parametrize("moved", [False, True])
 async def test_the_cancel_of_a_hang_up_goes_to_a_replica_that_has_the_task(serve, agent, monkeypatch, moved):
     monkeypatch.setattr("gateway.executors.a2a.tasks.OUTAGE_TIMEOUT", 60)

@@ -73,7 +73,7 @@ class Exchange:
             return Answer({"error": answer.error})
         except Failure as failure:
             # Nobody is left to wait for a task that this gateway gave up on. A chained gateway looks after its own.
-            unwanted = "running" in failure.metadata and not self._run.detached()
+            unwanted = "running" in failure.metadata and not self._run.collectable()
             if not failure.healthy and (unwanted or failure.reason is Reason.INVALID_AGENT_RESPONSE):
                 failure.metadata.pop("running", None)
                 self._abandon()
@@ -265,7 +265,7 @@ class Exchange:
                     if broken and unreadable
                     else lost(self._agent, "broke off its answer, and does not keep it.")
                 )
-            if self._gaps.left_by_strays(task):
+            if self._gaps.lost_to_strays(task):
                 self._settled = True
                 raise failures.invalid(self._agent, "sent content under another task's id, and its task has no answer.")
             if last_word and earlier not in (None, task):

@@ -49,7 +49,7 @@ class A2AExecutor(TaskHolder):
         self._takes_contexts = True
         """Whether the agent lets the gateway name a conversation, once that has been seen."""
         self._names_contexts = False
-        """Whether it is a gateway with callers, whose own names are random. It would look any other up in its store."""
+        """Whether it is a gateway with callers. That makes random context ids, and would look ours up in vain."""
         self._streams = True
         """False once the agent has turned out to have no streaming method, until its card changes."""
 

@@ -26,8 +26,8 @@ class Gaps:
         if body is None or body.get("artifacts") or "message" in body["status"]:
             self.strayed = True
 
-    def left_by_strays(self, task: Json) -> bool:
-        """Whether the agent's own record of the task has no answer to show that those events were not it."""
+    def lost_to_strays(self, task: Json) -> bool:
+        """Whether content came under another task's id, and the fetched task has no answer to make up for it."""
         if not self.strayed or state_of(task) not in ANSWERED:
             return False
         return answer_of({"task": task}) == ("", None, [])

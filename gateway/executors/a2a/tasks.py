@@ -69,7 +69,7 @@ async def cancel_task(client: Client, request: SkillRequest, task_id: str | None
 
 
 async def _send_cancel(client: Client, request: SkillRequest, task_id: str) -> bool:
-    """Whether the agent has had its say. It may have refused, or the task may have ended by itself first."""
+    """Whether the agent answered the cancel. A refusal counts, and an internal error does not."""
     try:
         async with asyncio.timeout(_CANCEL_TIMEOUT):
             await client.task("CancelTask", task_id, request)
