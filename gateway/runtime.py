@@ -176,7 +176,7 @@ class Runtime:
         guards = [Guard(name, entry, self._host) for name, entry in self.settings.guards.items()]
         screening = Screening(guards, self.fleet, self.services.ownership, self._caller_of)
         self.services.remote.screen, self.services.ownership.screen = screening.screen_task, screening
-        return Guards(guards, self.store).apply
+        return Guards(guards, self.store, screening).apply
 
     def _open_approvals(self) -> "Approvals":
         """Calls wait across reloads, so these parts are made once, and read the settings as they are at the time."""

@@ -44,26 +44,20 @@ class Screening:
             if guards:
                 raise await check_error(guards, error, record) from None
             raise
-        if not guards:
-            return task
-        ids = {"taskId": task["id"], "contextId": task.get("contextId", "")}
-        bare = {"id": task["id"], "contextId": ids["contextId"]}
-        if state_of(task) not in SETTLED:
-            return {**bare, "status": status(state_of(task), [], ids, record.started)}
-        try:
-            shown: Json = (await check_reply(guards, {"task": task}, record))["task"]
-        except Refusal as refusal:
-            if refusal.failed:
-                raise refusal.failure(ran=True) from None
-            return {**bare, "status": status("failed", [{"text": str(refusal)}], ids, record.ended or record.started)}
-        return shown
+        return await _check_task(guards, task, record)
 
-    async def hides(self, record: RunRecord) -> bool:
-        return any(self._covering(flow, "answer") for flow in await self._ownership.flows_above(record))
+    async def screen_stored_task(self, record: RunRecord, task: Json) -> Json:
+        # A task in another state is from an earlier turn, and the record does not say which guards that passed.
+        guards = self._unpassed if record.state == state_of(task) else self._covering
+        return await _check_task(guards(record, "answer"), task, record)
+
+    async def hiding_guards(self, record: RunRecord) -> set[str]:
+        flows = await self._ownership.flows_above(record)
+        return {guard.name for flow in flows for guard in self._covering(flow, "answer")}
 
     async def screen_record(self, record: RunRecord, for_flow: bool) -> RunRecord:
         """A copy that has passed the guards which the run itself did not. Raises Failure if one gives no verdict."""
-        if not (for_flow or record.hidden) and await self.hides(record):
+        if not (for_flow or record.hidden) and await self.hiding_guards(record):
             return replace(record, hidden=True, capture=None, detail=None, timeline=unquoted(record.timeline))
         if record.capture and (inbound := self._unpassed(record, "request")):
             record = replace(record, capture=await _check_captured_request(inbound, record.capture, record))
@@ -71,19 +65,37 @@ class Screening:
         return await _check_outcome(guards, record) if guards else record
 
     def _covering(self, record: RunRecord, side: Side) -> list[Guard]:
-        """Those that applied to the run, and any that the file has had for it since."""
+        """The guards that applied to the run, and those that would apply to it now."""
         caller, agent = self._caller_of(record), self._directory.registry.agents.get(record.agent or "")
 
         def in_scope(guard: Guard) -> bool:
             if agent:
                 return guard.settings.covers(caller, [record.skill], [agent], targeted=False)
-            return record.agent is not None and guard.settings.covers_names(caller, record.skill, record.agent)
+            if record.agent is None and side == "answer":
+                return False
+            return guard.settings.covers_names(caller, record.skill, record.agent)
 
         applied = record.guard_names()
         return [one for one in self._guards if side in one.settings.on and (one.name in applied or in_scope(one))]
 
     def _unpassed(self, record: RunRecord, side: Side) -> list[Guard]:
         return [guard for guard in self._covering(record, side) if guard.version not in (record.guards or ())]
+
+
+async def _check_task(guards: Sequence[Guard], task: Json, record: RunRecord) -> Json:
+    if not guards:
+        return task
+    ids = {"taskId": task["id"], "contextId": task.get("contextId", "")}
+    bare = {"id": task["id"], "contextId": ids["contextId"]}
+    if state_of(task) not in SETTLED:
+        return {**bare, "status": status(state_of(task), [], ids, record.started)}
+    try:
+        shown: Json = (await check_reply(guards, {"task": task}, record))["task"]
+    except Refusal as refusal:
+        if refusal.failed:
+            raise refusal.failure(ran=True) from None
+        return {**bare, "status": status("failed", [{"text": str(refusal)}], ids, record.ended or record.started)}
+    return shown
 
 
 async def _check_captured_request(guards: Sequence[Guard], capture: Json, record: RunRecord) -> Json | None:

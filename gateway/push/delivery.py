@@ -100,7 +100,7 @@ class Courier:
         owed = None
         with suppress(StoreUnavailable):
             owed = await self._get(key)
-        task = owed or await self._subjects.task(job)
+        task = await self._subjects.task(job, owed)
         if (digest := digest_of(webhook, task)) != job.get("sent"):
             if owed is None and state_of(task) in SETTLED and news == delivery.news:
                 with suppress(StoreUnavailable):

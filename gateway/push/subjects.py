@@ -26,13 +26,19 @@ class Subjects:
         self._services = services
         self._tasks = tasks
 
-    async def task(self, job: Json) -> Json:
+    async def task(self, job: Json, owed: Json | None) -> Json:
+        """`owed` is a state that was stored to be posted. It comes first, but must pass any guards added since."""
+        screen = self._services.ownership.screen
+        if owed and not screen:
+            return owed
         record, ids = None, {"taskId": job["task"], "contextId": job["context"]}
         try:
             record = await self._tasks.record(Caller(job["caller"], user=job.get("user")), ids["taskId"])
             if record.context_id != ids["contextId"]:
                 record = None
                 raise not_found("Task")
+            if owed and screen:
+                return await screen.screen_stored_task(record, owed)
             if (live := self._services.active.by_id.get(record.id)) and live.whole:
                 return live.snapshot().get("task") or held_task(record, None)
             return await self._tasks.show(record)

@@ -23,12 +23,15 @@ _SAME_CLASS = re.compile(r"[0-9]+|[a-z]+|[A-Z]+")
 
 
 class Screen(Protocol):
-    """The guards that the file has gained since a run was stored."""
+    """Applies the guards that were added or changed after a run was stored."""
 
-    async def hides(self, record: RunRecord) -> bool:
-        """Whether the run is a step of a flow whose answer is guarded now."""
+    async def hiding_guards(self, record: RunRecord) -> set[str]:
+        """The names of the guards that now cover the answer of a flow which this run is a step of."""
 
     async def screen_record(self, record: RunRecord, for_flow: bool) -> RunRecord: ...
+
+    async def screen_stored_task(self, record: RunRecord, task: Json) -> Json:
+        """For a copy of the run's task that was stored apart from its record."""
 
 
 class Ownership:
@@ -58,11 +61,11 @@ class Ownership:
         return record
 
     async def screened(self, record: RunRecord, for_flow: bool = False) -> RunRecord:
-        """The record with its content as today's guards leave it. That is for showing, and never to be stored."""
+        """The record with the current guards applied to its content. Show it, but never store it."""
         return await self.screen.screen_record(record, for_flow) if self.screen else record
 
     async def result(self, record: RunRecord) -> SkillResult | None:
-        """The stored result, if any, for one who may see it. Raises Failure if a guard refuses it now."""
+        """The stored result, if any, even of a hidden step. Raises Failure if a guard refuses it now."""
         shown = await self.screened(record, for_flow=True)
         if record.kept and isinstance(refusal := outcome_of(shown), Failure):
             raise refusal
@@ -82,7 +85,7 @@ class Ownership:
         return sorted(owned, key=lambda record: -record.started)
 
     async def _is_hidden(self, record: RunRecord) -> bool:
-        return record.hidden or (self.screen is not None and await self.screen.hides(record))
+        return record.hidden or bool(self.screen and await self.screen.hiding_guards(record))
 
 
 def is_unique(text: str | None) -> bool:

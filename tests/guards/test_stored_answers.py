@@ -91,11 +91,11 @@ async def test_a_guard_for_a_group_covers_its_members_earlier_answers_and_nobody
 
 
 async def test_a_guard_sees_a_stored_answer_only_once(restart):
-    gateway = await restart(on="answer", redact="red")
-    run = await gateway.execute("echo", "red", record=True)
+    gateway = await restart(on="answer", call="tests.guards.test_earlier_runs:mark")
+    run = await gateway.execute("echo", SECRET, record=True)
     replayed = await gateway.execute("echo", mode="replay", replayOf=run["runId"], record=True)
     for one in (run, replayed):
-        assert (await gateway.call("run.get", runId=one["runId"]))["result"]["text"] == "[redacted]"
+        assert (await gateway.call("run.get", runId=one["runId"]))["result"]["text"] == f"{SECRET}!"
 
 
 @pytest.mark.parametrize(("guarded", "sent"), [("echo", "[redacted]"), ("flow", SECRET)])

@@ -12,14 +12,16 @@ from gateway.dispatch.job import Job, Next
 from gateway.guards.checks import check_failure, check_reply, check_request, check_text, unquoted
 from gateway.guards.guard import Guard, Refusal
 from gateway.runs.held import lineage
+from gateway.runs.ownership import Screen
 from gateway.runs.run import Run
 from gateway.store import Store
 
 
 class Guards:
-    def __init__(self, guards: Sequence[Guard], store: Store) -> None:
+    def __init__(self, guards: Sequence[Guard], store: Store, screen: Screen) -> None:
         self._guards = guards
         self._store = store
+        self._screen = screen
 
     async def apply(self, job: Job, proceed: Next) -> Answer:
         inherited = [name for earlier in job.plan.earlier() for name in await self._left_by(earlier, job.run)]
@@ -28,7 +30,7 @@ class Guards:
 
     async def _left_by(self, earlier: RunRecord, run: Run) -> set[str]:
         """The guards of a run that this one continues, and of the flows that hid it, unless they hide this one too."""
-        names, hiding = earlier.guard_names(), set[str]()
+        names, hiding = earlier.guard_names(), await self._screen.hiding_guards(earlier)
         while earlier.hidden:
             if (flow := await self._store.run(earlier.parent_id or "")) is None:
                 hiding = {guard.name for guard in self._guards}
@@ -41,11 +43,13 @@ class Guards:
 async def _guarded(job: Job, proceed: Next, guards: list[Guard]) -> Answer:
     run, record, call = job.run, job.run.record, job.call
     earlier, record.guards = record.guards, [guard.version for guard in guards]
-    if call.resumes and earlier != record.guards:
-        # From here on the record counts as having passed these guards, which have not seen its first life.
+    if (call.resumes or call.held) and earlier != record.guards:
+        # The record now lists these guards as passed, so drop the stored content that they have not seen.
         record.timeline, record.capture = unquoted(record.timeline), {}
     inbound = [guard for guard in guards if "request" in guard.settings.on]
-    if inbound and not (call.resumes or call.held):
+    if call.held and earlier:  # taken over from another process, whose guards it has passed
+        inbound = [guard for guard in inbound if guard.version not in earlier]
+    if inbound and not call.resumes:
         try:
             message = await check_request(inbound, call.message, record, run)
         except Refusal as refusal:

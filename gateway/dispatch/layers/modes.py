@@ -31,10 +31,9 @@ class Replay:
         outcome = outcome_of(record) if record.keeps else None
         if outcome is None:
             raise Failure(Reason.INVALID_PARAMS, "That run has no recorded answer. Make one with record set to true.")
-        job.run.record.guards = record.guards
+        job.run.record.guards, job.run.record.agent = record.guards, record.agent
         if isinstance(outcome, Failure):
             raise Failure(outcome.reason, outcome.message)
-        job.run.record.agent = record.agent
         return answer_from(result_of(outcome))
 
 
