@@ -17,7 +17,7 @@ import uvicorn
 from mcp import MCPError
 from mcp.server.mcpserver import Context, Elicit, Image, MCPServer, Resolve
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import ToolAnnotations
+from mcp.types import CallToolResult, ToolAnnotations
 from pydantic import BaseModel, Field
 
 
@@ -51,7 +51,9 @@ def build(log):
         return Sum(sum=a + b)
 
     @server.tool()
-    async def picture():
+    async def picture(pixels: int = 0):
+        if pixels:
+            return CallToolResult(content=[], structured_content={"pixels": [0] * pixels})
         return Image(data=b"dot", format="png")
 
     @server.tool()

@@ -16,6 +16,7 @@ from gateway.core.codec import Json, loads
 from gateway.core.executor import Executor
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.importing import Function
+from gateway.core.meter import TooLarge
 from gateway.core.pacing import dumps_paced, loads_paced
 from gateway.core.request import SkillRequest
 from gateway.core.result import Answer, SkillResult
@@ -150,6 +151,8 @@ class HttpExecutor:
             # A page is what a proxy or a login screen sends in the agent's place, unless a function expects one.
             if kind.startswith("text/") and (kind != "text/html" or self._from_response):
                 return body.decode(response.charset or "utf-8")
+        except TooLarge as error:
+            raise failures.invalid(self._remote.agent, f"sent a reply of {error}.") from None
         except (ValueError, LookupError) as error:
             why = "sent a reply that is not what its Content-Type says."
             raise failures.invalid(self._remote.agent, why, str(error)[:200]) from None

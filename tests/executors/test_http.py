@@ -8,6 +8,7 @@ from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel
 
 from gateway import ConfigError, Gateway
+from gateway.core.meter import MAX_VALUES
 from tests.harness import eventually, free_port, message
 
 
@@ -121,6 +122,12 @@ async def test_what_is_no_answer_is_an_error_and_is_not_sent_again(serve, servic
     error = await (await serve(agents={"judge": service.entry})).error("skill.execute", skill="judge")
     assert (error.reason, error.ran, len(service.seen)) == (reason, ran, 1)
     assert "secret" not in error.message
+
+
+async def test_an_answer_of_too_many_values_is_an_error_that_names_the_limit(serve, service):
+    service.replies = [Response(str([0] * MAX_VALUES), media_type="application/json")]
+    error = await (await serve(agents={"judge": service.entry})).error("skill.execute", skill="judge")
+    assert error.ran == "perhaps" and f"more than {MAX_VALUES:,} JSON values" in error.message
 
 
 async def test_a_replica_that_is_down_is_passed_over(serve, service):

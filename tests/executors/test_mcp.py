@@ -11,6 +11,7 @@ import pytest
 from aiohttp import web
 
 from gateway.config.load import ConfigError, load_settings
+from gateway.core.meter import MAX_VALUES
 from tests import mcp_server
 from tests.harness import eventually, free_port
 from tests.redis_server import RedisServer
@@ -56,7 +57,8 @@ async def test_tools_are_skills_that_answer_fail_ask_and_stop(front, log, kind):
 
     assert (await gateway.execute("echo", " héllo\n"))["text"] == " héllo\n"
     assert (await gateway.execute("add", "", payload={"a": 1, "b": 2}))["data"] == {"sum": 3}
-    assert (await gateway.execute("picture"))["artifacts"][0]["parts"] == [{"raw": "ZG90", "mediaType": "image/png"}]
+    picture = await gateway.execute("picture", "")
+    assert picture["artifacts"][0]["parts"] == [{"raw": "ZG90", "mediaType": "image/png"}]
     assert "Out of stock" in (await gateway.execute("fail", ""))["error"]["message"]
     assert (await gateway.execute("fail", "", payload={"protocol": True}))["error"]["message"] == "No such order"
     assert log.lines().count("fail") == 2
@@ -99,6 +101,14 @@ async def test_a_process_that_dies_is_restarted_and_its_call_is_not_repeated(fro
     assert (await gateway.execute("echo", large))["text"] == large
     texts = [f"call {number}" for number in range(30)]
     assert [one["text"] for one in await asyncio.gather(*(gateway.execute("echo", text) for text in texts))] == texts
+
+
+@pytest.mark.parametrize("kind", ["http stateless", "stdio stateless"])
+async def test_an_answer_of_too_many_values_is_an_error_that_names_the_limit(front, kind):
+    gateway = await front(kind)
+    error = await gateway.error("skill.execute", skill="picture", content="", payload={"pixels": MAX_VALUES})
+    assert error.ran == "perhaps" and f"more than {MAX_VALUES:,} JSON values" in error.message
+    assert (await gateway.execute("echo", "again"))["text"] == "again"
 
 
 async def test_a_process_that_hangs_is_replaced(serve, log, monkeypatch):

@@ -14,7 +14,7 @@ from gateway.core.caller import Caller
 from gateway.core.codec import Json, loads
 from gateway.core.failure import Failure
 from gateway.core.memory import Intake
-from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES
+from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES, TooLarge
 from gateway.core.pacing import dumps_paced, loads_paced, wait_turn
 from gateway.core.request import SkillRequest
 from gateway.executors.mcp.channel import Reply, Stale
@@ -167,6 +167,8 @@ class _HttpReply:
             message = await loads_paced(self._unread.popleft())
             if isinstance(message, dict):
                 return message
+        except TooLarge as error:
+            raise failures.invalid(remote.agent, f"sent a message of {error}.") from None
         except ValueError:
             pass
         detail = f"Content-Type: {self._response.content_type[:100]}"

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from gateway.core.background import Background
 from gateway.core.codec import Json, dumps
 from gateway.core.failure import Again, Failure, Reason
 from gateway.core.memory import UNCOUNTED
-from gateway.core.meter import MAX_BYTES
+from gateway.core.meter import MAX_BYTES, TooLarge
 from gateway.core.pacing import loads_paced
 from gateway.core.request import SkillRequest
 from gateway.executors._process import STDERR_CHARACTERS, Child, Exit, Processes
@@ -100,6 +99,10 @@ class StdioChannel:
                     self._ended = str(Exit(child.process.returncode if child.size <= MAX_BYTES else None, "", ""))
                     if child.process.returncode != 0:
                         log.warning("an MCP server %s", self._ended, extra={"agent": self._agent})
+                except TooLarge as error:
+                    # Unparsed, the message does not say which call it answers, and that call must not wait in vain.
+                    self._ended = f"was stopped for writing {error}"
+                    log.warning("an MCP server %s", self._ended, extra={"agent": self._agent})
                 finally:
                     self._child, self._calls = None, OpenCalls()
                     while self._replies:
@@ -119,13 +122,16 @@ class StdioChannel:
                 self.stderr = (self.stderr + stderr.decode(errors="replace"))[-STDERR_CHARACTERS:]
                 stderr.clear()
             while (end := stdout.find(b"\n", searched)) >= 0:
-                # Many servers also print banners here.
                 line, searched = stdout[:end], 0
                 del stdout[: end + 1]
                 if not child.finished:
                     child.size = len(stdout)  # the limit is on one message, and not on the process's whole life
-                with suppress(ValueError):
+                try:
                     await self._route(object_at(await loads_paced(line)), end)
+                except TooLarge:
+                    raise
+                except ValueError:
+                    pass  # many servers also print banners here
             searched = len(stdout)
             if not child.finished:
                 child.size = searched
