@@ -29,7 +29,7 @@ class Scope(Model):
         return False
 
     def covers_names(self, caller: Caller, skill: str | None, agent: str | None) -> bool:
-        """For a run whose agent is gone, or that reached none. An unknown skill or agent counts as a match."""
+        """For a recorded run, whose agent may be gone. An unknown skill or agent counts as a match."""
         named = any_match(caller.entries, self.callers) and (agent is None or any_match((agent,), self.agents))
         return named and (skill is None or any_match((skill,), self.skills))
 

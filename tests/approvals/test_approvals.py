@@ -42,7 +42,9 @@ def tables(billing, worker):
 @pytest.fixture
 def office(serve, tables):
     async def office(rule=None, **more):
-        return people(await serve(**tables(rule, **more)))
+        gateway = await serve(**tables(rule, **more))
+        await gateway.runtime.fleet.settled()  # until then, skill.start answers before its call is held
+        return people(gateway)
 
     return office
 
@@ -407,6 +409,20 @@ async def test_a_step_that_an_approved_flow_sends_again_needs_a_new_approval(
             await decide(at.finance, held, verdict == "approve")
         await asyncio.gather(resume, return_exceptions=True)
     assert (resume.result()["state"], len(billing.sends), len(worker.sends)) == ("completed", 2, 2)
+
+
+async def test_a_step_that_is_sent_again_needs_approval_after_its_flows_rule_is_renamed(office, billing):
+    at = await office({"skills": "flow"})
+    billing.queue(fake.fail())
+    run = await start(at.shop, "flow")
+    await decide(at.finance, await waiting(at.finance))
+    await reaches(at.shop, run, "failed")
+    await at.gateway.reload("approvals.refunds", "approvals.payouts")
+    resume = asyncio.create_task(at.shop.call("run.resume", runId=run["runId"]))
+    held = await waiting(at.finance)
+    assert len(billing.sends) == 1
+    await decide(at.finance, held)
+    assert (await resume)["state"] == "completed"
 
 
 async def test_a_step_that_never_ran_is_still_covered_by_its_flows_approval(office, billing):

@@ -89,8 +89,12 @@ class Approvals:
         """A flow's approval covers one run of each step, so a second run comes under the flow's rules."""
         flows = [run.record for run in lineage(job.run)[1:]]
         flows += await self._ownership.flows_above(flows[-1])  # an inner flow can be resumed by itself
-        spent = {name for flow in flows if (entry := approval_of(flow)) for name in entry["rules"]}
-        rules |= {name: rule for name, rule in self._rules().items() if name in spent}
+        applied = {name for flow in flows if (entry := approval_of(flow)) for name in entry["rules"]}
+        caller = job.call.origin.caller
+        for name, rule in self._rules().items():
+            # A rule may have been added or renamed since the flow began.
+            if name in applied or any(rule.covers_names(caller, flow.skill, flow.agent) for flow in flows):
+                rules[name] = rule
         return await (self._hold(job, proceed, rules) if rules else proceed(job))
 
     async def _hold(self, job: Job, proceed: Next, rules: Mapping[str, ApprovalSettings]) -> Answer:
