@@ -1,8 +1,7 @@
 """The one JSON codec.
 
 It must keep long integers and half surrogate pairs, which leaves the standard library and ujson. The first reads,
-since ujson accepts more than JSON; the second writes, in half the time. msgspec is faster but refuses half pairs, so it
-is tried first where a pass is long and cannot be divided: in the store, and on a document of very many values.
+since it alone refuses all that is not JSON; the second writes, in half the time.
 """
 
 import gc
@@ -10,7 +9,6 @@ import json
 import math
 from typing import Any, TypeAlias
 
-import msgspec
 import ujson
 
 from gateway.core.meter import MAX_VALUES, Meter
@@ -18,7 +16,6 @@ from gateway.core.meter import MAX_VALUES, Meter
 Json: TypeAlias = dict[str, Any]
 
 MAX_DEPTH = 128
-_MANY_VALUES = 50_000
 _LINE_BREAKS = {"\x85": "\\u0085", "\u2028": "\\u2028", "\u2029": "\\u2029"}
 """Some clients split a stream of events at these."""
 _OPTIONS = (False, False, False, False, 0, False)
@@ -45,7 +42,7 @@ def loads(data: bytes | bytearray | str, meter: Meter | None = None) -> Any:
         meter.feed(data)
     text = (data if isinstance(data, str) else data.decode()).removeprefix("\ufeff")
     try:
-        value = _decode_fast(text) if meter and meter.values > _MANY_VALUES else _decode(text)
+        value = _decode(text)
     except RecursionError:
         raise ValueError(f"nested deeper than {MAX_DEPTH} levels") from None
     if len(text) > 2 * MAX_DEPTH and (meter.containers if meter else text.count("{") + text.count("[")) > MAX_DEPTH:
@@ -55,15 +52,7 @@ def loads(data: bytes | bytearray | str, meter: Meter | None = None) -> Any:
 
 def loads_own(data: bytes) -> Any:
     """Parse what the gateway wrote itself, which wraps accepted input and so may be nested a little deeper."""
-    return _decode_fast(data)
-
-
-def _decode_fast(data: bytes | str) -> Any:
-    """The same values and errors as `_decode`. Floats take a tenth of the time."""
-    try:
-        return msgspec.json.decode(data)
-    except msgspec.DecodeError:  # half a surrogate pair, or no JSON
-        return _decode(data if isinstance(data, str) else data.decode())
+    return json.loads(data.decode())
 
 
 def dumps(value: Any) -> bytes:
@@ -77,14 +66,6 @@ def dumps(value: Any) -> bytes:
             text = text.replace(character, escape)
     # Half a surrogate pair has no UTF-8, and Python's escape for it is JSON's too.
     return text.encode("utf-8", "backslashreplace")
-
-
-def dumps_own(value: Any) -> bytes:
-    """For the store, where content is written in one step. This takes a third of the time, but checks less."""
-    try:
-        return msgspec.json.encode(value)
-    except (UnicodeEncodeError, TypeError):  # half a surrogate pair, or a subclass of a JSON type
-        return dumps(value)
 
 
 def dumps_ascii(value: Any) -> bytes:

@@ -37,7 +37,7 @@ class Store(Protocol):
         """Finish pending writes, then let go."""
 
     async def save(self, run: RunRecord, claim: bool = False) -> None:
-        """Write the run as it is at the moment of the call. Writes of one run land in order.
+        """Write the run as it is at the moment of the call, or once any large content is encoded. Writes land in order.
 
         With `claim`, it also takes its `task_id`, and the pair of its `context_key` and `holder`, from any run that
         had them. If a different run with a different holder has the task id, nothing is written and TaskIdTaken is

@@ -6,6 +6,7 @@ at its default. Among the ids, a number n stands for 16-byte id n // 2, spelled 
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import MISSING, fields
 from functools import lru_cache
 from hashlib import blake2b
@@ -15,10 +16,11 @@ from operator import attrgetter, itemgetter, ne
 from struct import Struct
 from typing import Any, NamedTuple
 
-from gateway.core.codec import dumps, dumps_own, loads_own
+from gateway.core.codec import Json, dumps, loads_own
 from gateway.core.record import RunRecord
 
 DIGEST_BYTES = 12
+Encode = Callable[[Json], bytes]
 
 _LATEST = 2**53 / 1e6
 _BLANK = blake2b(digest_size=DIGEST_BYTES)
@@ -53,7 +55,8 @@ class Stored(NamedTuple):
     capture: bytes | None = None
 
 
-def pack(run: RunRecord, revision: int) -> Stored:
+def pack(run: RunRecord, revision: int, encode: Encode = dumps) -> Stored:
+    """`encode` is for the content."""
     names, digits = _ids(run), ""
     numbers: dict[str, int] = {}
     for name in filter(_is_hex, dict.fromkeys(filter(None, names))):
@@ -75,8 +78,8 @@ def pack(run: RunRecord, revision: int) -> Stored:
     return Stored(
         head + bytes.fromhex(digits.replace("-", "")) + dumps(row),
         revision,
-        None if run.kept is None else dumps_own(run.kept),
-        None if run.capture is None else dumps_own(run.capture),
+        None if run.kept is None else encode(run.kept),
+        None if run.capture is None else encode(run.capture),
     )
 
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.core.codec import MAX_DEPTH, dumps, dumps_own, loads, loads_own
+from gateway.core.codec import MAX_DEPTH, dumps, loads, loads_own
 from gateway.core.trace import read_trace
 
 VALUES = st.recursive(
@@ -21,19 +21,7 @@ def test_values_keep_their_types(value):
 @settings(derandomize=True)
 @given(VALUES | st.sampled_from([10**40, ["\ud83d"], {"\ud83d": 1}]))
 def test_stored_values_come_back_as_they_were(value):
-    assert repr(loads_own(dumps_own(value))) == repr(value)
-
-
-@settings(derandomize=True, deadline=None, max_examples=30)
-@given(VALUES | st.sampled_from([10**40, "\ud83d", -0.0, 5e-324]))
-def test_a_value_reads_the_same_among_very_many(value):
-    assert repr(loads(dumps([value, *[None] * 250_000]))[0]) == repr(value)
-
-
-@pytest.mark.parametrize("text", [b"NaN", b"1e999", b"01", b'"\n"', b"[1,]", b"[" * 200 + b"]" * 200, b"[" * 100_000])
-def test_what_is_not_json_is_refused_among_very_many_values(text):
-    with pytest.raises(ValueError):
-        loads(b"[%b%b]" % (b"null," * 250_000, text))
+    assert repr(loads_own(dumps(value))) == repr(value)
 
 
 def test_text_is_written_as_long_as_it_is_but_for_what_some_clients_take_for_a_line_break():

@@ -37,13 +37,14 @@ def rpc(method, **params):
     ("path", "body"),
     [
         ("", rpc("skill.execute", skill="echo", content=TEXT)),
+        ("", rpc("skill.execute", skill="echo", content=TEXT, record=True)),
         ("", [rpc("skill.execute", skill="echo", content=TEXT)] * 2),
         ("", rpc("skill.stream", skill="echo", content=TEXT)),
         ("skills/echo/message:send", {"message": message(TEXT)}),
         ("skills/echo/message:stream", {"message": message(TEXT)}),
         ("v1/chat/completions", {"model": "echo", "messages": [{"role": "user", "content": TEXT}]}),
     ],
-    ids=["call", "batch", "stream", "rest", "rest stream", "chat"],
+    ids=["call", "stored", "batch", "stream", "rest", "rest stream", "chat"],
 )
 async def test_large_content_is_never_encoded_in_one_go(gateway, written, path, body):
     async with gateway.session.post(f"{gateway.url}/{path}", json=body, headers={"A2A-Version": "1.0"}) as response:

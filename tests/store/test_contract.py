@@ -42,6 +42,15 @@ async def test_a_run_comes_back_as_it_was_saved(store):
     assert (await store.run(run.id)).kept is None
 
 
+async def test_a_save_that_is_cancelled_while_it_encodes_large_content_still_lands(store):
+    run = record(kept={"text": "x" * (1 << 20)})
+    saving = asyncio.create_task(store.save(run))
+    await asyncio.sleep(0)
+    saving.cancel()
+    await asyncio.wait([saving])
+    assert saving.cancelled() and await store.run(run.id) == run
+
+
 async def test_a_save_takes_the_run_as_it_is_at_that_moment(store):
     run = record(state="working")
     saving = asyncio.create_task(store.save(run))

@@ -11,8 +11,9 @@ from functools import partial
 from redis.asyncio.connection import AbstractConnection
 
 from gateway.core.background import Background
-from gateway.core.codec import Json, dumps, dumps_own, loads_own
+from gateway.core.codec import Json, dumps, loads_own
 from gateway.core.memory import BufferSize
+from gateway.core.pacing import dumps_large
 from gateway.store import RunQuery, StoreUnavailable
 from gateway.store.backlog import Backlog, Write
 from gateway.store.channels import Channels
@@ -96,7 +97,12 @@ class RedisStore(RunStore):
         self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False, final: bool = False
     ) -> bool:
         place, mark = row(*_place(key)), os.urandom(MARK)
-        command = (*scripts.PUT.call, place, mark + dumps_own(note), _milliseconds(ttl) if ttl else self._retention_ms)
+        command = (
+            *scripts.PUT.call,
+            place,
+            mark + await dumps_large(note),
+            _milliseconds(ttl) if ttl else self._retention_ms,
+        )
         if not only_new:
             return bool(await self._link.send(*command))
         reply = self._link.send(*command, "new")
@@ -127,7 +133,7 @@ class RedisStore(RunStore):
         return notes
 
     async def publish(self, channel: str, message: Json) -> None:
-        await self._link.send("PUBLISH", self._prefix + quote(channel), dumps_own(message))
+        await self._link.send("PUBLISH", self._prefix + quote(channel), await dumps_large(message))
 
     @asynccontextmanager
     async def subscribe(self, channel: str) -> AsyncIterator[AsyncIterator[Json]]:

@@ -11,8 +11,9 @@ from functools import partial
 from pathlib import Path
 
 from gateway.core.background import Background
-from gateway.core.codec import Json, dumps, dumps_own, loads_own
+from gateway.core.codec import Json, dumps, loads_own
 from gateway.core.memory import BufferSize
+from gateway.core.pacing import dumps_large
 from gateway.store import RunQuery, StoreUnavailable
 from gateway.store.backlog import Backlog, Write
 from gateway.store.channels import Channels
@@ -109,10 +110,10 @@ class SqliteStore(RunStore):
     async def put(
         self, key: str, note: Json, *, ttl: float | None = None, only_new: bool = False, final: bool = False
     ) -> bool:
-        now = time.time()
+        written, now = await dumps_large(note), time.time()
         sql = """INSERT INTO notes VALUES (?, ?, ?) ON CONFLICT (key)
             DO UPDATE SET expires = excluded.expires, note = excluded.note WHERE ? OR expires <= ?"""
-        values = (key, now + (ttl or self._retention), dumps_own(note), not only_new, now)
+        values = (key, now + (ttl or self._retention), written, not only_new, now)
         try:
             return await self._writer.run(lambda db: db.execute(sql, values).rowcount == 1)
         except asyncio.CancelledError:
@@ -148,7 +149,7 @@ class SqliteStore(RunStore):
 
     async def publish(self, channel: str, message: Json) -> None:
         if channel in self._channels:
-            self._channels.publish(channel, dumps_own(message))
+            self._channels.publish(channel, await dumps_large(message))
 
     def subscribe(self, channel: str) -> AbstractAsyncContextManager[AsyncIterator[Json]]:
         return self._channels.subscribe(channel)
