@@ -10,6 +10,7 @@ async def test_an_approver_lists_and_decides_and_a_failed_call_is_retried(cli, s
         approvals={"all": {"callers": "shop", "approvers": "finance"}},
     )
     cli.env |= {"A2A_GATEWAY_URL": gateway.url, "A2A_GATEWAY_KEY": "finance"}
+    await gateway.runtime.fleet.settled()  # until then, skill.start answers before its call is held
     shop = gateway.with_key("shop")
     yes, no = [(await shop.call("skill.start", skill="echo", content="pay\nRun \x1b[2J"))["runId"] for _ in range(2)]
     listed = await cli("approvals")

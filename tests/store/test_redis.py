@@ -160,6 +160,7 @@ async def test_a_denial_that_lands_after_its_approver_was_told_of_failure_stands
         approvals={"all": {"callers": "ann", "approvers": "boss"}},
     )
     ann, boss, store = gateway.with_key("a"), gateway.with_key("b"), gateway.runtime.store
+    await gateway.runtime.fleet.settled()  # until then, skill.start answers before its call is held
     run_id = (await ann.call("skill.start", skill="echo"))["runId"]
     server.freeze()
     assert (await boss.error("approval.decide", runId=run_id, approve=False)).reason == "STORE_UNAVAILABLE"
