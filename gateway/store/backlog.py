@@ -14,7 +14,7 @@ from gateway.core.codec import dumps
 from gateway.core.memory import BufferSize
 from gateway.core.record import RunRecord
 from gateway.store import StoreUnavailable, TaskIdTaken
-from gateway.store.encoding import Encode, digest, holder_digest, microseconds, pack
+from gateway.store.encoding import Encode, context_digest, digest, holder_digest, microseconds, pack
 from gateway.store.futures import settle
 from gateway.store.query import kind_of
 
@@ -48,7 +48,7 @@ class Write:
         self.claim: Claim | None = None
         if claim:
             task = None if run.task_id is None else digest(run.task_id)
-            context = None if run.context_key is None else digest(run.context_key)
+            context = None if run.context_key is None else context_digest(run.context_key)
             self.claim = Claim(holder_digest(run.holder or ""), task, context, revision)
         self.waiter: asyncio.Future[None] | None = None
         self.late = False

@@ -108,6 +108,13 @@ def digest(name: str) -> bytes:
     return state.digest()
 
 
+def context_digest(key: str) -> bytes:
+    """A conversation that the gateway named keeps its time in front, so that an index of them grows at its end."""
+    if key[14:15] == "7" and len(key) == 36 and _is_hex(key):
+        return bytes.fromhex(key[:8] + key[9:13]) + digest(key)[6:]
+    return digest(key)
+
+
 holder_digest = lru_cache(maxsize=1024)(digest)
 
 

@@ -13,7 +13,7 @@ from gateway.core.pieces import weight_of
 from gateway.core.record import RunRecord
 from gateway.store import StoreUnavailable
 from gateway.store.backlog import Backlog, Write
-from gateway.store.encoding import Encode, Stored, digest, holder_digest, microseconds, unpack
+from gateway.store.encoding import Encode, Stored, context_digest, digest, holder_digest, microseconds, unpack
 from gateway.store.query import Page, RunQuery
 
 
@@ -87,7 +87,7 @@ class RunStore(ABC):
         return run and self._newest(run)
 
     async def contexts(self, *keys: str) -> list[RunRecord]:
-        digests = [*{digest(key) for key in keys}]
+        digests = [*{context_digest(key) for key in keys}]
         claims = {key: [*self._backlog.by_claim.get(key, ())] for key in digests}
         runs = [unpack(stored, content=False) for stored in await self._read_contexts(digests)]
         for key, writes in claims.items():
@@ -143,7 +143,8 @@ def _displaces(write: Write, run: RunRecord) -> bool:
 
 
 def _has_context(run: RunRecord, context: bytes, holder: bytes) -> bool:
-    return run.context_key is not None and (digest(run.context_key), digest(run.holder or "")) == (context, holder)
+    key = run.context_key
+    return key is not None and (context_digest(key), digest(run.holder or "")) == (context, holder)
 
 
 def _fits(write: Write, query: RunQuery, labels: list[str]) -> bool:

@@ -79,6 +79,7 @@ async def test_runs_keys_owners_paused_workflows_and_owed_webhooks_carry_over(ol
 
     [holder] = await upgraded.runtime.store.contexts(answers["bobs"]["contextId"])
     assert (holder.caller, holder.id) == ("bob", answers["followed"]["runId"])
+    assert await upgraded.runtime.store.contexts(answers["paused"]["contextId"]), "one that the gateway named"
 
     [posted] = await eventually(lambda: hook.taken, 40)
     assert (posted["task"]["id"], hook.states()) == (answers["owed"], ["COMPLETED"])

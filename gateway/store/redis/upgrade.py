@@ -12,7 +12,7 @@ from typing import Any
 from gateway.core.codec import loads_own
 from gateway.core.record import RunRecord
 from gateway.store.backlog import Claim, Write
-from gateway.store.encoding import digest
+from gateway.store.encoding import context_digest, digest
 from gateway.store.redis.entries import arguments
 from gateway.store.redis.link import Unusable
 from gateway.store.redis.run_scripts import SAVE
@@ -65,6 +65,7 @@ async def _convert(exchange: Exchange, keys: list[bytes], retention_ms: int) -> 
 def _write(facts: bytes, kept: bytes, stamp: bytes, claimed: bytes, *held: bytes) -> Write:
     write = Write(RunRecord.from_note(loads_own(facts)), int(stamp))
     write.stored, write.late = write.stored._replace(kept=kept or None), True
-    holder, task, context = (digest(loads_own(name)) if name else None for name in held)
+    digests = zip((digest, digest, context_digest), held, strict=True)
+    holder, task, context = (digest_of(loads_own(name)) if name else None for digest_of, name in digests)
     write.claim = Claim(holder, task, context, int(claimed)) if holder else None
     return write

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from gateway.core.codec import loads_own
 from gateway.core.record import RunRecord
-from gateway.store.encoding import digest, microseconds, pack
+from gateway.store.encoding import context_digest, digest, microseconds, pack
 from gateway.store.query import kind_of
 
 APPLICATION_ID = 0x41324147
@@ -52,7 +52,7 @@ MIGRATIONS: Sequence[Sequence[str]] = (
         """INSERT INTO runs SELECT
             sort_key(id), (SELECT kind FROM kinds WHERE labels = labels_of(facts)), sort_key(correlation),
             conversation_of(facts), started_of(facts), CAST(updated * 1e6 AS INTEGER),
-            digest(holder), digest(task), digest(context), repacked(facts), kept, NULL
+            digest(holder), digest(task), context_digest(context), repacked(facts), kept, NULL
         FROM runs_1 ORDER BY rowid""",
         "DROP TABLE runs_1",
         "CREATE UNIQUE INDEX runs_id ON runs (id)",
@@ -104,6 +104,7 @@ def _define_functions(db: sqlite3.Connection) -> None:
 
     db.create_function("sort_key", 1, sort_key)
     db.create_function("digest", 1, optional_digest)
+    db.create_function("context_digest", 1, lambda key: None if key is None else context_digest(key))
     db.create_function("labels_of", 1, lambda facts: kind_of(record(facts)), deterministic=True)
     db.create_function("conversation_of", 1, lambda facts: optional_digest(record(facts).context_id))
     db.create_function("started_of", 1, lambda facts: microseconds(record(facts).started))
