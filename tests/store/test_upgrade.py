@@ -72,6 +72,7 @@ async def test_runs_keys_owners_paused_workflows_and_owed_webhooks_carry_over(ol
     assert (repeated["runId"], repeated["text"], worker.sends) == (answers["keyed"]["runId"], "Grüße", [])
     assert (await ann.error("skill.execute", **KEYED | {"content": "other"})).reason == "IDEMPOTENCY_CONFLICT"
 
+    assert await upgraded.runtime.store.contexts(answers["paused"]["contextId"]), "one that the gateway named"
     paused = answers["paused"]["taskId"]
     assert (await bob.error("skill.execute", taskId=paused, content="Monday")).reason == "TASK_NOT_FOUND"
     assert (await ann.call("skill.execute", taskId=paused, content="Monday"))["text"] == "Booked Monday"
@@ -79,7 +80,6 @@ async def test_runs_keys_owners_paused_workflows_and_owed_webhooks_carry_over(ol
 
     [holder] = await upgraded.runtime.store.contexts(answers["bobs"]["contextId"])
     assert (holder.caller, holder.id) == ("bob", answers["followed"]["runId"])
-    assert await upgraded.runtime.store.contexts(answers["paused"]["contextId"]), "one that the gateway named"
 
     [posted] = await eventually(lambda: hook.taken, 40)
     assert (posted["task"]["id"], hook.states()) == (answers["owed"], ["COMPLETED"])
