@@ -77,7 +77,7 @@ class RunLink(Protocol):
         """Report that a step began or ended: `id`, `skill`, `runId` and `state`."""
 
     async def save(self) -> None:
-        """Put the run on record now, so that it can be found if the gateway dies."""
+        """Put the run and the flows above it on record now, so that they can be found if the gateway dies."""
 
 
 class Attempt(Value):

@@ -14,6 +14,7 @@ from gateway.core.codec import Json
 from gateway.core.result import Answer, SkillResult
 from gateway.runs.charges import add_usage, charge_for, usage_with
 from gateway.runs.events import Relay
+from gateway.runs.held import lineage
 from gateway.runs.recorder import CLAIM_DELAY, TIMELINE_DELAY
 from gateway.runs.records import public
 from gateway.runs.run import Remote, Run
@@ -176,7 +177,8 @@ class Link:
         await self._report([], {STEP: step})
 
     async def save(self) -> None:
-        await self._recorder.save(self._run)
+        for run in reversed(lineage(self._run)):
+            await self._recorder.save(run)
 
     def _usage(self) -> Json | None:
         """What the run will have used if this attempt ends now."""

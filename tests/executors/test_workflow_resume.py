@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from gateway.store import StoreUnavailable
+from gateway.dispatch import link
+from gateway.store import RunQuery, StoreUnavailable
 from tests import fake_agent as fake
 from tests.harness import RpcError, eventually, message
 from tests.redis_server import redis_server  # noqa: F401
@@ -298,3 +299,16 @@ async def test_the_timeline_of_a_killed_flow_shows_the_step_that_it_had_reached(
     timeline = (await gateway.call("run.get", runId=run["runId"]))["timeline"]
     steps = {entry["id"]: entry["state"] for entry in timeline if entry["kind"] == "step"}
     assert steps == {"a": "completed", "b": "working"}
+
+
+@pytest.mark.parametrize("entries", ["nested"], indirect=True)
+async def test_an_inner_flow_is_on_record_as_a_step_before_its_own_steps_run(serve, entries, agents, monkeypatch):
+    """After a crash, that is how a resume of the inner flow finds the approvals and guards of those above it."""
+    monkeypatch.setattr(link, "TIMELINE_DELAY", 3600.0)
+    agents["b"].queue(fake.hang())
+    gateway = await serve(agents=entries)
+    await gateway.call("skill.start", skill="flow")
+    await eventually(lambda: agents["b"].sends)
+
+    [inner] = (await gateway.runtime.store.runs(RunQuery(skill="in"))).runs
+    assert [flow.skill for flow in await gateway.runtime.services.ownership.flows_above(inner)] == ["pick", "flow"]
