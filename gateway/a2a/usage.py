@@ -30,10 +30,14 @@ class Usage(NamedTuple):
     cost: float | None = None
 
     def to_json(self) -> Json:
-        cost = None if self.cost is None else round(self.cost, DIGITS)
-        # Without the annotation, a compiled build would make floats of the counts.
-        figures: Json = {"inputTokens": self.input_tokens, "outputTokens": self.output_tokens, "cost": cost}
-        return {name: figure for name, figure in figures.items() if figure is not None}
+        figures: Json = {}
+        if self.input_tokens is not None:
+            figures["inputTokens"] = self.input_tokens
+        if self.output_tokens is not None:
+            figures["outputTokens"] = self.output_tokens
+        if self.cost is not None:
+            figures["cost"] = round(self.cost, DIGITS)
+        return figures
 
 
 def read_usage(value: object) -> Usage | None:

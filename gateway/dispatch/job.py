@@ -24,6 +24,8 @@ class Plan(Value):
 
     def earlier(self) -> list[RunRecord]:
         """The runs whose task or conversation the call continues or refers to."""
+        if not (self.context or self.references):
+            return []
         return [run for run in (self.context, *[held for _, held in self.references]) if run]
 
 

@@ -95,9 +95,9 @@ def _shape_of(content: Json) -> str:
 
 
 def _structure(value: Any, shape: str, visit: Visit, numbers: Iterator[int], passage: int = ALONE) -> Any:
-    if isinstance(value, list):
-        return [_structure(item, shape, visit, numbers, passage) for item in value]
     if not isinstance(value, dict):
+        if isinstance(value, list):
+            return [_structure(item, shape, visit, numbers, passage) for item in value]
         return _data(value, visit)
     copy: Json = {}
     ids, children = _SHAPES[shape]

@@ -38,6 +38,8 @@ class Patterns:
 
 def _chunked(passages: list[int]) -> list[list[int]]:
     """For each passage of several chunks, their places among the texts."""
+    if len(set(passages)) == len(passages):
+        return []
     places: dict[int, list[int]] = {}
     for place, passage in enumerate(passages):
         if passage > 0:

@@ -22,6 +22,8 @@ class Scope(Model):
             return False
         for agent in agents:
             if any_match((agent.name,), self.agents):
+                if self.skills is None:
+                    return True
                 # An agent may do anything with a skill that it does not have, and a gateway with a target.
                 vague = any(skill not in agent.skills for skill in skills) or (targeted and agent.via is not None)
                 if any_match([*filter(None, skills), *(agent.skills if vague else ())], self.skills):
