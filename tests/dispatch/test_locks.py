@@ -45,6 +45,36 @@ async def test_a_key_whose_run_could_not_be_announced_is_free_again(serve, worke
     assert (await gateway.execute(content="other", idempotencyKey="k"))["text"] == "other"
 
 
+@pytest.mark.parametrize("recorded", [True, False])
+async def test_a_repeated_start_waits_for_a_key_that_is_being_freed_and_then_runs(serve, worker, monkeypatch, recorded):
+    monkeypatch.setattr(idempotency, "RELEASE_TIMEOUT", 60.0)
+    gateway = await serve(agents={"a": {"url": worker.url}})
+    faults, release = Faults(gateway.runtime.store), asyncio.Event()
+    faults.queue("save", *["down"] * (1 if recorded else 2)), faults.queue("delete", release)
+    await gateway.error("skill.start", skill="echo", idempotencyKey="k")
+    await eventually(lambda: faults.begun["delete"] and not gateway.runtime.active.by_id)
+
+    faults.queue("run")
+    repeat = asyncio.create_task(gateway.call("skill.start", skill="echo", idempotencyKey="k"))
+    await eventually(lambda: faults.done["run"])
+    release.set()
+    started = await repeat
+    await worker.until(lambda: worker.sends)
+    assert [send.headers["X-Parent-Id"] for send in worker.sends] == [started["runId"]]
+
+
+async def test_a_repeated_start_is_refused_while_its_key_stays_with_a_run_that_never_began(serve, worker, monkeypatch):
+    monkeypatch.setattr(idempotency, "RELEASE_TIMEOUT", 0.0)
+    gateway = await serve(agents={"a": {"url": worker.url}})
+    faults = Faults(gateway.runtime.store)
+    faults.queue("save", "down"), faults.queue("delete", release := asyncio.Event())
+    for _ in range(2):
+        error = await gateway.error("skill.start", skill="echo", idempotencyKey="k")
+        assert (error.reason, error.ran) == ("STORE_UNAVAILABLE", "no")
+        await eventually(lambda: not gateway.runtime.active.by_id)
+    release.set()
+
+
 @pytest.mark.parametrize("fault", ["down", "slow"])
 async def test_a_key_that_could_not_be_freed_at_once_is_freed_later(library, fault):
     library.faults.queue("delete", asyncio.Event() if fault == "slow" else fault)

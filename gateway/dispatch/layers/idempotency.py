@@ -19,6 +19,7 @@ from gateway.core.record import RunRecord
 from gateway.core.result import Answer
 from gateway.dispatch.job import Job, Next
 from gateway.dispatch.locks import Locks, came_to_nothing
+from gateway.policy.retry import poll_delays
 from gateway.runs.records import Outcome, held_task, outcome_of
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
@@ -26,6 +27,8 @@ from gateway.store import StoreUnavailable
 
 RENEW_AFTER = 0.25
 """A run that lasts longer writes its key again at its end, in case the store has lost its data meanwhile."""
+RELEASE_TIMEOUT = 2.0
+"""How long a background call waits for a key that an earlier one, which came to nothing, may be about to free."""
 
 
 class Idempotency:
@@ -53,7 +56,7 @@ class Idempotency:
             await launching.wait()
         self._launching[key] = launching = asyncio.Event()
         try:
-            first = self._held.get(key) or await self._claim(key, note)
+            first = self._held.get(key) or await self._claim(key, note, run.call)
             if first is None:
                 self._held[key] = note
                 return await launch(run)
@@ -88,13 +91,32 @@ class Idempotency:
             elif note and time.time() - run.record.started > RENEW_AFTER:
                 self._background.spawn(self._renew(key, note))
 
-    async def _claim(self, key: str, note: Json) -> Json | None:
-        """None if this run now has the key, and otherwise the note of the run that does."""
+    async def _claim(self, key: str, note: Json, call: Call) -> Json | None:
+        """None if this run now has the key, and otherwise the note of the run that does.
+
+        A background call hears only that its run has begun, so it must not be joined to one that never will.
+        """
+        delays, until = poll_delays(), time.monotonic() + RELEASE_TIMEOUT
         while not await self._store.put(key, note, only_new=True):
-            if first := await self._store.get(key):
+            if (first := await self._store.get(key)) is None:
+                await asyncio.sleep(0)
+                continue
+            if call.waits or not call.detached or first["digest"] != note["digest"]:
                 return first
-            await asyncio.sleep(0)
+            record = await self._record_of(first["run"]["id"])
+            failure = outcome_of(await self._ownership.screened(record)) if record and record.error else None
+            if record and not (isinstance(failure, Failure) and not failure.ran):
+                return first
+            if time.monotonic() >= until:
+                if isinstance(failure, Failure):
+                    raise failure
+                return first
+            await asyncio.sleep(next(delays))
         return None
+
+    async def _record_of(self, run_id: str) -> RunRecord | None:
+        active = self._active.by_id.get(run_id)
+        return active.record if active else await self._store.run(run_id)
 
     async def _renew(self, key: str, note: Json) -> None:
         with suppress(StoreUnavailable):
