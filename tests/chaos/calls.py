@@ -48,7 +48,7 @@ class Call:
 
     @property
     def filler(self) -> str:
-        return " " + f"{self.token}ж" * (self.padding // (len(self.token) + 1)) if self.padding else ""
+        return " " + f"{self.token}ж" * (self.padding // (len(self.token) + 1) + 1) if self.padding else ""
 
 
 def abridged(text: str) -> str:
