@@ -44,13 +44,17 @@ class Ownership:
 
     async def run(self, caller: Caller, run_id: str, to_show: bool = False) -> RunRecord:
         """An admin may be shown anyone's run, and a caller the outline of a hidden one."""
-        active = self._active.by_id.get(run_id)
-        record = active.record if active else await self._store.run(run_id)
+        record = await self.unchecked_run(run_id)
         if record is None or not (caller.owns(record) or (to_show and caller.admin)):
             raise not_found("Run")
         if not to_show and await self._is_hidden(record):
             raise not_found("Run")
         return record
+
+    async def unchecked_run(self, run_id: str) -> RunRecord | None:
+        """Whoever's it is. For an id that the gateway itself has filed under the caller."""
+        active = self._active.by_id.get(run_id)
+        return active.record if active else await self._store.run(run_id)
 
     async def task(self, caller: Caller, task_id: str, for_flow: bool = False) -> RunRecord:
         """The record of the run that has this task now. A hidden one is only for its flow."""

@@ -103,7 +103,7 @@ class Idempotency:
                 continue
             if call.waits or not call.detached or first["digest"] != note["digest"]:
                 return first
-            record = await self._record_of(first["run"]["id"])
+            record = await self._ownership.unchecked_run(first["run"]["id"])
             failure = outcome_of(await self._ownership.screened(record)) if record and record.error else None
             if record and not (isinstance(failure, Failure) and not failure.ran):
                 return first
@@ -113,10 +113,6 @@ class Idempotency:
                 return first
             await asyncio.sleep(next(delays))
         return None
-
-    async def _record_of(self, run_id: str) -> RunRecord | None:
-        active = self._active.by_id.get(run_id)
-        return active.record if active else await self._store.run(run_id)
 
     async def _renew(self, key: str, note: Json) -> None:
         with suppress(StoreUnavailable):

@@ -5,8 +5,8 @@ from typing import Any
 from gateway.a2a.errors import METHOD_NOT_FOUND, read_error
 from gateway.a2a.events import read_event
 from gateway.a2a.translate import METHODS_03, V03, params_to_03
-from gateway.core.codec import Json, dumps
-from gateway.core.pacing import HEAVY, dumps_paced
+from gateway.core.codec import Json
+from gateway.core.pacing import dumps_paced
 from gateway.core.request import AgentRequest
 from gateway.executors.a2a.client import STREAM, Replies
 from gateway.executors.a2a.http import HttpClient, HttpReplies
@@ -28,7 +28,7 @@ class JsonRpcClient(HttpClient):
             params = {**params, "tenant": self.tenant} if self.tenant else params
             call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         caller, lease = (request.call.origin.caller, request.call.origin.lease) if request else (None, None)
-        body = await dumps_paced(call, lease) if lease and lease.size > HEAVY else dumps(call)
+        body = await dumps_paced(call, lease)
         return HttpReplies(
             self, method, await self.remote.send(self.url, headers, body, sending, caller=caller), request
         )

@@ -8,7 +8,7 @@ from aiohttp import web
 from gateway.a2a.sse import frame
 from gateway.core.codec import Json, dumps
 from gateway.core.failure import AgentError, Failure
-from gateway.core.pacing import HEAVY
+from gateway.core.pacing import is_heavy
 from gateway.inbound.admission.gate import Admission
 from gateway.inbound.errors import NotAdmitted, refusal_status, status_headers
 from gateway.inbound.jsonrpc.batch import MAX_BATCH, answer_batch
@@ -47,7 +47,7 @@ class RpcEndpoint:
             return await self._stream(call, method, document.get("params"), answer)
         if "error" in answer:
             return _error_response(answer)
-        if call.read_only or call.lease.size > HEAVY:
+        if call.read_only or is_heavy(call.lease):
             return await result_response(call, answer, 200, call.extension_headers())
         return json_response(answer, 200, call.extension_headers())
 
