@@ -6,7 +6,7 @@ import signal
 import socket
 import sys
 import uuid
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 
 import aiohttp
 
@@ -136,3 +136,14 @@ class Process(Client):
                 return response.status == 200
         except aiohttp.ClientError:
             return False
+
+
+@contextmanager
+def unread_stream(gateway):
+    """A `skill.stream` of `echo`, on a connection with a small buffer that nobody reads."""
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "skill.stream", "params": {"skill": "echo"}}).encode()
+    with socket.socket() as reader:
+        reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        reader.connect(("127.0.0.1", int(gateway.url.rpartition(":")[2])))
+        reader.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+        yield

@@ -1,12 +1,11 @@
 import asyncio
 import json
-import socket
 
 import pytest
 
 from gateway.inbound import replies, sse
 from tests import fake_agent as fake
-from tests.harness import message
+from tests.harness import message, unread_stream
 
 CHUNK = "x" * (1 << 20)
 
@@ -19,11 +18,7 @@ def short_stall_timeout(monkeypatch):
 
 async def test_a_reader_that_takes_nothing_is_dropped_and_its_work_is_cancelled(gateway, worker):
     worker.always(fake.ack(), *[fake.progress(CHUNK)] * 16, fake.hang())
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "skill.stream", "params": {"skill": "echo"}}).encode()
-    with socket.socket() as reader:
-        reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        reader.connect(("127.0.0.1", int(gateway.url.rpartition(":")[2])))
-        reader.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+    with unread_stream(gateway):
         await worker.until(lambda: worker.cancels, 20)
 
 

@@ -1,8 +1,6 @@
 """A reader that is behind holds its run back, but not for ever."""
 
 import asyncio
-import json
-import socket
 
 import pytest
 
@@ -10,6 +8,7 @@ from gateway.core.memory import SMALL
 from gateway.inbound import replies, sse
 from gateway.runs.events import BACKLOG, Broadcast, Subscription
 from tests import fake_agent as fake
+from tests.harness import unread_stream
 
 
 async def has_ended(task):
@@ -48,11 +47,7 @@ async def test_a_reader_that_takes_none_of_many_small_events_is_dropped(gateway,
     monkeypatch.setattr(sse, "KEEP_ALIVE_INTERVAL", 0.02)
     monkeypatch.setattr(replies, "STALL_TIMEOUT", 0.2)
     worker.always(fake.ack(), chatter, fake.hang())
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "skill.stream", "params": {"skill": "echo"}}).encode()
-    with socket.socket() as reader:
-        reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-        reader.connect(("127.0.0.1", int(gateway.url.rpartition(":")[2])))
-        reader.sendall(b"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
+    with unread_stream(gateway):
         await worker.until(lambda: worker.cancels, 60)
 
 
