@@ -7,6 +7,8 @@ too, so after changing one of those files, run:
     uv pip compile --universal --python-version 3.11 --no-header --no-annotate NAME.in -o NAME.txt
     npm install --package-lock-only --omit-lockfile-registry-resolved
 
+Then delete the `funding` entries from package-lock.json, which is to hold no addresses.
+
 An agent's last argument is its port on 127.0.0.1. The first word of a task's first message picks what it does:
 
     echo    answers with the message
