@@ -9,7 +9,7 @@ from gateway.a2a.changes import SETTLED, state_of
 from gateway.core.call import Origin
 from gateway.core.failure import AgentError, Failure, Reason, task_is_gone
 from gateway.core.record import RunRecord
-from gateway.runs.ownership import proves
+from gateway.runs.ownership import is_unique, proves
 from gateway.runs.records import UNCONFIRMED_TTL
 from gateway.runs.remote import Asker, RemoteTasks
 from gateway.runs.run import Remote, Run
@@ -28,14 +28,18 @@ class AbandonedTasks:
 
     async def cancel_attempt(self, run: Run, attempt: Remote, remote_task: str) -> None:
         await run.wait()
-        record = replace(run.record)
-        if record.remote_task != remote_task:  # the agent named it after the attempt had been given up
-            record.agent, record.holder, record.remote_task = attempt.agent.name, attempt.endpoint.holder, remote_task
+        record, holder, envelope = replace(run.record), attempt.endpoint.holder, run.call.message.envelope
+        if not run.ids.continued and (record.holder, record.remote_task) != (holder, remote_task):
+            # The agent named it after the attempt had been given up. Only its message can identify a counted id.
+            record.agent, record.holder, record.remote_task = attempt.agent.name, holder, remote_task
             record.task_id = record.remote_context = record.message_id = None
+            if not is_unique(remote_task):
+                record.message_id = envelope["message"]["messageId"] if envelope else record.id
         await self.cancel(record, run.call.origin)
 
     async def cancel(self, record: RunRecord, origin: Origin) -> None:
-        record = replace(record, timeline=[], error=None, reason=None, detail=None, kept=None, capture=None)
+        tried = [{key: one[key] for key in ("kind", "agent", "replica")} for one in record.timeline if "replica" in one]
+        record = replace(record, timeline=tried, error=None, reason=None, detail=None, kept=None, capture=None)
         with suppress(StoreUnavailable):
             await self._store.put(_key(record), record.to_note(), ttl=UNCONFIRMED_TTL)
         for delay in _QUICK_RETRIES:
@@ -70,4 +74,5 @@ class AbandonedTasks:
 
 
 def _key(record: RunRecord) -> str:
-    return f"{UNCANCELED}/{record.id}-{sha256(ascii(record.remote_task).encode()).hexdigest()[:8]}"
+    task = ascii((record.holder, record.remote_task))
+    return f"{UNCANCELED}/{record.id}-{sha256(task.encode()).hexdigest()[:8]}"

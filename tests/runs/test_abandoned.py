@@ -136,3 +136,30 @@ async def test_a_canceled_resume_keeps_trying_to_cancel_the_step_that_it_followe
     await gateway.call("run.cancel", **ids)
     await resume
     await eventually(lambda: worker.state_of(worker.cancels[0]) == "canceled")
+
+
+@pytest.mark.parametrize(("layout", "second_id"), [("agents", "task-1"), ("replicas", "task-1"), ("agents", "task-2")])
+async def test_the_cancel_that_is_owed_after_a_failover_goes_to_the_first_task(serve, agent, layout, second_id):
+    first, second = await agent(sequential_ids=True), await agent(sequential_ids=True)
+    if second_id == "task-2":
+        second.tasks["task-1"] = {"id": "task-1", "status": {"state": "TASK_STATE_COMPLETED"}}
+    entry = {"idempotent": True, "timeout": 2}
+    agents = {"a": {"url": first.url, "priority": 1, **entry}, "b": {"url": second.url, **entry}}
+    gateway = await serve(agents=agents if layout == "agents" else {"a": {"url": [first.url, second.url], **entry}})
+    first.queue(fake.wait(named := asyncio.Event()), fake.ack(), fake.hang()).queue(fake.http(502), on="CancelTask")
+    assert (await gateway.execute())["taskId"] == second_id
+    named.set()
+    await eventually(lambda: len(second.calls) > 1 or (first.tasks and first.state_of("task-1") == "canceled"))
+    assert [call.name for call in second.calls] == ["SendStreamingMessage"]
+    await eventually(lambda: nothing_owed(gateway))
+
+
+async def test_an_earlier_attempts_task_at_another_replica_is_not_taken_for_the_runs(serve, agent):
+    first, second = await agent(sequential_ids=True), await agent(sequential_ids=True)
+    gateway = await serve(agents={"a": {"url": [first.url, second.url], "idempotent": True}})
+    first.queue(fake.work(), fake.reset(), fake.fail("An attempt that was given up."))
+    second.queue(fake.ask())
+    assert (await gateway.execute())["taskId"] == "task-1"
+    await second.stop()
+    await gateway.reload(second.url, (await agent()).url)
+    assert (await gateway.error("GetTask", id="task-1")).reason == "TASK_NOT_FOUND"
