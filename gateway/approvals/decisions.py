@@ -36,7 +36,7 @@ class Decisions:
         report: Callable[[str, Caller, RunRecord], None],
     ) -> None:
         self._store = services.store
-        self._active = services.active
+        self._ownership = services.ownership
         self._adoption = adoption
         self._rules = rules
         self._caller_of = caller_of
@@ -125,8 +125,7 @@ class Decisions:
         return ", ".join(sorted(set(voted.values()))) if voted.keys() >= set(rules) else None
 
     async def _record(self, run_id: str) -> RunRecord:
-        active = self._active.by_id.get(run_id)
-        if record := active.record if active else await self._store.run(run_id):
+        if record := await self._ownership.unchecked_run(run_id):
             return record
         raise not_found("Approval")
 

@@ -49,6 +49,11 @@ def invalid_params(error: ValidationError) -> Failure:
     return Failure(Reason.INVALID_PARAMS, f"Invalid params. {'; '.join(problems)}.")
 
 
+def params_error(problem: str) -> AgentError:
+    """For MCP, where a Failure becomes a tool's result, and only this an error of the protocol."""
+    return AgentError({"code": Reason.INVALID_PARAMS.value, "message": f"Invalid params. {problem}"})
+
+
 def refusal_status(failure: Failure) -> int | None:
     """The HTTP status that this failure has at every door, or None where that is the protocol's choice."""
     if isinstance(failure, Refusal):

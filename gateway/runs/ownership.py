@@ -52,7 +52,7 @@ class Ownership:
         return record
 
     async def unchecked_run(self, run_id: str) -> RunRecord | None:
-        """Whoever's it is. For an id that the gateway itself has filed under the caller."""
+        """Whoever's it is. The right to it must be checked in some other way."""
         active = self._active.by_id.get(run_id)
         return active.record if active else await self._store.run(run_id)
 

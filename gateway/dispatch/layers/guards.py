@@ -46,9 +46,8 @@ async def _guarded(job: Job, proceed: Next, guards: list[Guard]) -> Answer:
     if (call.resumes or call.held) and earlier != record.guards:
         # The record now lists these guards as passed, so drop the stored content that they have not seen.
         record.timeline, record.capture = unquoted(record.timeline), {}
-    inbound = [guard for guard in guards if "request" in guard.settings.on]
-    if call.held and earlier:  # taken over from another process, whose guards it has passed
-        inbound = [guard for guard in inbound if guard.version not in earlier]
+    # A call that is taken over from another process has passed that one's guards.
+    inbound = [guard for guard in guards if "request" in guard.settings.on and guard.version not in (earlier or ())]
     if inbound and not call.resumes:
         try:
             message = await check_request(inbound, call.message, record, run)

@@ -69,7 +69,7 @@ class ChatEndpoint:
             run = await call.runtime.dispatcher.execute(work)
             return await result_response(call, completion_of(run.result(), chat.model, chat.wants_json))
         except Failure as failure:
-            self._report(call, chat, failure)
+            self._admission.report_error(call, failure, {"skill": chat.model})
             retry = status_of(failure) in _WORTH_RETRYING and await self._retries.allow(call, chat)
             return _error_response(failure, retry)
 
@@ -85,13 +85,10 @@ class ChatEndpoint:
 
         def encode_error(error: Failure | AgentError) -> bytes:
             failure = error if isinstance(error, Failure) else Failure(Reason.INTERNAL_ERROR, str(error), ran=True)
-            self._report(call, chat, failure)
+            self._admission.report_error(call, failure, {"skill": chat.model})
             return frame(dumps(error_of(failure)))
 
         return await self._admission.streams.send(call.http, frames(), None, encode_error, raise_early=True)
-
-    def _report(self, call: Invocation, chat: ChatRequest, failure: Failure) -> None:
-        self._admission.report(call.http, failure, call.caller, call.method, {"skill": chat.model})
 
 
 def _model(skill: Json) -> Json:

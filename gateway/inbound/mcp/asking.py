@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from gateway.core.caller import Caller
 from gateway.core.codec import Json, dumps
-from gateway.core.failure import AgentError, Failure, Reason
+from gateway.core.failure import AgentError, Failure
 from gateway.core.message import Message, message_of
 from gateway.core.result import SkillResult
+from gateway.inbound.errors import params_error
 from gateway.inbound.mcp.peer import Peer
 from gateway.mcp.messages import MISSING_CAPABILITY, object_at, text_at
 from gateway.mcp.questions import missing_capabilities, requests_in, text_form
@@ -73,12 +74,13 @@ class RequestStates:
     async def read(self, state: str) -> Question:
         note = await self._store.get(self._key(state))
         if note is None:
-            raise _refused("it is not from this tool, or has expired")
+            raise params_error("requestState: it is not from this tool, or has expired.")
         return _question(SkillResult.from_json(note))
 
     async def spend(self, state: str) -> None:
         if not await self._store.put(f"{self._key(state)}-spent", {}, ttl=STATE_TTL, only_new=True):
-            raise _refused("this question has been answered already, so the answer was not sent again")
+            why = "this question has been answered already, so the answer was not sent again"
+            raise params_error(f"requestState: {why}.")
 
     async def refund(self, state: str, failure: Failure) -> None:
         if not failure.ran:
@@ -87,7 +89,3 @@ class RequestStates:
 
     def _key(self, state: str) -> str:
         return f"mcp-state/{self._caller.scoped('mcp-state', self._tool, state)}"
-
-
-def _refused(why: str) -> AgentError:
-    return AgentError({"code": Reason.INVALID_PARAMS.value, "message": f"Invalid params. requestState: {why}."})

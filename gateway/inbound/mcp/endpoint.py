@@ -11,7 +11,7 @@ from gateway.core.codec import Json, dumps
 from gateway.core.failure import AgentError, Failure, Reason
 from gateway.inbound.admission.gate import Admission
 from gateway.inbound.admission.origin import is_foreign
-from gateway.inbound.errors import error_object, public_error, refusal_status, status_headers
+from gateway.inbound.errors import error_object, params_error, public_error, refusal_status, status_headers
 from gateway.inbound.jsonrpc.protocol import error_response, id_of, malformed
 from gateway.inbound.mcp.calls import ToolCall
 from gateway.inbound.mcp.oauth import challenge
@@ -71,7 +71,7 @@ class McpEndpoint:
         except AgentError as error:
             return await _reply(call, peer, error_response(error.error, peer.request_id))
         except Failure as failure:
-            self._admission.report(http, failure, call.caller, call.method)
+            self._admission.report_error(call, failure)
             return _refusal(failure, peer.request_id)
 
     async def _tell_session(self, call: Invocation, message: Json, status: int) -> web.Response:
@@ -105,7 +105,7 @@ class McpEndpoint:
                 result["serverInfo"] = messages.implementation()
             case "logging/setLevel", False:
                 if params.get("level") not in _LEVELS:
-                    raise _invalid(f"level: expected one of {', '.join(_LEVELS)}.")
+                    raise params_error(f"level: expected one of {', '.join(_LEVELS)}.")
                 await self._tell_session(call, messages.notification("logging/setLevel", params), 202)
             case "ping", False:
                 pass
@@ -141,12 +141,12 @@ class McpEndpoint:
         name, arguments, registry = text_at(params, "name"), params.get("arguments"), self._runtime.fleet.registry
         tool = find_tool(registry, call.caller, name)
         if tool is None:
-            self._admission.report(call.http, Failure(Reason.NO_ROUTE, ""), call.caller, call.method)
-            raise _invalid(f"There is no tool {name[:128]!r}. tools/list shows them.")
+            self._admission.report_error(call, Failure(Reason.NO_ROUTE, ""))
+            raise params_error(f"There is no tool {name[:128]!r}. tools/list shows them.")
         if not isinstance(arguments, (dict, type(None))):
-            raise _invalid("arguments: expected an object.")
+            raise params_error("arguments: expected an object.")
         if "inputResponses" in params and "requestState" not in params:
-            raise _invalid("inputResponses need their question's requestState, or the work would start again.")
+            raise params_error("inputResponses need their question's requestState, or the work would start again.")
         if peer.stateless and isinstance(tool, Skill) and tool.schema:
             check_headers(marked_arguments(tool.schema, arguments), call.http.headers)
         return tool
@@ -158,7 +158,7 @@ class McpEndpoint:
             error = public_error(exception)
         if isinstance(error, AgentError):
             return error_response(error.error, peer.request_id)
-        self._admission.report(call.http, error, call.caller, call.method)
+        self._admission.report_error(call, error)
         return _response(peer, failure_result(error))
 
 
@@ -194,7 +194,3 @@ def _refusal(failure: Failure, request_id: Any = None) -> web.Response:
     status = refusal_status(failure) or (503 if failure.reason is Reason.STORE_UNAVAILABLE else 400)
     headers = status_headers(status, failure.retry_after)
     return json_response(error_response(failure.to_json(), request_id), status, headers)
-
-
-def _invalid(problem: str) -> AgentError:
-    return AgentError({"code": Reason.INVALID_PARAMS.value, "message": f"Invalid params. {problem}"})

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Reason
-from gateway.inbound.errors import Refusal
+from gateway.inbound.errors import Refusal, params_error
 from gateway.mcp import messages
 from gateway.mcp.headers import PROTOCOL_VERSION, SESSION_ID, mirrored, mismatch
 from gateway.mcp.messages import SESSION_VERSIONS, STATELESS, object_at, text_at
@@ -49,8 +49,7 @@ def read_peer(message: Json, headers: Mapping[str, str]) -> Peer:
             raise _unsupported(announced)
     version, capabilities = meta.get(messages.VERSION), meta.get(messages.CAPABILITIES)
     if not (isinstance(version, str) and isinstance(capabilities, dict)):
-        needs = f"Invalid params. _meta needs {messages.VERSION} and {messages.CAPABILITIES}."
-        raise AgentError({"code": Reason.INVALID_PARAMS.value, "message": needs})
+        raise params_error(f"_meta needs {messages.VERSION} and {messages.CAPABILITIES}.")
     check_headers(mirrored(message), headers)
     if version != STATELESS:
         raise _unsupported(version)
