@@ -16,7 +16,7 @@ import tomlkit
 from gateway.config.load import load_settings
 from gateway.runtime import Runtime
 from gateway.server.app import create_app
-from tests.clock import SlowClock
+from tests.clock import SlowClock, VirtualClock
 from tests.fake_agent import FakeAgent
 from tests.harness import Client, Process
 
@@ -45,6 +45,11 @@ def slow_clock(monkeypatch):
     clock = SlowClock(monkeypatch)
     yield clock
     clock.resume()
+
+
+@pytest.fixture
+async def virtual_clock(monkeypatch):
+    return VirtualClock(monkeypatch)
 
 
 @pytest.fixture

@@ -248,6 +248,15 @@ async def test_waiting_calls_are_bounded_and_paged(office):
     assert (await at.finance.error("approval.list", pageToken="nonsense")).code == -32602
 
 
+@pytest.mark.parametrize(("rule", "size"), [({"max_waiting": 1}, 1), ({}, 600_000)], ids=["places", "memory"])
+async def test_a_call_with_no_room_to_wait_is_told_to_come_back_in_a_minute(office, session, rule, size):
+    at = await office(rule, gateway={"max_memory": "8MiB"})
+    await start(at.shop, payload={"scan": "x" * size})
+    url, headers = f"{at.shop.url}/skills/refund/message:send", at.shop.headers | {"A2A-Version": "1.0"}
+    async with session.post(url, json={"message": message("x" * size)}, headers=headers) as response:
+        assert (response.status, response.headers["Retry-After"]) == (503, "60")
+
+
 async def test_waiting_calls_leave_memory_for_other_work(office):
     at = await office(gateway={"max_memory": "8MiB"})
     large = {"payload": {"scan": "x" * 600_000}}

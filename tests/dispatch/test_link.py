@@ -10,7 +10,8 @@ import pytest
 from gateway import Failure, Reason
 from gateway.runs.events import BACKLOG
 from gateway.runs.records import UNCONFIRMED
-from tests.dispatch.scripted import HOLDER, Faults, attempt, busy, call, emit, hang, progress
+from gateway.runs.remote import Asker
+from tests.dispatch.scripted import HOLDER, Faults, Keeper, attempt, busy, call, emit, hang, progress
 from tests.harness import eventually
 
 
@@ -287,3 +288,48 @@ async def test_a_task_that_is_too_large_to_hold_keeps_its_state_and_is_whole_aga
     add("a", execute, traits=HOLDER)
     await runtime.dispatcher.execute(call())
     assert seen == [(True, asking, True), (False, asking, False), (True, asking, True)]
+
+
+async def test_a_late_subscriber_keeps_the_ids_that_it_saw_through_a_retry(runtime, add):
+    first = attempt(emit("working"), subscribed := asyncio.Event(), busy())
+    add("a", first, attempt(emit("working", "t2"), emit("completed", "t2")), traits=HOLDER)
+    await runtime.dispatcher.start(call(record=True, detached=True))
+    await eventually(lambda: "t1" in runtime.active.by_task)
+    events = []
+    async for batch in runtime.tasks.follow(Asker(call().origin), "t1"):
+        events += batch
+        subscribed.set()
+    assert (ids_in(events), (await runtime.store.task("t1")).remote_task) == ({("t1", "of-t1")}, "t2")
+
+
+def says(**ids):
+    message = {"messageId": "m", "role": "ROLE_AGENT", "parts": [{"text": "On it."}], **ids}
+    return lambda request: request.run.emit({"message": message})
+
+
+async def test_a_task_that_comes_after_a_bare_message_is_filed_under_its_run(runtime, add):
+    add("a", attempt(says(), emit("completed")), traits=HOLDER)
+    run = await runtime.dispatcher.execute(call())
+    assert (await runtime.store.task("t1")).id == run.record.id
+
+
+async def test_a_later_bare_message_cannot_move_a_run_to_another_conversation(runtime, add):
+    add("a", attempt(says(taskId="t1", contextId="c1"), says(taskId="t1", contextId="c2")), traits=HOLDER)
+    run = await runtime.dispatcher.execute(call())
+    assert ([found.id for found in await runtime.store.contexts("c1")], await runtime.store.contexts("c2")) == (
+        [run.record.id],
+        [],
+    )
+
+
+async def test_an_answer_that_is_canceled_in_the_queue_stays_in_its_tasks_conversation(runtime, add):
+    agent = add(
+        "a", attempt(emit("input_required")), hang, traits=Keeper("input_required", "of-t1").traits, max_concurrency=1
+    )
+    await runtime.dispatcher.execute(call())
+    await runtime.dispatcher.start(call(detached=True))
+    await eventually(lambda: len(agent.requests) == 2)
+    answer = await runtime.dispatcher.start(call(task_id="t1", detached=True))
+    await eventually(lambda: answer.record.timeline)
+    shown = await runtime.runs.cancel(call().origin, answer.record.id)
+    assert (shown["taskId"], shown["contextId"], len(agent.requests)) == ("t1", "of-t1", 2)

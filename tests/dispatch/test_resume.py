@@ -11,7 +11,7 @@ from gateway.core.background import Background
 from gateway.core.caller import Caller
 from gateway.core.record import RunRecord
 from gateway.dispatch import resume
-from tests.dispatch.scripted import Faults, call
+from tests.dispatch.scripted import Faults, call, hang
 from tests.harness import eventually
 
 FLOW = {"resumes": True}
@@ -44,6 +44,14 @@ async def test_a_resume_is_detached_and_recorded_and_repeats_nothing_unless_aske
     resuming = await runtime.resumption.prepare(call().origin._replace(idempotency_key="k"), record.id)
     assert (resuming.detached, resuming.record, resuming.repeat) == (True, True, False)
     assert (resuming.origin.idempotency_key, resuming.origin.correlation_id) == (None, record.correlation_id)
+
+
+async def test_a_resumed_run_sheds_the_reason_for_its_failure(runtime, add):
+    add("a", SkillResult.failed("No stock."), hang, traits=FLOW)
+    failed = (await runtime.dispatcher.execute(call())).record
+    await runtime.dispatcher.start(await runtime.resumption.prepare(call().origin, failed.id))
+    shown = await runtime.runs.get(call().origin, failed.id)
+    assert (failed.reason, shown["state"], shown.get("reason")) == ("No stock.", "working", None)
 
 
 @pytest.fixture

@@ -46,3 +46,20 @@ async def test_nothing_keeps_a_call_that_failed_several_times(runtime, stack, fa
     del marker
     assert (record.state, record.attempts) == (state, 3)
     await eventually(lambda: left() is None)
+
+
+@pytest.mark.skipif(COMPILED, reason="mypyc's closures form cycles of their own")
+async def test_a_failure_that_is_raised_for_many_calls_keeps_none_of_them(runtime):
+    class Tripped:
+        type, failure = "tripped", busy()
+
+        async def execute(self, request):
+            raise self.failure
+
+    runtime.fleet.register("a", AgentSettings(skills=["work"]), Tripped(), False)
+    markers = weakref.WeakSet()
+    for _ in range(3):
+        markers.add(marker := lambda: None)
+        await runtime.dispatcher.execute(call(acknowledge=marker))
+    del marker
+    await eventually(lambda: not markers)

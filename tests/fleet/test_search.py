@@ -71,3 +71,10 @@ async def test_no_route_suggests_what_a_search_finds_and_runs_none_of_it(serve):
     error = await (await serve(agents=AGENTS)).error("skill.execute", skill="cashback", content="my money, please")
     assert (error.reason, error.ran) == ("NO_ROUTE", "no")
     assert "Nearest skills: refund." in error.message
+
+
+@pytest.mark.parametrize("matches", [3, 4])
+async def test_no_route_suggests_at_most_three_skills_from_a_search(serve, matches):
+    agents = {f"desk{number}": entry(f"desk{number}", "Gives money back") for number in range(matches)}
+    error = await (await serve(agents=agents)).error("skill.execute", skill="refund", content="my money, please")
+    assert error.message.count("desk") == 3

@@ -8,6 +8,7 @@ from gateway.core.registry import Agent, Endpoint, Route
 from gateway.policy.health import Health
 from gateway.policy.limits import Limits
 from gateway.policy.ordering import Ordering
+from tests.manual.figures import stated
 
 
 def entry(name, replicas=1, **options):
@@ -68,3 +69,8 @@ def test_the_explanation_gives_the_shares_and_who_was_passed_over():
     assert "goes to canary because stable, which would come first, is down" in ordering("stable#0").explain(
         route, "pay", None
     )
+
+
+def test_an_agent_with_no_weight_counts_as_the_manual_says():
+    agents = [entry("plain"), entry("weighted", weight=stated("configuration.md", "one without counts {}."))]
+    assert list(ordering().forecast(Route("skill", agents)).values()) == [0.5, 0.5]

@@ -13,6 +13,7 @@ from gateway.store import StoreUnavailable
 from gateway.store.backends import create_store
 from tests.dispatch.scripted import Faults, settle
 from tests.harness import eventually
+from tests.manual.figures import stated
 
 HALF_PAST = 1800.0
 
@@ -187,10 +188,22 @@ async def test_an_amount_too_small_for_a_large_counter_is_not_written_without_en
     assert await mine.account.take(0)
 
 
-async def test_a_periods_spending_is_stored_for_an_hour_past_its_end(replicas):
+@pytest.mark.parametrize("left", [HALF_PAST, 0.5])
+async def test_a_periods_spending_is_stored_for_an_hour_past_its_end(replicas, clock, left):
     mine, _ = await replicas(10)
+    clock.now = mine.account.ends - left
     await mine.account.take(1)
-    assert mine.writes == [(1, HALF_PAST + 3600)]
+    assert mine.writes == [(1, left + 3600)]
+
+
+@pytest.mark.parametrize(("over", "kept"), [(0, True), (0.01, False)])
+async def test_a_process_keeps_as_much_ahead_as_the_manual_says(replicas, over, kept):
+    share = stated("usage.md", "It had taken up to {}% of what was left ahead")
+    mine, theirs = await replicas(1100)
+    await mine.account.take(100 + 10 * share + over)
+    mine.account.spend(-10 * share - over)  # a refund, which leaves 1000
+    await mine.account.sync()
+    assert await theirs.account.spent() == 100 + (10 * share if kept else 5)
 
 
 async def test_what_was_taken_ahead_goes_back_unasked(replicas, monkeypatch):

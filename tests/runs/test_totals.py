@@ -95,6 +95,14 @@ async def test_rows_past_the_bound_leave_memory_and_still_count(totals, store, m
     assert [len(note["rows"]) for note in (await store.scan(f"usage/{FIRST}")).values()] == [2, 2]
 
 
+@pytest.mark.parametrize(("callers", "rows"), [(20_000, 20_000), (20_001, 20_002)])
+async def test_a_caller_keeps_its_row_until_too_many_others_have_one(totals, store, callers, rows):
+    for caller in [*range(callers), 0]:
+        charge(totals, str(caller))
+    await totals.flush()
+    assert sum(len(note["rows"]) for note in (await store.scan(f"usage/{FIRST}")).values()) == rows
+
+
 async def test_totals_are_written_once_and_kept_for_over_a_year(totals, store):
     put, lifetimes = store.put, []
     store.put = lambda key, note, ttl: lifetimes.append(ttl) or put(key, note, ttl=ttl)
