@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from typing import Protocol
 
 from gateway.a2a.changes import SETTLED, changes, sent_messages
@@ -11,10 +12,11 @@ from gateway.a2a.results import STEP, progress_of, status
 from gateway.a2a.usage import Usage, with_usage
 from gateway.core.call import Call
 from gateway.core.codec import Json
+from gateway.core.message import Message
 from gateway.core.result import Answer, SkillResult
 from gateway.runs.charges import add_usage, charge_for, usage_with
 from gateway.runs.events import Relay
-from gateway.runs.held import lineage
+from gateway.runs.held import guards_over, lineage
 from gateway.runs.recorder import CLAIM_DELAY, TIMELINE_DELAY
 from gateway.runs.records import public
 from gateway.runs.run import Remote, Run
@@ -168,6 +170,13 @@ class Link:
             if not isinstance(found, Call):
                 add_usage(record, await self._steps.earlier_usage(step))
         return found
+
+    def guards(self) -> list[str]:
+        return guards_over(self._run)
+
+    async def guarded(self, message: Message, passed: Sequence[str]) -> Message:
+        screen = self._services.ownership.screen
+        return await screen.screen_input(self._run, message, passed) if screen else message
 
     async def step(self, step: Json) -> None:
         run = self._run

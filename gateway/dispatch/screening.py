@@ -16,9 +16,11 @@ from gateway.core.record import RunRecord
 from gateway.guards.checks import check, check_error, check_failure, check_reply, check_request, check_text, unquoted
 from gateway.guards.guard import Guard, Refusal
 from gateway.guards.settings import Side
+from gateway.runs.held import guards_over
 from gateway.runs.ownership import Ownership
 from gateway.runs.records import outcome_of
 from gateway.runs.remote import Asker, CallerOf, Read
+from gateway.runs.run import Run
 
 
 class Screening:
@@ -50,6 +52,14 @@ class Screening:
         # A task in another state is from an earlier turn, and the record does not say which guards that passed.
         guards = self._unpassed if record.state == state_of(task) else self._covering
         return await _check_task(guards(record, "answer"), task, record)
+
+    async def screen_input(self, run: Run, message: Message, passed: Sequence[str]) -> Message:
+        owed = set(guards_over(run)).difference(passed)
+        guards = [guard for guard in self._guards if guard.version in owed and "request" in guard.settings.on]
+        try:
+            return await check_request(guards, message, run.record, run)
+        except Refusal as refusal:
+            raise refusal.failure(ran=False) from None
 
     async def hiding_guards(self, record: RunRecord) -> set[str]:
         flows = await self._ownership.flows_above(record)

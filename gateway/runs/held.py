@@ -43,6 +43,11 @@ def lineage(run: Run) -> list[Run]:
     return [run, *lineage(run.parent)] if run.parent else [run]
 
 
+def guards_over(run: Run) -> list[str]:
+    """The versions of the guards that apply to the run, or to a flow that it is a step of."""
+    return [version for one in lineage(run) for version in one.record.guards or ()]
+
+
 def is_unattended(run: Run) -> bool:
     """Whether the run goes on without its caller's connection."""
     top = lineage(run)[-1]

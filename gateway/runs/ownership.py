@@ -6,16 +6,19 @@ could be issued twice is used only with proof from the agent that it still means
 """
 
 import re
+from collections.abc import Sequence
 from typing import Protocol
 
 from gateway.a2a.changes import sent_messages
 from gateway.core.caller import Caller
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, not_found
+from gateway.core.message import Message
 from gateway.core.record import RunRecord
 from gateway.core.result import SkillResult
 from gateway.runs.active import ActiveRuns
 from gateway.runs.records import kept_result, outcome_of
+from gateway.runs.run import Run
 from gateway.store import Store
 
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
@@ -32,6 +35,9 @@ class Screen(Protocol):
 
     async def screen_stored_task(self, record: RunRecord, task: Json) -> Json:
         """For a copy of the run's task that was stored apart from its record."""
+
+    async def screen_input(self, run: Run, message: Message, passed: Sequence[str]) -> Message:
+        """See `RunLink.guarded`."""
 
 
 class Ownership:

@@ -6,7 +6,7 @@ processes may look at one such run at once, so every write here is a compare-and
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from gateway.a2a.changes import SETTLED, state_of
@@ -34,6 +34,8 @@ class Recovery:
         self._observers = observers
         self.adopts_held = False
         """Whether this process takes over runs that wait for approval. Otherwise they end."""
+        self.guard_versions: Collection[str] = ()
+        """Those of the guards that the settings have now."""
         self._store = store
         self._active = active
         self._remote = remote
@@ -44,6 +46,17 @@ class Recovery:
         # A run of this process's that is neither active nor ended has failed its last write.
         ours = record.instance in ("", self._store.instance)
         return bool(record.ended) or ours or not await self._store.alive(record.instance)
+
+    def discount_removed_guards(self, record: RunRecord) -> None:
+        """For a stored record that is to get new content, which a guard that is gone or changed will not see.
+
+        Its name stays, without the digest: it still applies to the run if it comes back, but has not been passed.
+        """
+        if record.guards:
+            record.guards = [
+                version if version in self.guard_versions else f"{version.rpartition('@')[0]}@"
+                for version in record.guards
+            ]
 
     async def note(self, record: RunRecord, task: Json, asker: Asker | None = None) -> None:
         """Bring the record up to date with its task, which has just been read."""
@@ -61,6 +74,7 @@ class Recovery:
 
     async def update(self, record: RunRecord, task: Json | None) -> bool:
         """Write the record and, if that wins, charge for an ended run's work that nobody has charged for."""
+        self.discount_removed_guards(record)
         charge = self._collect(record, task)
         if (written := await self._store.update(record)) and charge:
             self._observers.charged(record, charge)

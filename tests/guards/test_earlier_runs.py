@@ -50,11 +50,11 @@ async def post_under(guard, restart, hook):
     return json.dumps(hook.taken)
 
 
-async def held_call(gateway):
+async def held_call(gateway, skill="echo"):
     async def listed():
         return (await gateway.with_key("finance").call("approval.list"))["approvals"]
 
-    await gateway.with_key("shop").call("skill.start", skill="echo", content=SECRET)
+    await gateway.with_key("shop").call("skill.start", skill=skill, content=SECRET)
     return {"runId": (await eventually(listed))[0]["runId"]}
 
 

@@ -24,7 +24,8 @@ class Guards:
         self._screen = screen
 
     async def apply(self, job: Job, proceed: Next) -> Answer:
-        inherited = [name for earlier in job.plan.earlier() for name in await self._left_by(earlier, job.run)]
+        inherited = {name for earlier in job.plan.earlier() for name in await self._left_by(earlier, job.run)}
+        inherited |= job.run.record.guard_names()  # a run that is taken over keeps those that it began with
         guards = [guard for guard in self._guards if guard.name in inherited or job.within(guard.settings)]
         return await (_guarded(job, proceed, guards) if guards else proceed(job))
 

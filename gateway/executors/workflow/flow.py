@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from gateway.a2a.events import WAITING
 from gateway.core.call import Call
+from gateway.core.codec import Json
 from gateway.core.deadline import time_left
 from gateway.core.failure import Failure, Reason
 from gateway.core.ids import new_id
@@ -63,12 +64,13 @@ class Flow:
         request, journal = self._request, self._journal
         if request.task_id or (request.attempt > 1 and await journal.exists()):
             await journal.read()
+            message = await self._guarded(message_of(**journal.opening["input"]))
             await self._recall()
-        else:
-            content, payload, parts = request.message.split()
-            opening = {"content": content, "payload": payload, "parts": parts, "metadata": request.message.metadata}
-            journal.opening = {"input": opening, "key": request.call.origin.idempotency_key}
-        return message_of(**journal.opening["input"])
+            return message
+        content, payload, parts = request.message.split()
+        opening: Json = {"content": content, "payload": payload, "parts": parts, "metadata": request.message.metadata}
+        journal.opening = {"input": opening, "key": request.call.origin.idempotency_key, "guards": request.run.guards()}
+        return message_of(**opening)
 
     def step(self, name: str, message: Message, run_id: str | None = None) -> Call:
         """The call for a step: the same caller, flow, deadline and mode."""
@@ -136,6 +138,9 @@ class Flow:
         await self._ended(name, result)
         return result
 
+    async def _guarded(self, stored: Message) -> Message:
+        return await self._request.run.guarded(stored, self._journal.opening.get("guards", ()))
+
     async def _recall(self) -> None:
         request, unknown = self._request, []
         for name in self._steps:
@@ -168,6 +173,8 @@ class Flow:
         self._turns[name] = entry.turn + (isinstance(found, SkillResult) or self._request.call.repeat)
         self._earlier[name] = entry.run_id
         if isinstance(found, Call):
+            if found.held:  # its stored request was made from the input as that was then
+                found = found._replace(message=await self._guarded(found.message))
             self._prepared[name] = (found, entry.asked_by)
         elif found is None and entry.asked_by:
             # The answer came to nothing, so the question stands.
