@@ -37,6 +37,8 @@ class Invocation(Struct):
     """See `Origin.acknowledge`."""
     read_only: bool = False
     """Whether it changes nothing, so that its reply may be refused when memory is short."""
+    retry_after: float | None = None
+    """Of the failure that it is answered with, since a JSON-RPC error has no place for that."""
 
     def origin(self) -> Origin:
         """What the headers say. Raises Failure."""

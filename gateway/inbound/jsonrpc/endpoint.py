@@ -46,7 +46,7 @@ class RpcEndpoint:
         if method and method.streams:
             return await self._stream(call, method, document.get("params"), answer)
         if "error" in answer:
-            return _error_response(answer)
+            return _error_response(answer, call.retry_after)
         if call.read_only or is_heavy(call.lease):
             return await result_response(call, answer, 200, call.extension_headers())
         return json_response(answer, 200, call.extension_headers())
@@ -73,7 +73,8 @@ class RpcEndpoint:
                 raise_early=method.a2a_v1,
             )
         except (Failure, AgentError) as error:
-            response = _error_response(refused := reported(error))
+            retry_after = error.retry_after if isinstance(error, Failure) else call.retry_after
+            response = _error_response(refused := reported(error), retry_after)
             if response.status != 200:
                 return response
             # The Go and .NET clients read any 200 as events, and would take a JSON body for an empty success.
@@ -86,10 +87,10 @@ def failure_response(failure: Failure, request_id: Any = None) -> web.Response:
     return json_response(answer, status, status_headers(status, failure.retry_after))
 
 
-def _error_response(answer: Json) -> web.Response:
+def _error_response(answer: Json, retry_after: float | None) -> web.Response:
     failure = Failure.from_json(answer["error"])
     status = (failure and refusal_status(failure)) or 200
-    return json_response(answer, status, status_headers(status))
+    return json_response(answer, status, status_headers(status, retry_after))
 
 
 async def _failing(error: Json) -> Stream:

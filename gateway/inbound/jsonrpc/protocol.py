@@ -100,7 +100,7 @@ class JsonRpc:
         call.runtime.background.spawn(run())
         failure = Failure.from_json((await settled or {}).get("error"))
         if failure and not failure.ran and failure.reason in _TRY_AGAIN:
-            raise NotAdmitted(_TRY_AGAIN[failure.reason], failure.reason, failure.message)
+            raise NotAdmitted(_TRY_AGAIN[failure.reason], failure.reason, failure.message, call.retry_after)
 
 
 def _response(request: Request, result: Result) -> Json:
@@ -142,6 +142,7 @@ def _adapt(method: Method, failed: Failed) -> Any:
         except Exception as exception:
             error = public_error(exception)
             failed(call, error, params)
+            call.retry_after = error.retry_after if isinstance(error, Failure) else None
             answer = error_for(method, error)
             return Error(answer["code"], answer["message"], answer.get("data", NODATA))
 
