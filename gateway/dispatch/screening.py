@@ -48,10 +48,9 @@ class Screening:
             raise
         return await _check_task(guards, task, record)
 
-    async def screen_stored_task(self, record: RunRecord, task: Json) -> Json:
-        # A task in another state is from an earlier turn, and the record does not say which guards that passed.
-        guards = self._unpassed if record.state == state_of(task) else self._covering
-        return await _check_task(guards(record, "answer"), task, record)
+    async def screen_stored_task(self, record: RunRecord, task: Json, passed: Sequence[str]) -> Json:
+        guards = [guard for guard in self._covering(record, "answer") if guard.version not in passed]
+        return await _check_task(guards, task, record)
 
     async def screen_input(self, run: Run, message: Message, passed: Sequence[str]) -> Message:
         owed = set(guards_over(run)).difference(passed)

@@ -20,7 +20,7 @@ from gateway.core.codec import Json
 from gateway.core.failure import AgentError, Failure
 from gateway.core.memory import BufferSize
 from gateway.push.schedule import Entry, Posted, Turn
-from gateway.push.subjects import Subjects, digest_of
+from gateway.push.subjects import Subjects, digest_of, owed_note
 from gateway.push.webhook import body_of, post
 from gateway.store import Store, StoreUnavailable
 from gateway.transport.guard import AddressGuard
@@ -100,11 +100,11 @@ class Courier:
         owed = None
         with suppress(StoreUnavailable):
             owed = await self._get(key)
-        task = await self._subjects.task(job, owed)
+        task, record = await self._subjects.task(job, owed)
         if (digest := digest_of(webhook, task)) != job.get("sent"):
             if owed is None and state_of(task) in SETTLED and news == delivery.news:
                 with suppress(StoreUnavailable):
-                    await self._store.put(key, owed := task)
+                    await self._store.put(key, owed := owed_note(task, record))
             if failed := await self._post(delivery, job, webhook, task):
                 await self.save(key)
                 return failed

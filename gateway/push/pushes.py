@@ -19,7 +19,7 @@ from gateway.core.result import Answer
 from gateway.push.adoption import Adoption
 from gateway.push.delivery import Courier, Delivery
 from gateway.push.schedule import Schedule
-from gateway.push.subjects import Subjects
+from gateway.push.subjects import Subjects, owed_note
 from gateway.push.webhook import read_webhook
 from gateway.runs.run import Run
 from gateway.runs.services import RunServices
@@ -163,7 +163,7 @@ class Pushes:
             for delivery in deliveries.values():
                 if task and delivery.owner == folder:
                     delivery.news, delivery.size = delivery.news + 1, size
-                    self._courier.buffer(f"owed/{delivery.name}", task, size)
+                    self._courier.buffer(f"owed/{delivery.name}", owed_note(task, record), size)
                     self._saving.spawn(self._courier.save(f"owed/{delivery.name}"))
                 self._schedule.wake(delivery)
         if record.id != record.task_id:

@@ -17,6 +17,7 @@ from gateway.runs.services import RunServices
 from gateway.runs.tasks import Tasks
 
 AGENT_AWAY_TIMEOUT = 15 * 60
+_PASSED = "a2a-gateway/guards"
 
 
 class Subjects:
@@ -26,11 +27,12 @@ class Subjects:
         self._services = services
         self._tasks = tasks
 
-    async def task(self, job: Json, owed: Json | None) -> Json:
-        """`owed` is a state that was stored to be posted. It comes first, but must pass any guards added since."""
+    async def task(self, job: Json, owed: Json | None) -> tuple[Json, RunRecord | None]:
+        """The task, and its run if that was found. An `owed_note` comes first, but must pass any guards added since."""
         screen = self._services.ownership.screen
+        stored = {name: value for name, value in (owed or {}).items() if name != _PASSED}
         if owed and not screen:
-            return owed
+            return stored, None
         record, ids = None, {"taskId": job["task"], "contextId": job["context"]}
         try:
             record = await self._tasks.record(Caller(job["caller"], user=job.get("user")), ids["taskId"])
@@ -38,18 +40,18 @@ class Subjects:
                 record = None
                 raise not_found("Task")
             if owed and screen:
-                return await screen.screen_stored_task(record, owed)
+                return await screen.screen_stored_task(record, stored, owed.get(_PASSED) or ()), record
             if (live := self._services.active.by_id.get(record.id)) and live.whole:
-                return live.snapshot().get("task") or held_task(record, None)
-            return await self._tasks.show(record)
+                return live.snapshot().get("task") or held_task(record, None), record
+            return await self._tasks.show(record), record
         except (Failure, AgentError) as error:
             # The agent will not tell how the task ended, so post the gateway's own record of that.
             if record and record.state in TERMINAL and (task_is_gone(error) or _given_up(record)):
-                return await self._tasks.as_recorded(record)
+                return await self._tasks.as_recorded(record), record
             if not task_is_gone(error):
                 raise
         lost = status("failed", [{"text": "The task has expired, or its agent no longer has it."}], ids)
-        return {"id": ids["taskId"], "contextId": ids["contextId"], "status": lost}
+        return {"id": ids["taskId"], "contextId": ids["contextId"], "status": lost}, None
 
     async def run(self, job: Json) -> Json | None:
         """The run as `run.get` shows it, once it has ended."""
@@ -62,6 +64,11 @@ class Subjects:
         if not record.ended or (record.away and time.time() - record.ended < AGENT_AWAY_TIMEOUT):
             return None  # its agent has yet to say how the task really ended
         return shown_run(await self._services.ownership.screened(record))
+
+
+def owed_note(task: Json, record: RunRecord | None) -> Json:
+    """A task to store until it is posted, with the guards that it has passed."""
+    return {**task, _PASSED: record.guards if record else None}
 
 
 def digest_of(webhook: Json, task: Json) -> str:

@@ -33,8 +33,8 @@ class Screen(Protocol):
 
     async def screen_record(self, record: RunRecord, for_flow: bool) -> RunRecord: ...
 
-    async def screen_stored_task(self, record: RunRecord, task: Json) -> Json:
-        """For a copy of the run's task that was stored apart from its record."""
+    async def screen_stored_task(self, record: RunRecord, task: Json, passed: Sequence[str]) -> Json:
+        """For a copy of the run's task, perhaps of an earlier turn, that was stored after passing these guards."""
 
     async def screen_input(self, run: Run, message: Message, passed: Sequence[str]) -> Message:
         """See `RunLink.guarded`."""

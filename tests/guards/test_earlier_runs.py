@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gateway.store.backends import create_store
 from tests import fake_agent as fake
 from tests.harness import eventually
 from tests.push.hooks import ALLOW, Hook, send
@@ -168,3 +169,22 @@ async def test_a_call_into_the_conversation_of_an_earlier_step_gets_the_flows_gu
     gateway = await restart({"skills": "flow", "redact": SSN})
     worker.queue(fake.artifact(SECRET))
     assert (await gateway.execute("echo", "Say that again.", contextId=step["contextId"]))["text"] == "[redacted]"
+
+
+@pytest.mark.parametrize("asks_again", [False, True])
+async def test_a_question_that_is_still_to_be_posted_is_guarded_whatever_its_answer_passed(
+    restart, worker, hook, tmp_path, asks_again
+):
+    worker.queue(fake.ask(SECRET)).queue(fake.ask("And then?") if asks_again else fake.complete("done"))
+    before = await restart()
+    task_id = await send(before, {"url": hook.url})
+    (name, owed), *_ = (await eventually(lambda: before.runtime.store.scan("owed"))).items()
+    gateway = await restart({"on": "answer", "redact": SSN})
+    await gateway.execute("echo", "yes", taskId=task_id)
+    await gateway.runtime.close()
+    store = create_store(str(tmp_path / "db"), 3600, lambda: 1 << 20)
+    await store.open()
+    await store.put(f"owed/{name}", owed)  # it stays like this when another replica takes the answer
+    await store.close()
+    posted = await post_under({"on": "answer", "redact": SSN}, restart, hook)
+    assert SECRET not in posted and "[redacted]" in posted
