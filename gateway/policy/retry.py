@@ -30,15 +30,15 @@ async def with_retries(
         failover.failed(*choices[0], failure)
         drop_tracebacks(failure)
 
-    # tenacity's objects form cycles, so they reach the call's content only through these, which are emptied at the end.
-    attempts, sleeps = [attempt], [sleep]
+    # tenacity's sleep is held in a cycle, so it reaches the call's content only through this, which is emptied.
+    sleeps = [sleep]
     answers: list[T] = []
 
     async def one_round() -> bool:
         """Whether there is anything to come back to."""
         for choice in failover.round(untried_only=retrying.statistics["attempt_number"] == 1):
             try:
-                answers.append(await attempts[0](*choice))
+                answers.append(await attempt(*choice))
                 return False
             except Failure as failure:
                 failover.failed(*choice, failure)
@@ -62,7 +62,6 @@ async def with_retries(
     try:
         await retrying(one_round)
     finally:
-        attempts.clear()
         sleeps.clear()
     if answers:
         return answers.pop()

@@ -1,5 +1,6 @@
-"""A call that was retried is freed when it ends, with no help from the collector."""
+"""A call that was retried or given up is freed when it ends, with no help from the collector."""
 
+import asyncio
 import gc
 import weakref
 
@@ -63,3 +64,21 @@ async def test_a_failure_that_is_raised_for_many_calls_keeps_none_of_them(runtim
         await runtime.dispatcher.execute(call(acknowledge=marker))
     del marker
     await eventually(lambda: not markers)
+
+
+@pytest.mark.skipif(COMPILED, reason="mypyc's closures form cycles of their own")
+@pytest.mark.parametrize("failures", [0, 1, 2])
+async def test_nothing_keeps_a_call_whose_caller_hung_up(runtime, stack, failures):
+    async def hang_up(request):
+        waiting[0].cancel()
+        await hang(request)
+
+    runtime.fleet.register("a", AgentSettings(skills=["work"]), Flaky(failures, hang_up), False)
+    gc.disable()
+    stack.callback(gc.enable)
+    left = weakref.ref(marker := lambda: None)
+    waiting = [asyncio.create_task(runtime.dispatcher.execute(call(acknowledge=marker)))]
+    del marker
+    await asyncio.wait(waiting)
+    assert waiting.pop().cancelled()
+    await eventually(lambda: left() is None)

@@ -44,7 +44,11 @@ class Recording:
             if job.call.reply_topic:
                 await _publish(self._services.store, run, job.call.reply_topic)
         if cancellation:
-            raise cancellation
+            drop_tracebacks(cancellation)
+            try:
+                raise cancellation
+            finally:
+                del cancellation  # its new traceback has this frame
 
 
 def topic_channel(caller: Caller, topic: str) -> str:
