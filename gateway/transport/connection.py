@@ -18,7 +18,7 @@ from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from gateway.core.memory import READ_BUFFER
+from gateway.transport.shortcuts import Template, expect_response
 
 _SEND_APART = 65536
 Sending = Callable[[], None]
@@ -33,6 +33,8 @@ class NotConnected(Exception):
 
 
 class Response:
+    __slots__ = ("_closed", "_connection", "content", "headers", "refusals", "status", "waited")
+
     def __init__(self, message: Any, content: aiohttp.StreamReader, connection: Connection) -> None:
         """`message` is a RawResponseMessage, but that of aiohttp's C parser is not the tuple that its stubs say."""
         self.status: int = message.code
@@ -108,7 +110,7 @@ class Destination:
         connector: aiohttp.BaseConnector,
         connect_timeout: float,
     ) -> None:
-        self._template = aiohttp.ClientRequest("GET", origin, ssl=tls, proxy=proxy, loop=asyncio.get_running_loop())
+        self._template = Template("GET", origin, ssl=tls, proxy=proxy, loop=asyncio.get_running_loop())
         # HTTPS goes through a tunnel. Plain HTTP is handed to the proxy, which needs the whole address.
         self._prefix = str(origin.origin()) if proxy and origin.scheme == "http" else ""
         self._connector = connector
@@ -132,7 +134,7 @@ class Destination:
                 fields[hdrs.CONTENT_LENGTH] = str(len(body))
             protocol = connection.protocol
             assert protocol is not None
-            protocol.set_response_params(read_until_eof=True, read_bufsize=READ_BUFFER, max_field_size=65536)
+            expect_response(protocol)
             if sending:
                 sending()
             sent = time.monotonic()

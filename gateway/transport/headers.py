@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from math import floor
 
 from multidict import CIMultiDict, MultiMapping, istr
 
@@ -68,7 +69,8 @@ def hop_headers(request: AgentRequest, work: bool) -> CIMultiDict[str]:
     if trace.baggage:
         headers[_BAGGAGE] = trace.baggage
     if work and details.deadline is not None:
-        headers[_TIMEOUT] = str(max(int((details.deadline - time.monotonic()) * 1000), 1))
+        left = floor((details.deadline - time.monotonic()) * 1000)
+        headers[_TIMEOUT] = str(left) if left > 0 else "1"
     if work and key:
         headers[_KEY] = request.caller.scoped("key", key, *details.path)
     return headers

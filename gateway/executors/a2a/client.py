@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
-from multidict import CIMultiDict
+from multidict import CIMultiDict, istr
 from yarl import URL
 
 from gateway.a2a.errors import METHOD_NOT_FOUND, UNSUPPORTED_OPERATION
@@ -18,6 +18,7 @@ from gateway.transport.remote import Remote
 STREAM = "SendStreamingMessage"
 CARD = "GetExtendedAgentCard"
 SAMPLE_BYTES = 4096
+_VERSION = istr("A2A-Version")
 
 
 class Unreadable(Failure):
@@ -101,7 +102,7 @@ class Client(ABC):
 
     def headers(self, params: Json, request: AgentRequest | None) -> CIMultiDict[str]:
         headers = self.remote.headers_for(request, work="message" in params) if request else CIMultiDict()
-        headers["A2A-Version"] = self.protocol
+        headers[_VERSION] = self.protocol
         if request and (extensions := request.call.origin.extensions):
             headers[EXTENSIONS_HEADER[self.protocol]] = extensions
         return headers

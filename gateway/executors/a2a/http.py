@@ -4,6 +4,8 @@ from abc import abstractmethod
 from contextlib import suppress
 from typing import Any
 
+from aiohttp import hdrs
+
 from gateway.a2a.errors import read_error, words_of
 from gateway.a2a.sse import SseReader, opens_stream
 from gateway.core.codec import Json, loads
@@ -15,6 +17,7 @@ from gateway.core.request import AgentRequest
 from gateway.executors.a2a.client import CARD, SAMPLE_BYTES, STREAM, Client, Replies
 from gateway.transport import failures
 from gateway.transport.connection import Response
+from gateway.transport.shortcuts import take_small_body
 
 # A refusal of the gateway's credentials may quote them.
 _NOT_QUOTED = frozenset({401, 403, 407})
@@ -40,7 +43,7 @@ class HttpReplies(Replies):
         self._intake = request.intake if request else None
         self._method = method
         self._response = response
-        streams = response.status == 200 and "text/event-stream" in response.headers.get("Content-Type", "").lower()
+        streams = response.status == 200 and "text/event-stream" in response.headers.get(hdrs.CONTENT_TYPE, "").lower()
         self._sse = SseReader(MAX_ENCODED_BYTES) if streams else None
         self._ready: list[bytes] = []
         self._sample = b""
@@ -51,7 +54,13 @@ class HttpReplies(Replies):
     async def next(self) -> Json | None:
         try:
             if self._sse is None:
-                return None if self._ended else await self._whole()
+                if self._ended:
+                    return None
+                response = self._response
+                if response.status < 300 and self._method != STREAM and (body := take_small_body(response.content)):
+                    self._ended, self._sample = True, body
+                    return self._read(loads(body))
+                return await self._whole()
             while not self._ready:
                 if self._ended:
                     return None

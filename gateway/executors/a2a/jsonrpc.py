@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from aiohttp import hdrs
+
 from gateway.a2a.errors import METHOD_NOT_FOUND, read_error
 from gateway.a2a.events import read_event
 from gateway.a2a.translate import METHODS_03, V03, params_to_03
@@ -21,7 +23,7 @@ class JsonRpcClient(HttpClient):
         self, method: str, params: Json, request: AgentRequest | None = None, sending: Sending | None = None
     ) -> Replies:
         headers = self.headers(params, request)
-        headers["Accept"] = "text/event-stream" if method == STREAM else "application/json"
+        headers[hdrs.ACCEPT] = "text/event-stream" if method == STREAM else "application/json"
         if self.protocol == V03:
             call = {"jsonrpc": "2.0", "id": 1, "method": METHODS_03[method], "params": params_to_03(method, params)}
         else:

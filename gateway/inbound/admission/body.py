@@ -9,10 +9,11 @@ from aiohttp import web
 
 from gateway.core.codec import loads
 from gateway.core.failure import Failure, Reason
-from gateway.core.memory import SMALL, UNCOUNTED, Lease, Memory
+from gateway.core.memory import SMALL, Lease, Memory
 from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES, Meter, TooLarge
 from gateway.core.pacing import loads_paced
 from gateway.inbound.errors import Refusal, too_large
+from gateway.transport.shortcuts import take_small_body
 
 BODY_TIMEOUT = 60.0
 RATE_INTERVAL = 5.0
@@ -20,13 +21,9 @@ RATE_INTERVAL = 5.0
 
 async def read_json(http: web.Request, lease: Lease) -> Any:
     """The lease is charged for the document. Raises Failure."""
-    content, body = http.content, bytearray()
     try:
-        if content.is_eof():
-            body += content.read_nowait()
-        if len(body) <= UNCOUNTED and content.at_eof():
-            return loads(body)
-        return await _read_metered(http, body, lease)
+        body = take_small_body(http.content)
+        return loads(body) if body else await _read_metered(http, lease)
     except TimeoutError:
         raise Refusal(408, Reason.INVALID_REQUEST, f"A request must arrive within {BODY_TIMEOUT:g} s.") from None
     except web.RequestPayloadError:
@@ -38,11 +35,10 @@ async def read_json(http: web.Request, lease: Lease) -> Any:
         raise Failure(Reason.PARSE_ERROR, f"Parse error: {problem}.") from None
 
 
-async def _read_metered(http: web.Request, body: bytearray, lease: Lease) -> Any:
-    declared, meter = http.content_length or 0, Meter()
+async def _read_metered(http: web.Request, lease: Lease) -> Any:
+    declared, body, meter = http.content_length or 0, bytearray(), Meter()
     if declared > MAX_ENCODED_BYTES:
         raise TooLarge.in_size()
-    meter.feed(body)
     async with asyncio.timeout(BODY_TIMEOUT):
         await _read_past(SMALL, http, body, meter)
     if len(body) <= SMALL:
