@@ -4,11 +4,12 @@ import asyncio
 import time
 from collections.abc import Awaitable, Sequence
 from functools import partial
+from math import floor, inf
 
 from gateway.a2a.results import answer_from, state_in
 from gateway.a2a.usage import USAGE, read_usage
 from gateway.core.codec import Json
-from gateway.core.failure import Again, Failure, Reason, drop_tracebacks
+from gateway.core.failure import Again, Failure, Reason
 from gateway.core.ids import new_id
 from gateway.core.record import RunRecord
 from gateway.core.registry import Agent, Endpoint
@@ -46,9 +47,12 @@ class Attempts:
                 break
             why = "full" if self._limits.full(agent) else "down"
             run.record.timeline.append({"kind": "passed", "at": run.elapsed(), "agent": agent.name, "why": why})
-        deadline = job.call.origin.deadline
         return with_retries(
-            partial(self._attempt, job), plan.choices, self._limits, deadline, partial(self._sleep, job)
+            lambda agent, endpoint: self._attempt(job, agent, endpoint),
+            plan.choices,
+            self._limits,
+            job.call.origin.deadline,
+            lambda seconds: self._sleep(job, seconds),
         )
 
     async def _sleep(self, job: Job, seconds: float) -> None:
@@ -95,7 +99,6 @@ class Attempts:
             return answer
         except Failure as raised:
             failure = raised.copy()  # an executor may raise the same one for many calls
-            drop_tracebacks(raised)
             run.ran, worked = ran_before or failure.ran, failure.ran
             if failure.reason is Reason.NO_ROUTE and endpoint.holds_tasks and job.call.origin.caller.restricted:
                 # A chained gateway's hints are for this gateway's key, which may use more than the caller's.
@@ -115,7 +118,7 @@ class Attempts:
             entry.setdefault("outcome", "canceled")
             if worked or (worked is None and link and link.sent):
                 self._charge(run, answer, entry)
-            entry["ms"] = round((time.monotonic() - began) * 100_000) / 100
+            entry["ms"] = floor((time.monotonic() - began) * 100_000) / 100
             if tracer:
                 tracer.attempt_ended(run, entry)
 
@@ -165,16 +168,14 @@ class Attempts:
     async def _execute(self, job: Job, remote: Remote, link: Link, now: float) -> Answer:
         run, call, agent = job.run, job.call, remote.agent
         timeout = _timeout(job, remote)
-        deadline = call.origin.deadline
-        if timeout is not None and call.waits:
-            deadline = now + timeout if deadline is None else min(now + timeout, deadline)
+        deadline, expires = call.origin.deadline, inf if timeout is None else now + timeout
+        if call.waits and expires < (deadline or inf):
+            deadline = expires
         request = SkillRequest(call, _details(job, remote, deadline), link)
         with CancelScope() as scope:
             if not call.waits:
                 scope.idle, run.events.idle_timer = timeout, scope
-            scope.expire_at(
-                float("inf") if timeout is None else now + timeout, partial(_timed_out, run, link, scope, timeout)
-            )
+            scope.expire_at(expires, partial(_timed_out, run, link, scope, timeout), self._services.timer)
             try:
                 given = await remote.endpoint.executor.execute(request)
                 if isinstance(given, Answer):

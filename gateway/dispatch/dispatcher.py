@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -65,7 +65,7 @@ class Dispatcher:
         self._idempotency = Idempotency(services, locks, self._background)
         self._questions = Questions(directory, services)
         self._turns = Turns(services, locks)
-        self._deadline = Deadline(retention)
+        self._deadline = Deadline(retention, services.timer)
         self._loops = LoopDetection(identity)
         self._attempts = Attempts(health, limits, services, self)
         self.configure(())
@@ -116,16 +116,10 @@ class Dispatcher:
         """Run a call, for a caller that reads its events. With `announce` the run is on record from entering on."""
         return Stream(self._new_run(call), partial(self._start, announce=announce))
 
-    async def wait(self, run: Run, call: Call) -> None:
+    def wait(self, run: Run, call: Call) -> Awaitable[None]:
         """Wait for the end of a call's run. A repeat has a deadline of its own, which stops only the wait."""
         deadline = call.origin.deadline
-        if run.call is call or deadline is None:
-            return await run.wait()
-        try:
-            async with asyncio.timeout(deadline - time.monotonic()):
-                await run.wait()
-        except TimeoutError:
-            raise still_running(run) from None
+        return run.wait() if run.call is call or deadline is None else _wait_until(run, deadline)
 
     async def recall(self, step: Call) -> SkillResult | Call | None:
         return await self.steps.recall(step)
@@ -204,12 +198,12 @@ class Dispatcher:
             refusal.metadata["correlationId"] = record.correlation_id
             raise refusal
 
-    async def _start(self, run: Run, subscription: Subscription | None, announce: bool) -> Run:
+    def _start(self, run: Run, subscription: Subscription | None, announce: bool) -> Awaitable[Run]:
         """Drive the run in a task of its own. For a key that has been used, this gives the run that used it."""
         if not (announce or run.call.origin.idempotency_key):
-            return await self._launch(run, subscription, announce)
+            return self._launch(run, subscription, announce)
         # A caller who hangs up half-way must not leave a key or a lock taken for a run that never began.
-        return await self._background.shield(self._deduplicate(run, subscription, announce))
+        return self._background.shield(self._deduplicate(run, subscription, announce))
 
     async def _deduplicate(self, run: Run, subscription: Subscription | None, announce: bool) -> Run:
         launch = partial(self._launch, subscription=subscription, announce=announce)
@@ -246,6 +240,14 @@ class Dispatcher:
         except StoreUnavailable:
             if run.call.detached:
                 raise
+
+
+async def _wait_until(run: Run, deadline: float) -> None:
+    try:
+        async with asyncio.timeout(deadline - time.monotonic()):
+            await run.wait()
+    except TimeoutError:
+        raise still_running(run) from None
 
 
 def _hand_over(run: Run, advice: str) -> None:

@@ -1,5 +1,7 @@
 """From a call to the endpoints that may take it, in order."""
 
+from collections.abc import Awaitable
+
 from gateway.a2a.events import WAITING
 from gateway.core.call import Call
 from gateway.core.directory import Directory
@@ -20,20 +22,20 @@ class Routing:
         self._ownership = ownership
         self._remote = remote
 
-    async def route(self, job: Job, proceed: Next) -> Answer:
+    def route(self, job: Job, proceed: Next) -> Awaitable[Answer]:
         """The layer: gives the job its plan."""
-        call, run = job.call, job.run
-        plan = await self.plan(call)
-        run.choices, run.record.rule = plan.choices, plan.route.rule
-        if task := plan.task:
-            # A task that began as a rehearsal stays one.
-            call = call._replace(mode=task.mode if call.mode == "real" else call.mode)
-            if not task.remote_task:
-                # An answer to a task that the gateway holds is a further turn of the same flow.
-                call = call._replace(profile=call.profile or task.profile)
-                run.record.correlation_id = task.correlation_id
-            run.record.mode, run.record.profile = call.mode, call.profile
-        return await proceed(Job(call, run, job.path, plan))
+        plan = self._plan_at_once(job.call)
+        return proceed(_planned(job, plan)) if plan else self._route_later(job, proceed)
+
+    async def _route_later(self, job: Job, proceed: Next) -> Answer:
+        return await proceed(_planned(job, await self.plan(job.call)))
+
+    def _plan_at_once(self, call: Call) -> Plan | None:
+        """Most calls refer to no earlier work, and so need nothing looked up."""
+        if call.task_id or call.context_id or call.references or call.resumes or self._directory.settling:
+            return None
+        route = _resolve(self._directory.registry, call)
+        return Plan(*self.ordering.order(route)) if route else None
 
     async def plan(self, call: Call) -> Plan:
         if self._directory.settling:
@@ -46,8 +48,7 @@ class Routing:
             if call.context_id and (held := await self._conversation(registry, call, route)):
                 plan = held
             elif route:
-                route, choices = self.ordering.order(route)
-                plan = Plan(route, choices)
+                plan = Plan(*self.ordering.order(route))
             elif origin.caller.restricted and origin.of_step():
                 raise Failure(Reason.NO_ROUTE, "This caller may not use the step's skill or agents.")
             else:
@@ -142,6 +143,20 @@ class Routing:
                 return False
             raise
         return True
+
+
+def _planned(job: Job, plan: Plan) -> Job:
+    call, run = job.call, job.run
+    run.choices, run.record.rule = plan.choices, plan.route.rule
+    if task := plan.task:
+        # A task that began as a rehearsal stays one.
+        call = call._replace(mode=task.mode if call.mode == "real" else call.mode)
+        if not task.remote_task:
+            # An answer to a task that the gateway holds is a further turn of the same flow.
+            call = call._replace(profile=call.profile or task.profile)
+            run.record.correlation_id = task.correlation_id
+        run.record.mode, run.record.profile = call.mode, call.profile
+    return Job(call, run, job.path, plan)
 
 
 def _resolve(registry: Registry, call: Call) -> Route | None:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Sequence
+from math import floor
 from typing import Any
 
 from gateway.a2a.changes import changes
@@ -59,6 +60,7 @@ class Run:
         "call",
         "charged",
         "choices",
+        "detached",
         "events",
         "ids",
         "observed",
@@ -75,6 +77,7 @@ class Run:
         """As the door made it."""
         self.record = record
         self.parent = parent
+        self.detached = parent is None and (call.detached or bool(call.origin.idempotency_key))
         record.hidden = record.hidden or (parent is not None and (parent.events.withheld or parent.record.hidden))
         self.ids = Ids(record, call.origin.caller)
         self.events: Broadcast = Broadcast(relay)
@@ -92,10 +95,6 @@ class Run:
         """None once the outcome is on record and has been released."""
 
     @property
-    def detached(self) -> bool:
-        return self.parent is None and (self.call.detached or bool(self.call.origin.idempotency_key))
-
-    @property
     def holds_tasks(self) -> bool:
         """Whether the current attempt's agent has tasks of its own."""
         return self.remote is not None and self.remote.endpoint.holds_tasks
@@ -111,7 +110,7 @@ class Run:
 
     def elapsed(self) -> float:
         """Milliseconds since the run began."""
-        return round((time.time() - self.record.started) * 100_000) / 100
+        return floor((time.time() - self.record.started) * 100_000) / 100
 
     def explain(self, detail: str) -> None:
         """Keep a cause for admins. It may quote content, so it takes the answer's way past any guards."""

@@ -8,6 +8,27 @@ from typing import Any
 
 from gateway.core.failure import Failure
 
+SHARED_SECONDS = 1.0
+
+
+class SharedTimer:
+    """One timer for the first moments of many scopes. Most end before it fires, and so never need their own."""
+
+    def __init__(self) -> None:
+        self.scopes: set[CancelScope] = set()
+        self._set = False
+
+    def add(self, scope: "CancelScope") -> None:
+        self.scopes.add(scope)
+        if not self._set:
+            self._set = True
+            asyncio.get_running_loop().call_later(SHARED_SECONDS, self._fire)
+
+    def _fire(self) -> None:
+        scopes, self.scopes, self._set = self.scopes, set(), False
+        for scope in scopes:
+            scope._due()
+
 
 class CancelScope:
     """The work inside its `with` block is cancelled, and the block raises the Failure that says why."""
@@ -17,6 +38,7 @@ class CancelScope:
         "_baseline",
         "_deadline",
         "_expiry",
+        "_shared",
         "_task",
         "_timer",
         "failure",
@@ -37,6 +59,7 @@ class CancelScope:
         self._armed = math.inf
         self._baseline = 0
         self._expiry: Callable[[], Failure] | None = None
+        self._shared: SharedTimer | None = None
         self._task: asyncio.Task[Any] | None = None
         self._timer: asyncio.TimerHandle | None = None
 
@@ -49,6 +72,8 @@ class CancelScope:
 
     def __exit__(self, kind: type[BaseException] | None, error: object, traceback: object) -> None:
         task, self._task, self._expiry = self._task, None, None
+        if self._shared:
+            self._shared.scopes.discard(self)
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -61,10 +86,12 @@ class CancelScope:
         elif self.failure and kind is not None:
             raise self.failure from None
 
-    def expire_at(self, deadline: float, failure: Callable[[], Failure]) -> None:
-        if deadline <= time.monotonic():
+    def expire_at(self, deadline: float, failure: Callable[[], Failure], shared: SharedTimer) -> None:
+        now = time.monotonic()
+        if deadline <= now:
             raise failure()
-        self._expiry = failure
+        self._expiry, self._shared, self._armed = failure, shared, now + SHARED_SECONDS
+        shared.add(self)
         self._move(deadline)
 
     def touch(self) -> None:

@@ -10,6 +10,7 @@ from gateway.runs.ownership import Ownership
 from gateway.runs.recorder import Recorder
 from gateway.runs.recovery import Recovery
 from gateway.runs.remote import CallerOf, RemoteTasks
+from gateway.runs.scope import SharedTimer
 from gateway.store import Store
 
 
@@ -26,6 +27,7 @@ class RunServices:
         self.store = store
         self.active = active
         self.observers = Observers()
+        self.timer = SharedTimer()
         self.ownership = Ownership(store, active)
         self.recorder = Recorder(store, active, self.observers)
         self.ordering = Ordering(health, limits)

@@ -8,6 +8,7 @@ import asyncio
 import logging
 import time
 from datetime import date, timedelta
+from math import floor
 from typing import Any, Literal
 
 from gateway.core.background import repeat
@@ -51,7 +52,7 @@ class Totals:
         usage = charge.usage
         if not (charge.calls or usage):
             return
-        day, key = int(time.time() // 86400), (record.caller, charge.agent, charge.skill)
+        day, key = floor(time.time() / 86400), (record.caller, charge.agent, charge.skill)
         row, page = (day == self._page.day and self._rows.get(key)) or self._new_row(day, key)
         self._changed.add(page)
         row[3] += charge.calls

@@ -6,7 +6,7 @@ from contextlib import suppress
 import pytest
 
 from gateway.core.failure import Failure, Reason
-from gateway.runs.scope import CancelScope
+from gateway.runs.scope import CancelScope, SharedTimer
 
 SOON = 0.01
 
@@ -22,7 +22,7 @@ def stop():
 def expire(scope, seconds=SOON):
     """By way of `touch`, since `expire_at` raises at once if a busy machine has let so short a time pass."""
     idle, scope.idle = scope.idle, seconds
-    scope.expire_at(time.monotonic() + 60, late)
+    scope.expire_at(time.monotonic() + 60, late, SharedTimer())
     scope.touch()
     scope.idle = idle
 
@@ -30,7 +30,7 @@ def expire(scope, seconds=SOON):
 def test_work_that_was_cancelled_or_is_late_already_never_begins():
     scope = CancelScope()
     with pytest.raises(Failure, match="late"):
-        scope.expire_at(time.monotonic() - 1, late)
+        scope.expire_at(time.monotonic() - 1, late, SharedTimer())
     scope.cancel(stop())
     with pytest.raises(Failure, match="stop"):
         scope.__enter__()
@@ -136,10 +136,36 @@ async def test_signs_of_life_share_one_timer_and_set_none_after_the_end(monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(loop, "call_later", lambda *arguments: timers.append(arguments) or call_later(*arguments))
         with CancelScope() as scope:
-            scope.expire_at(time.monotonic() + 600, late)
+            scope.expire_at(time.monotonic() + 600, late, SharedTimer())
             scope.idle = 600.0
             for _ in range(100):
                 scope.touch()
         scope.idle = SOON
         scope.touch()
     assert len(timers) == 1
+
+
+async def test_scopes_that_end_soon_share_one_timer_and_are_not_kept_by_it(monkeypatch):
+    loop, timers, shared = asyncio.get_running_loop(), [], SharedTimer()
+    call_later = loop.call_later
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "call_later", lambda *arguments: timers.append(arguments) or call_later(*arguments))
+        for _ in range(100):
+            with CancelScope() as scope:
+                scope.expire_at(time.monotonic() + 600, late, shared)
+    assert (len(timers), shared.scopes) == (1, set())
+
+
+async def test_scopes_that_share_a_timer_each_expire_at_their_own_deadline(virtual_clock):
+    shared = SharedTimer()
+
+    async def lateness(start, seconds):
+        await asyncio.sleep(start)
+        deadline = time.monotonic() + seconds
+        with pytest.raises(Failure, match="late"), CancelScope() as scope:
+            scope.expire_at(deadline, late, shared)
+            await asyncio.sleep(60)
+        return time.monotonic() - deadline
+
+    cases = [(start, seconds) for start in (0, 0.5, 0.99, 1.2, 7) for seconds in (0.2, 0.99, 1, 1.01, 2.5)]
+    assert await asyncio.gather(*(lateness(*case) for case in cases)) == pytest.approx([0] * len(cases), abs=0.002)

@@ -7,20 +7,22 @@ from gateway.core.failure import Failure, Reason
 from gateway.core.result import Answer
 from gateway.dispatch.job import Job, Next
 from gateway.runs.run import Run
+from gateway.runs.scope import SharedTimer
 
 
 class Deadline:
-    def __init__(self, retention: float) -> None:
+    def __init__(self, retention: float, timer: SharedTimer) -> None:
+        self._timer = timer
         self._retention = retention
 
     async def enforce(self, job: Job, proceed: Next) -> Answer:
         run, deadline = job.run, job.call.origin.deadline
         with run.scope:
             if deadline is not None:
-                run.scope.expire_at(deadline, partial(out_of_time, run))
+                run.scope.expire_at(deadline, partial(out_of_time, run), self._timer)
             elif not job.call.waits and run.parent is None:
                 # Nothing else bounds a quiet task, and past this its record would be gone.
-                run.scope.expire_at(time.monotonic() + self._retention, partial(_too_old, run))
+                run.scope.expire_at(time.monotonic() + self._retention, partial(_too_old, run), self._timer)
             return await proceed(job)
 
 

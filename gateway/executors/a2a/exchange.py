@@ -35,7 +35,7 @@ class Exchange:
         self._run = request.run
         self._background = background
         self._agent = client.remote.agent
-        self._task_id = request.task_id
+        self._task_id = request.details.task_id
         self._context_id: str | None = None
         self._opening: Opening | None = None
         self._settled = False

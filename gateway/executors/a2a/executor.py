@@ -59,18 +59,32 @@ class A2AExecutor(TaskHolder):
             # A session is derived from its conversation's id, which must therefore exist from the first message on.
             named = request.details._replace(context_id=request.run_id, proposed=True)
             request = SkillRequest(request.call, named, request.run)
-        if not request.details.proposed:
-            return await self._exchange(request)
-        if self._takes_contexts and not self._names_contexts:
-            answer = await self._exchange(request)
-            if request.run.acknowledged() or not _refuses_context(answer.reply.get("error")):
+        proposed = request.details.proposed
+        if proposed and (self._names_contexts or not self._takes_contexts):
+            request = _unnamed(request)
+        client = self._client or await self.connect()
+        # An agent may refuse a stream, or a conversation that it did not name itself. It has then started nothing.
+        while True:
+            try:
+                answer = await Exchange(client, request, self._background).run()
+            except Failure as failure:
+                if isinstance(failure, StreamingRefused) and client.streaming:
+                    self._streams = False
+                    self._client = client = replace(client, streaming=False)
+                    continue
+                if "ran" in failure.metadata and self.card and read_via(self.card.extensions) is None:
+                    # No gateway, so it has passed on one's error, which says nothing of its own work.
+                    failure.ran, failure.again = True, Again.NOWHERE
+                raise
+            if (error := answer.reply.get("error")) is None:
+                if proposed and not (request.details.proposed or self._names_contexts):
+                    self._takes_contexts = False
                 return answer
-        # An agent may refuse a conversation that it did not name itself. It has then started nothing.
-        unnamed = request.details._replace(context_id=None, proposed=False)
-        answer = await self._exchange(SkillRequest(request.call, unnamed, request.run))
-        if "error" not in answer.reply and not self._names_contexts:
-            self._takes_contexts = False
-        return answer
+            if error["code"] in _WRONG_VERSION:
+                self._client, self._streams = None, True
+            if not request.details.proposed or request.run.acknowledged() or not _refuses_context(error):
+                return answer
+            request = _unnamed(request)
 
     async def get(self, request: AgentRequest, history_length: int | None = None) -> Json:
         client = self._client or await self.connect()
@@ -92,24 +106,6 @@ class A2AExecutor(TaskHolder):
         if call.origin.extensions or not required or not "".join(required).isprintable():
             return request
         return AgentRequest(call._replace(origin=call.origin._replace(extensions=",".join(required))), request.details)
-
-    async def _exchange(self, request: SkillRequest) -> Answer:
-        client = self._client or await self.connect()
-        try:
-            try:
-                answer = await Exchange(client, request, self._background).run()
-            except StreamingRefused:
-                self._streams = False
-                self._client = client = replace(client, streaming=False)
-                answer = await Exchange(client, request, self._background).run()
-        except Failure as failure:
-            if "ran" in failure.metadata and self.card and read_via(self.card.extensions) is None:
-                # No gateway, so it has passed on one's error, which says nothing of its own work.
-                failure.ran, failure.again = True, Again.NOWHERE
-            raise
-        if "error" in answer.reply and answer.reply["error"]["code"] in _WRONG_VERSION:
-            self._client, self._streams = None, True
-        return answer
 
     async def probe(self) -> None:
         """Read the card again. On failure the last good one stays."""
@@ -199,6 +195,10 @@ class A2AExecutor(TaskHolder):
             return public
 
 
-def _refuses_context(error: Json | None) -> bool:
+def _unnamed(request: SkillRequest) -> SkillRequest:
+    return SkillRequest(request.call, request.details._replace(context_id=None, proposed=False), request.run)
+
+
+def _refuses_context(error: Json) -> bool:
     """The code alone is no evidence: it may just as well come from the agent's work."""
-    return error is not None and error["code"] in _CONTEXT_REFUSED and "context" in str(error).lower()
+    return error["code"] in _CONTEXT_REFUSED and "context" in str(error).lower()
