@@ -23,7 +23,7 @@ _CONTAINER_SIZE = 64
 
 def read_part(value: object) -> Json:
     """A copy of a 1.0 part that has exactly one of text, raw, url and data."""
-    return _with_one_content(fields(value, _PART))
+    return _with_one_content(value, _PART)
 
 
 read_parts = each(read_part, MAX_PARTS)
@@ -35,7 +35,7 @@ def read_any_part(value: object) -> Json:
         if value.get("kind") == "text" and value.keys() <= {"kind", "metadata"}:
             value = {**value, "text": ""}  # some encoders leave out an empty string
         value = _flattened(value)
-    return _with_one_content(fields(value, _AGENT_PART))
+    return _with_one_content(value, _AGENT_PART)
 
 
 def part_from_03(value: object) -> Json:
@@ -83,7 +83,10 @@ def _flattened(value: object) -> Json:
     return part
 
 
-def _with_one_content(part: Json) -> Json:
+def _with_one_content(value: object, rules: Rules) -> Json:
+    if isinstance(value, dict) and len(value) == 1 and isinstance(value.get("text"), str):
+        return value.copy()  # nearly every part is plain text
+    part = fields(value, rules)
     contents = len(_CONTENTS.intersection(part))
     if contents == 2 and part.get("data", False) is None:  # null is data only where nothing else is there
         del part["data"]

@@ -114,7 +114,10 @@ class UsageCounter:
 
     def _add_task(self, task: Json, stale: bool) -> None:
         """A task shows again what its events have shown, and its own metadata keeps only the last call's figures."""
-        reports = [report for holder in self._holders(task) if "metadata" in holder and (report := _report(holder))]
+        reports = []
+        for holder in self._holders(task):
+            if "metadata" in holder and (report := _report(holder)):
+                reports.append(report)
         if "metadata" in task:
             if latest := _report(task):
                 # Its event id is that of the last event, which need not be the one that had the figures.

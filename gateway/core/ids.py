@@ -2,6 +2,7 @@
 
 import os
 import time
+from functools import lru_cache
 from random import Random
 from typing import Final
 
@@ -21,9 +22,14 @@ def new_trace_digits() -> str:
 
 
 def new_id() -> str:
-    """A unique id in the form of a UUID, which sorts by time of creation."""
-    digits = (time.time_ns() // 1_000_000 << 72 | _bits(72)).to_bytes(15).hex()
-    return f"{digits[:8]}-{digits[8:12]}-7{digits[12:15]}-8{digits[15:18]}-{digits[18:]}"
+    """A UUID of version 7, which sorts by time of creation."""
+    return _id_prefix(time.time_ns() // 1_000_000) + (_bits(62) | 1 << 63).to_bytes(8).hex("-", 6)
+
+
+@lru_cache(maxsize=1)
+def _id_prefix(milliseconds: int) -> str:
+    digits = (milliseconds << 16 | 0x7000 | _bits(12)).to_bytes(8).hex()
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:]}-"
 
 
 def is_name(text: str) -> bool:

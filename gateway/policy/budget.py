@@ -16,7 +16,8 @@ class RetryBudget:
         self._refilled = time.monotonic()
 
     def earn(self) -> None:
-        self._balance = min(self._balance + SHARE, CEILING)
+        if self._balance < CEILING:
+            self._balance = min(self._balance + SHARE, CEILING)
 
     def spend(self) -> bool:
         now = time.monotonic()

@@ -121,8 +121,9 @@ class RunStore(ABC):
 
     def _next_revision(self, run: RunRecord) -> int:
         """The time in microseconds, except that it rises with every write even when the clock is set back."""
-        self._revision = max(time.time_ns() // 1000, self._revision + 1)
-        return max(self._revision, run.revision + 1)
+        now = time.time_ns() // 1000
+        self._revision = now = now if now > self._revision else self._revision + 1
+        return now if now > run.revision else run.revision + 1
 
     @property
     def _cutoff(self) -> int:

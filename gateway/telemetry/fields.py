@@ -1,5 +1,7 @@
 """What telemetry may say of a run: never its content, and no error's message, since that can quote the content."""
 
+from math import floor
+
 from gateway.core.call import Call
 from gateway.core.codec import Json
 from gateway.core.failure import Failure
@@ -45,7 +47,7 @@ def describe_run(run: Run, seconds: float) -> Json:
     fields = describe_call(run.call, record)
     fields["state"] = record.state
     fields["attempts"] = record.attempts
-    fields["ms"] = round(seconds * 100_000) / 100
+    fields["ms"] = floor(seconds * 100_000) / 100
     if record.timeline and record.timeline[0]["kind"] == "passed":
         fields["passed"] = {entry["agent"]: entry["why"] for entry in record.timeline if entry["kind"] == "passed"}
     if record.guards and (acts := [entry for entry in record.timeline if entry["kind"] == "guard"]):

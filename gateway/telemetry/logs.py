@@ -19,7 +19,12 @@ log = logging.getLogger("gateway")
 log.addFilter(drop_exception_messages)
 _STDERR = 2
 _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime"}
-render_json = partial(ujson.dumps, escape_forward_slashes=False, default=str)
+_JSON_OPTIONS = (True, False, False, False, 0, True, True, str)
+"""ASCII only, with no escapes for HTML or slashes, and `str` for what JSON lacks. Passing them by name is slower."""
+
+
+def render_json(fields: Json) -> str:
+    return ujson.dumps(fields, *_JSON_OPTIONS)
 
 
 def configure_logs(level: int = logging.INFO) -> None:

@@ -9,12 +9,13 @@ from pydantic import ValidationError
 from gateway.a2a.translate import METHODS_03, V03, V1, params_from_03, result_to_03, version_of
 from gateway.core.codec import Json
 from gateway.core.failure import Failure, Reason
+from gateway.core.value import Value
 from gateway.inbound.errors import invalid_params
 from gateway.inbound.jsonrpc.params import Params
 from gateway.inbound.request import Invocation, Method, Stream
 
 
-class Sent(NamedTuple):
+class Sent(Value):
     """The params with all that the gateway does not read, in 1.0, and the version that the caller speaks."""
 
     params: Json
@@ -34,7 +35,7 @@ class Operation(NamedTuple):
         if asked and version_of(asked) is None:
             raise Failure(Reason.VERSION_NOT_SUPPORTED, "This gateway speaks A2A 1.0 and 0.3.")
         try:
-            checked = self.model.model_validate(params)
+            checked = self.model.__pydantic_validator__.validate_python(params)
         except ValidationError as error:
             raise invalid_params(error) from None
         call.read_only = self.read_only

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from hashlib import sha256
+from hashlib import blake2s
 from typing import TYPE_CHECKING
 
 from aiohttp import hdrs, web
+from multidict import istr
 
 from gateway.config.callers import JWT_PREFIX, caller_for
 from gateway.config.settings import Settings
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from gateway.inbound.admission.tokens import Claims, Issuer
 
 _CACHED_CALLERS = 2000
+_API_KEY = istr("X-API-Key")
 
 
 class Callers:
@@ -38,7 +40,7 @@ class Callers:
         headers = http.headers
         scheme, _, token = headers.get(hdrs.AUTHORIZATION, "").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
-        key = headers.get("X-API-Key")
+        key = headers.get(_API_KEY)
         # Digests are compared, never keys, so the time taken tells nothing of how much of a key was right.
         caller = self._by_key.get(_digest(key or token))
         if caller is None and token and self._issuer and (claims := await self._issuer.verify(token)):
@@ -90,7 +92,7 @@ class Callers:
 
 
 def has_credentials(http: web.Request) -> bool:
-    return "Authorization" in http.headers or "X-API-Key" in http.headers
+    return "Authorization" in http.headers or _API_KEY in http.headers
 
 
 def _user(lines: list[str]) -> str:
@@ -103,4 +105,4 @@ def _user(lines: list[str]) -> str:
 
 
 def _digest(key: str) -> bytes:
-    return sha256(key.encode("utf-8", "replace")).digest()
+    return blake2s(key.encode("utf-8", "replace")).digest()

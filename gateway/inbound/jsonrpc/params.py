@@ -1,9 +1,9 @@
 """The params of the gateway's own methods. Field docstrings are what `rpc.discover` shows."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from gateway.a2a.parts import MAX_PARTS, read_part
@@ -76,17 +76,13 @@ class SkillParams(Hints):
     replay_of: Name | None = None
     """The recorded run that the `replay` mode answers from."""
 
-    @model_validator(mode="after")
-    def _replays(self) -> Self:
-        if self.replay_of and self.mode not in (None, "replay"):
-            raise ValueError("replayOf goes only with the mode replay")
-        return self
-
     def call(self, origin: Origin, arrived: float, agent: str | None = None, skill: str | None = None) -> Call:
         """`agent` and `skill` are those of the address. A param goes before the header that says the same."""
         skill = skill or self.skill
         if not (skill or agent or self.targets or self.task_id or self.replay_of):
             raise Failure(Reason.INVALID_PARAMS, "Invalid params. skill: required, unless targets or taskId is given.")
+        if self.replay_of and self.mode not in (None, "replay"):
+            raise Failure(Reason.INVALID_PARAMS, "Invalid params. replayOf goes only with the mode replay.")
         if self.correlation_id or self.parent_id or self.idempotency_key or self.timeout:
             origin = origin._replace(
                 correlation_id=self.correlation_id or origin.correlation_id,

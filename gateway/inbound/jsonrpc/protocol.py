@@ -104,6 +104,9 @@ class JsonRpc:
 
 
 def _response(request: Request, result: Result) -> Json:
+    if success := getattr(result, "_value", None):
+        # The library would copy it into three more tuples and two dicts on the way to this.
+        return {"jsonrpc": "2.0", "result": success.result, "id": request.id}
     response: Json = to_serializable_one(to_response(request, result))  # type: ignore[assignment]
     return response
 
@@ -135,7 +138,7 @@ def _adapt(method: Method, failed: Failed) -> Any:
             if params and isinstance(params, list):
                 raise Failure(Reason.INVALID_PARAMS, "Invalid params. Give them by name, in an object.")
             try:
-                given = model.model_validate(params or {}) if model else params or {}
+                given = model.__pydantic_validator__.validate_python(params or {}) if model else params or {}
             except ValidationError as invalid:
                 raise invalid_params(invalid) from None
             return Success(await handler(call, given))
