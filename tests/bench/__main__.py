@@ -31,6 +31,11 @@ EPILOG = "\b\nScenarios:\n" + "\n".join(f"  {name:<13}{scenario.__doc__}" for na
 @click.option(
     "--fastmcp", type=click.Path(path_type=Path), help="A Python that has FastMCP, to add it to the `mcp` scenario."
 )
+@click.option(
+    "--against",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="A checkout of another version, to add it to the `calls` scenario.",
+)
 @click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Keep logs and stores in this folder.")
 def main(names: tuple[str, ...], quick: bool, rounds: int | None, **paths: Path | None) -> None:
     """Measure the gateway, with default settings and one API key, beside a bare aiohttp pipe and an SDK relay.
@@ -39,6 +44,8 @@ def main(names: tuple[str, ...], quick: bool, rounds: int | None, **paths: Path 
     """
     if paths["chart"] and names and "calls" not in names:
         raise click.UsageError("--chart draws the `calls` scenario, so name that one too.")
+    if paths["against"] and not (paths["against"] / "gateway").is_dir():
+        raise click.UsageError("--against takes a checkout, which has the folder `gateway`.")
     effort = QUICK if quick else FULL
     run(measure(names or tuple(SCENARIOS), replace(effort, rounds=rounds or effort.rounds), **paths))
 
@@ -50,6 +57,7 @@ async def measure(
     chart: Path | None,
     litellm: Path | None,
     fastmcp: Path | None,
+    against: Path | None,
     keep: Path | None,
 ) -> int:
     processor = Path("/proc/cpuinfo").read_text().partition("model name\t: ")[2].partition("\n")[0]
@@ -62,9 +70,8 @@ async def measure(
         click.secho(f"{name}: {SCENARIOS[name].__doc__}", bold=True)
         try:
             async with open_lab(keep) as lab, asyncio.timeout(300 + 30 * effort.rounds):
-                rig = Rig(
-                    lab, await lab.module("tests.bench.servers.agent"), effort, litellm, fastmcp and fastmcp.absolute()
-                )
+                agent = await lab.module("tests.bench.servers.agent")
+                rig = Rig(lab, agent, effort, litellm, fastmcp and fastmcp.absolute(), against)
                 async for figure in SCENARIOS[name](rig):
                     figures[name].append(figure)
                     click.echo(figure.row())

@@ -33,9 +33,11 @@ QUICK = Effort(rounds=1, seconds=0.3, chunks=1000, streams=300, agents=100, runs
 
 
 class Rig:
-    def __init__(self, lab: Lab, agent: Process, effort: Effort, litellm: Path | None, fastmcp: Path | None) -> None:
+    def __init__(
+        self, lab: Lab, agent: Process, effort: Effort, litellm: Path | None, fastmcp: Path | None, against: Path | None
+    ) -> None:
         self.lab, self.agent, self.effort, self.litellm = lab, agent, effort, litellm
-        self.fastmcp = fastmcp
+        self.fastmcp, self.against = fastmcp, against
         self._numbers = itertools.count()
 
     def url(self, kind: str) -> str:
@@ -49,8 +51,8 @@ class Rig:
         settings = {"gateway": gateway, "agents": agents, "callers": {load.CALLER: {"key": load.KEY}}}
         return self.lab.config(f"gateway-{next(self._numbers)}", settings | (tables or {}))
 
-    async def gateway(self, *kinds: str) -> Process:
-        return await self.lab.gateway(self.config(self.agents(kinds)))
+    async def gateway(self, *kinds: str, **env: str) -> Process:
+        return await self.lab.gateway(self.config(self.agents(kinds)), **env)
 
     async def pipe(self, kind: str = "plain") -> Process:
         return await self.lab.module("tests.bench.servers.pipe", self.url(kind))

@@ -16,22 +16,24 @@ RATE, CPU, LATENCY = (14, 1.5, 0.25) if COMPILED else (10, 2, 0.33)
 
 async def calls(rig: Rig) -> AsyncIterator[Figure]:
     """CPU per call at 32 connections"""
-    gateway = await rig.gateway("plain")
-    trials = {
-        "aiohttp pipe": rig.cost(send(), await rig.pipe()),
-        "SDK relay": rig.cost(send(), await rig.relay()),
-        "gateway, skill.execute": rig.cost(execute("plain"), gateway),
-        "gateway, A2A send": rig.cost(send("/skills/plain/"), gateway),
-    }
+    methods = {"skill.execute": execute("plain"), "A2A send": send("/skills/plain/")}
+    versions = {"gateway": await rig.gateway("plain")}
+    if rig.against:
+        versions["other version"] = await rig.gateway("plain", PYTHONPATH=str(rig.against))
+    trials = {"aiohttp pipe": rig.cost(send(), await rig.pipe()), "SDK relay": rig.cost(send(), await rig.relay())}
+    for version, process in versions.items():
+        trials |= {f"{version}, {method}": rig.cost(call, process) for method, call in methods.items()}
     if rig.litellm:
         trials["LiteLLM"] = rig.cost(send("/a2a/plain"), await start_litellm(rig))
     costs = dict(zip(trials, await rig.rounds(*trials.values()), strict=True))
     for name, cost in costs.items():
-        yield Figure(name, cost, "µs", charted=True)
-    for method in ("skill.execute", "A2A send"):
+        yield Figure(name, cost, "µs", charted=not name.startswith("other version"))
+    for method in methods:
         cost = costs[f"gateway, {method}"]
         yield ratio(f"{method}: calls per CPU-second, to the relay's", costs["SDK relay"], cost, at_least=RATE)
         yield ratio(f"{method}: CPU, to the pipe's", cost, costs["aiohttp pipe"], at_most=CPU)
+        if rig.against:
+            yield ratio(f"{method}: CPU, to the other version's", cost, costs[f"other version, {method}"], at_most=1)
 
 
 async def start_litellm(rig: Rig) -> Process:
