@@ -18,7 +18,8 @@ from aiohttp.http_writer import _serialize_headers
 from multidict import CIMultiDict, CIMultiDictProxy
 from yarl import URL
 
-from gateway.transport.shortcuts import Template, expect_response
+from gateway.core.memory import READ_BUFFER, UNCOUNTED
+from gateway.transport.origin import OriginRequest
 
 _SEND_APART = 65536
 Sending = Callable[[], None]
@@ -99,6 +100,16 @@ def _write(transport: asyncio.Transport | None, head: bytes, body: bytes | None)
         transport.write(piece)
 
 
+def take_small_body(content: aiohttp.StreamReader) -> bytes | None:
+    """An unread body, if it is too small to count and has all come in one piece.
+
+    Each of aiohttp's own reads runs the parser again in case that was paused, which such a body never does.
+    """
+    if 0 < content.total_bytes <= UNCOUNTED and content._eof and len(content._buffer) == 1 and not content._exception:
+        return content._buffer.pop()
+    return None
+
+
 class Destination:
     """What all requests to one origin have in common."""
 
@@ -110,7 +121,7 @@ class Destination:
         connector: aiohttp.BaseConnector,
         connect_timeout: float,
     ) -> None:
-        self._template = Template("GET", origin, ssl=tls, proxy=proxy, loop=asyncio.get_running_loop())
+        self._template = OriginRequest("GET", origin, ssl=tls, proxy=proxy, loop=asyncio.get_running_loop())
         # HTTPS goes through a tunnel. Plain HTTP is handed to the proxy, which needs the whole address.
         self._prefix = str(origin.origin()) if proxy and origin.scheme == "http" else ""
         self._connector = connector
@@ -118,7 +129,11 @@ class Destination:
 
     async def connect(self) -> Connection:
         try:
-            return await self._connector.connect(self._template, [], self._timeout)
+            while True:
+                connection = await self._connector.connect(self._template, [], self._timeout)
+                if connection.protocol is None or not connection.protocol._buffer:
+                    return connection
+                connection.close()  # a reply came while it was idle, and would pass for the next request's
         except (aiohttp.ClientError, OSError) as error:
             raise NotConnected(error) from None
 
@@ -134,7 +149,8 @@ class Destination:
                 fields[hdrs.CONTENT_LENGTH] = str(len(body))
             protocol = connection.protocol
             assert protocol is not None
-            expect_response(protocol)
+            # A new parser, since the last one may hold a trailer or stray bytes.
+            protocol.set_response_params(read_until_eof=True, read_bufsize=READ_BUFFER, max_field_size=65536)
             if sending:
                 sending()
             sent = time.monotonic()

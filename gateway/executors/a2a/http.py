@@ -16,8 +16,7 @@ from gateway.core.pacing import loads_paced, wait_turn
 from gateway.core.request import AgentRequest
 from gateway.executors.a2a.client import CARD, SAMPLE_BYTES, STREAM, Client, Replies
 from gateway.transport import failures
-from gateway.transport.connection import Response
-from gateway.transport.shortcuts import take_small_body
+from gateway.transport.connection import Response, take_small_body
 
 # A refusal of the gateway's credentials may quote them.
 _NOT_QUOTED = frozenset({401, 403, 407})

@@ -13,7 +13,7 @@ from gateway.core.memory import SMALL, Lease, Memory
 from gateway.core.meter import MAX_BYTES, MAX_ENCODED_BYTES, Meter, TooLarge
 from gateway.core.pacing import loads_paced
 from gateway.inbound.errors import Refusal, too_large
-from gateway.transport.shortcuts import take_small_body
+from gateway.transport.connection import take_small_body
 
 BODY_TIMEOUT = 60.0
 RATE_INTERVAL = 5.0

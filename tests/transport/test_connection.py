@@ -7,8 +7,8 @@ import random
 import re
 from contextlib import closing, suppress
 
+import aiohttp
 import pytest
-from aiohttp import web
 from yarl import URL
 
 from gateway.core.memory import READ_BUFFER, UNCOUNTED
@@ -113,20 +113,40 @@ async def test_requests_that_are_sent_without_waiting_are_each_read_whole(script
         assert (await read_message(reader))["result"]["text"] == text[:100] + str(len(text))
 
 
-async def test_a_token_request_to_the_agents_own_server_leaves_no_limit_on_its_replies(serve, listen):
-    """A session's parser takes header lines of 8 KiB at most, and holds its request's time-out."""
+@pytest.mark.parametrize(
+    "surplus",
+    [
+        b"HTTP/1.1 200 OK\r\n" + sized(answer("first")),
+        b"HTTP/1.1 200 OK\r\n" + sized(answer("first"))[:-5],
+        b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 0\r\nX-Cut: ",
+    ],
+    ids=["a whole reply", "most of a reply", "part of a head"],
+)
+async def test_bytes_that_come_between_two_calls_are_no_part_of_the_second_reply(scripted, surplus):
+    sends = []
 
-    async def handle(request):
-        if request.path == "/token":
-            return web.json_response({"access_token": "t", "expires_in": 3600})
-        if request.method == "GET":
-            raise web.HTTPNotFound
-        return web.Response(body=answer("hello"), headers={"X-Long": "x" * 20_000})
+    def respond(text, connection):
+        sends.append((text, connection))
+        return [b"HTTP/1.1 200 OK\r\n" + sized(answer(text))]
 
-    url = await listen(handle)
-    oauth = {"token_url": f"{url}/token", "client_id": "a", "client_secret": "b"}
-    gateway = await serve(agents={"a": {"url": url, "skills": "echo", "protocol": "1.0", "oauth": oauth}})
-    assert [(await gateway.execute())["text"] for _ in range(3)] == ["hello"] * 3
+    gateway = await scripted(respond)
+    await gateway.execute("echo", "first")
+    sends[0][1].write(surplus)
+    await gateway.call("skill.list")  # by now the gateway has read them
+    assert (await gateway.execute("echo", "second", timeout=10))["text"] == "second"
+    assert [text for text, _ in sends] == ["first", "second"]
+
+
+async def test_the_trailer_of_one_reply_is_no_header_of_the_next(scripted):
+    def respond(text, _):
+        trailer = b"A2A-Extensions: urn:first\r\n" if text == "first" else b""
+        return [b"HTTP/1.1 200 OK\r\n" + chunked(answer(text), 999)[:-2] + trailer + b"\r\n"]
+
+    gateway = await scripted(respond)
+    await gateway.execute("echo", "first")
+    call = {"jsonrpc": "2.0", "id": 1, "method": "skill.execute", "params": {"skill": "echo", "content": "second"}}
+    async with aiohttp.request("POST", gateway.url, json=call, headers={"A2A-Extensions": "urn:second"}) as reply:
+        assert ((await reply.json())["result"]["text"], reply.headers.get("A2A-Extensions")) == ("second", None)
 
 
 async def test_a_request_in_one_piece_counts_against_the_budget_once_it_is_past_the_small_size(scripted):

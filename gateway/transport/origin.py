@@ -1,0 +1,14 @@
+"""What aiohttp's connector is told of an origin."""
+
+from functools import cached_property
+
+import aiohttp
+from aiohttp.client_reqrep import ConnectionKey
+
+
+class OriginRequest(aiohttp.ClientRequest):
+    """Stands for every request to one origin, so its key in the pool is worked out once."""
+
+    @cached_property
+    def connection_key(self) -> ConnectionKey:
+        return super().connection_key
