@@ -100,11 +100,11 @@ class Courier:
         owed = None
         with suppress(StoreUnavailable):
             owed = await self._get(key)
-        task, record = await self._subjects.task(job, owed)
+        task, passed = await self._subjects.task(job, owed)
         if (digest := digest_of(webhook, task)) != job.get("sent"):
             if owed is None and state_of(task) in SETTLED and news == delivery.news:
                 with suppress(StoreUnavailable):
-                    await self._store.put(key, owed := owed_note(task, record))
+                    await self._store.put(key, owed := owed_note(task, passed))
             if failed := await self._post(delivery, job, webhook, task):
                 await self.save(key)
                 return failed

@@ -163,7 +163,7 @@ class Pushes:
             for delivery in deliveries.values():
                 if task and delivery.owner == folder:
                     delivery.news, delivery.size = delivery.news + 1, size
-                    self._courier.buffer(f"owed/{delivery.name}", owed_note(task, record), size)
+                    self._courier.buffer(f"owed/{delivery.name}", owed_note(task, record.guards or []), size)
                     self._saving.spawn(self._courier.save(f"owed/{delivery.name}"))
                 self._schedule.wake(delivery)
         if record.id != record.task_id:

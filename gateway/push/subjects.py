@@ -27,12 +27,15 @@ class Subjects:
         self._services = services
         self._tasks = tasks
 
-    async def task(self, job: Json, owed: Json | None) -> tuple[Json, RunRecord | None]:
-        """The task, and its run if that was found. An `owed_note` comes first, but must pass any guards added since."""
+    async def task(self, job: Json, owed: Json | None) -> tuple[Json, list[str]]:
+        """An `owed_note` comes first, after any guards that it has not passed.
+
+        A task that is read afresh comes with guards that it is known to have passed, for a note of its own.
+        """
         screen = self._services.ownership.screen
         stored = {name: value for name, value in (owed or {}).items() if name != _PASSED}
         if owed and not screen:
-            return stored, None
+            return stored, []
         record, ids = None, {"taskId": job["task"], "contextId": job["context"]}
         try:
             record = await self._tasks.record(Caller(job["caller"], user=job.get("user")), ids["taskId"])
@@ -40,18 +43,22 @@ class Subjects:
                 record = None
                 raise not_found("Task")
             if owed and screen:
-                return await screen.screen_stored_task(record, stored, owed.get(_PASSED) or ()), record
+                return await screen.screen_stored_task(record, stored, owed.get(_PASSED, ())), []
             if (live := self._services.active.by_id.get(record.id)) and live.whole:
-                return live.snapshot().get("task") or held_task(record, None), record
-            return await self._tasks.show(record), record
+                return live.snapshot().get("task") or held_task(record, None), record.guards or []
+            return await self._tasks.show(record), self._applied(record)
         except (Failure, AgentError) as error:
             # The agent will not tell how the task ended, so post the gateway's own record of that.
             if record and record.state in TERMINAL and (task_is_gone(error) or _given_up(record)):
-                return await self._tasks.as_recorded(record), record
+                return await self._tasks.as_recorded(record), self._applied(record)
             if not task_is_gone(error):
                 raise
         lost = status("failed", [{"text": "The task has expired, or its agent no longer has it."}], ids)
-        return {"id": ids["taskId"], "contextId": ids["contextId"], "status": lost}, None
+        return {"id": ids["taskId"], "contextId": ids["contextId"], "status": lost}, []
+
+    def _applied(self, record: RunRecord) -> list[str]:
+        """Of a run's guards, those that a read of its task has passed just now."""
+        return [version for version in record.guards or () if version in self._services.recovery.guard_versions]
 
     async def run(self, job: Json) -> Json | None:
         """The run as `run.get` shows it, once it has ended."""
@@ -66,9 +73,9 @@ class Subjects:
         return shown_run(await self._services.ownership.screened(record))
 
 
-def owed_note(task: Json, record: RunRecord | None) -> Json:
+def owed_note(task: Json, passed: list[str]) -> Json:
     """A task to store until it is posted, with the guards that it has passed."""
-    return {**task, _PASSED: record.guards if record else None}
+    return {**task, _PASSED: passed}
 
 
 def digest_of(webhook: Json, task: Json) -> str:

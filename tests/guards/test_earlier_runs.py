@@ -188,3 +188,14 @@ async def test_a_question_that_is_still_to_be_posted_is_guarded_whatever_its_ans
     await store.close()
     posted = await post_under({"on": "answer", "redact": SSN}, restart, hook)
     assert SECRET not in posted and "[redacted]" in posted
+
+
+async def test_a_task_that_was_read_for_a_webhook_without_its_guard_has_not_passed_it(restart, worker, hook):
+    guard = {"on": "answer", "redact": SSN}
+    worker.queue(fake.ask(SECRET))
+    asked = await (await restart(guard)).execute()
+    unguarded = await restart()
+    await unguarded.call("CreateTaskPushNotificationConfig", taskId=asked["taskId"], url=hook.url)
+    await eventually(lambda: unguarded.runtime.store.scan("owed"))
+    posted = await post_under(guard, restart, hook)
+    assert SECRET not in posted and "[redacted]" in posted
