@@ -73,10 +73,10 @@ class RunLink(Protocol):
         this raises OUTCOME_UNKNOWN.
         """
 
-    def guards(self) -> list[str]:
+    def passed_guards(self) -> list[str]:
         """The guards that the call's message has come through, to be stored with it."""
 
-    async def guarded(self, message: Message, passed: Sequence[str]) -> Message:
+    async def screen_input(self, message: Message, passed: Sequence[str]) -> Message:
         """Put stored input through the guards of this run and its flows that it has not passed. Raises Failure."""
 
     async def step(self, step: Json) -> None:

@@ -23,7 +23,7 @@ from gateway.policy.limits import Limits
 from gateway.policy.retry import with_retries
 from gateway.runs.charges import add_usage, charge_for
 from gateway.runs.ownership import is_unique
-from gateway.runs.run import Remote, Run
+from gateway.runs.run import RemoteAttempt, Run
 from gateway.runs.scope import CancelScope
 from gateway.runs.services import RunServices
 
@@ -153,19 +153,19 @@ class Attempts:
         finally:
             entry["ms"] = round(run.elapsed() - entry["at"], 2)
 
-    def _begin(self, run: Run, agent: Agent, endpoint: Endpoint) -> Remote:
+    def _begin(self, run: Run, agent: Agent, endpoint: Endpoint) -> RemoteAttempt:
         record = run.record
         if run.remote:
             if not (run.ids.phase.shown or run.ids.continued):
                 self._active.drop_task(run)
             run.ids.retry()
-        run.remote = remote = Remote(agent, endpoint, run.ids.continued)
+        run.remote = remote = RemoteAttempt(agent, endpoint, run.ids.continued)
         record.attempts += 1
         if not run.ids.continued:  # a task stays filed under the replica that issued its id, wherever it has moved
             record.agent, record.holder = agent.name, endpoint.holder
         return remote
 
-    async def _execute(self, job: Job, remote: Remote, link: Link, now: float) -> Answer:
+    async def _execute(self, job: Job, remote: RemoteAttempt, link: Link, now: float) -> Answer:
         run, call, agent = job.run, job.call, remote.agent
         timeout = _timeout(job, remote)
         deadline, expires = call.origin.deadline, inf if timeout is None else now + timeout
@@ -193,7 +193,7 @@ class Attempts:
                 run.events.idle_timer = None
 
 
-def _timeout(job: Job, remote: Remote) -> float | None:
+def _timeout(job: Job, remote: RemoteAttempt) -> float | None:
     """What bounds the attempt if its caller waits, and otherwise its silence until the agent names a task."""
     agent, top = remote.agent, job.run
     while top.parent:
@@ -223,7 +223,7 @@ def _travels(task: RunRecord, agent: Agent) -> bool:
     return task.agent == agent.name and (agent.shared_state or is_unique(task.remote_task))
 
 
-def _details(job: Job, remote: Remote, deadline: float | None) -> Attempt:
+def _details(job: Job, remote: RemoteAttempt, deadline: float | None) -> Attempt:
     """The skill and the ids as this agent is to see them."""
     call, run, plan, endpoint = job.call, job.run, job.plan, remote.endpoint
     record, caller, task = run.record, call.origin.caller, plan.task

@@ -163,10 +163,10 @@ class Dispatcher:
         if earlier := call.resumes:
             record = replace(earlier, instance=instance, state="working", ended=None, error=None, kept=None)
             record.timeline, record.reason, record.detail = list(earlier.timeline), None, None
-            self._services.recovery.discount_removed_guards(record)
+            self._services.recovery.forget_removed_guards(record)
         elif call.held:
             record = replace(call.held, instance=instance)
-            self._services.recovery.discount_removed_guards(record)
+            self._services.recovery.forget_removed_guards(record)
         else:
             record = RunRecord(
                 call.run_id or new_id(),

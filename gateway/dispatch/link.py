@@ -19,7 +19,7 @@ from gateway.runs.events import Relay
 from gateway.runs.held import guards_over, lineage
 from gateway.runs.recorder import CLAIM_DELAY, TIMELINE_DELAY
 from gateway.runs.records import public
-from gateway.runs.run import Remote, Run
+from gateway.runs.run import RemoteAttempt, Run
 from gateway.runs.services import RunServices
 
 HEARTBEAT_INTERVAL = 1.0
@@ -47,7 +47,7 @@ class Link:
         "sent",
     )
 
-    def __init__(self, run: Run, remote: Remote, message_id: str, services: RunServices, steps: Steps) -> None:
+    def __init__(self, run: Run, remote: RemoteAttempt, message_id: str, services: RunServices, steps: Steps) -> None:
         self._run = run
         self._remote = remote
         self._message_id = message_id
@@ -171,10 +171,10 @@ class Link:
                 add_usage(record, await self._steps.earlier_usage(step))
         return found
 
-    def guards(self) -> list[str]:
+    def passed_guards(self) -> list[str]:
         return guards_over(self._run)
 
-    async def guarded(self, message: Message, passed: Sequence[str]) -> Message:
+    async def screen_input(self, message: Message, passed: Sequence[str]) -> Message:
         screen = self._services.ownership.screen
         return await screen.screen_input(self._run, message, passed) if screen else message
 

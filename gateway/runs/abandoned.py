@@ -12,7 +12,7 @@ from gateway.core.record import RunRecord
 from gateway.runs.ownership import is_unique, proves
 from gateway.runs.records import UNCONFIRMED_TTL
 from gateway.runs.remote import Asker, RemoteTasks
-from gateway.runs.run import Remote, Run
+from gateway.runs.run import RemoteAttempt, Run
 from gateway.store import Store, StoreUnavailable
 
 UNCANCELED = "uncanceled"
@@ -26,7 +26,7 @@ class AbandonedTasks:
         self._store = store
         self._remote = remote
 
-    async def cancel_attempt(self, run: Run, attempt: Remote, remote_task: str) -> None:
+    async def cancel_attempt(self, run: Run, attempt: RemoteAttempt, remote_task: str) -> None:
         await run.wait()
         record, holder, envelope = replace(run.record), attempt.endpoint.holder, run.call.message.envelope
         if not run.ids.continued and (record.holder, record.remote_task) != (holder, remote_task):

@@ -37,7 +37,7 @@ class Screen(Protocol):
         """For a copy of the run's task, perhaps of an earlier turn, that was stored after passing these guards."""
 
     async def screen_input(self, run: Run, message: Message, passed: Sequence[str]) -> Message:
-        """See `RunLink.guarded`."""
+        """See `RunLink.screen_input`."""
 
 
 class Ownership:

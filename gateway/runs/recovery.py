@@ -47,10 +47,10 @@ class Recovery:
         ours = record.instance in ("", self._store.instance)
         return bool(record.ended) or ours or not await self._store.alive(record.instance)
 
-    def discount_removed_guards(self, record: RunRecord) -> None:
+    def forget_removed_guards(self, record: RunRecord) -> None:
         """For a stored record that is to get new content, which a guard that is gone or changed will not see.
 
-        Its name stays, without the digest: it still applies to the run if it comes back, but has not been passed.
+        Only its name stays, without the digest, so it does not count as passed if it comes back.
         """
         if record.guards:
             record.guards = [
@@ -74,7 +74,7 @@ class Recovery:
 
     async def update(self, record: RunRecord, task: Json | None) -> bool:
         """Write the record and, if that wins, charge for an ended run's work that nobody has charged for."""
-        self.discount_removed_guards(record)
+        self.forget_removed_guards(record)
         charge = self._collect(record, task)
         if (written := await self._store.update(record)) and charge:
             self._observers.charged(record, charge)

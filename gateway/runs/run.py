@@ -22,7 +22,7 @@ from gateway.runs.scope import CancelScope
 from gateway.runs.state import Ids
 
 
-class Remote:
+class RemoteAttempt:
     """Where the current attempt went, and the task that its events add up to."""
 
     __slots__ = ("agent", "endpoint", "fold", "usage", "whole")
@@ -85,7 +85,7 @@ class Run:
         self.observed = Observed(call)
         self.choices: Sequence[Choice] = ()
         """Where it may go. An executor that a reload removes stays open while a run has it here."""
-        self.remote: Remote | None = None
+        self.remote: RemoteAttempt | None = None
         self.ran = call.resumes is not None
         """Whether any work may have run."""
         self.charged: tuple[str, ...] = ()

@@ -9,6 +9,7 @@ from typing import Any
 from gateway.core.failure import Failure
 
 SHARED_SECONDS = 1.0
+"""The longest that a scope relies on the shared timer. One with an earlier deadline sets its own at once."""
 
 
 class SharedTimer:
@@ -16,16 +17,16 @@ class SharedTimer:
 
     def __init__(self) -> None:
         self.scopes: set[CancelScope] = set()
-        self._set = False
+        self._running = False
 
     def add(self, scope: "CancelScope") -> None:
         self.scopes.add(scope)
-        if not self._set:
-            self._set = True
+        if not self._running:
+            self._running = True
             asyncio.get_running_loop().call_later(SHARED_SECONDS, self._fire)
 
     def _fire(self) -> None:
-        scopes, self.scopes, self._set = self.scopes, set(), False
+        scopes, self.scopes, self._running = self.scopes, set(), False
         for scope in scopes:
             scope._due()
 

@@ -20,7 +20,10 @@ log.addFilter(drop_exception_messages)
 _STDERR = 2
 _NOT_EXTRA = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 _JSON_OPTIONS = (True, False, False, False, 0, True, True, str)
-"""ASCII only, with no escapes for HTML or slashes, and `str` for what JSON lacks. Passing them by name is slower."""
+"""ensure_ascii, encode_html_chars, escape_forward_slashes, sort_keys, indent, allow_nan, reject_bytes and default.
+
+Passing them by name is slower.
+"""
 
 
 def render_json(fields: Json) -> str:

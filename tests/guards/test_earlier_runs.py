@@ -7,10 +7,9 @@ import pytest
 from gateway.store.backends import create_store
 from tests import fake_agent as fake
 from tests.harness import eventually
-from tests.push.hooks import ALLOW, Hook, send
+from tests.push.hooks import Hook, send
 
 SECRET, SSN = "123-45-6789", r"\d{3}-\d{2}-\d{4}"
-FLOW = {"type": "workflow", "steps": [{"skill": "echo"}]}
 CALLERS = {name: {"key": name} for name in ("shop", "finance")}
 HELD = {"callers": CALLERS, "approvals": {"all": {"approvers": "finance"}}}
 
@@ -18,22 +17,6 @@ HELD = {"callers": CALLERS, "approvals": {"all": {"approvers": "finance"}}}
 def mark(case):
     """Unlike a pattern, this shows how often it was applied."""
     return {"texts": [text.replace(SECRET, f"{SECRET}!") for text in case["texts"]]}
-
-
-@pytest.fixture
-def restart(serve, worker, tmp_path):
-    """Stops the last gateway, and starts one on the same store."""
-    running = []
-
-    async def restart(guard=None, **tables):
-        if running:
-            await running.pop().runtime.close()
-        tables |= {"agents": {"a": {"url": worker.url}, "flow": FLOW}, "guards": {"pii": guard} if guard else {}}
-        settings = {"store": str(tmp_path / "db"), "capture": "all", "default": "a"}
-        running.append(await serve(gateway=settings, push=ALLOW, **tables))
-        return running[0]
-
-    return restart
 
 
 @pytest.fixture

@@ -10,27 +10,6 @@ from tests.guards.test_earlier_runs import CALLERS, HELD, SECRET, SSN, ended, he
 from tests.harness import eventually
 
 MARK = "tests.guards.test_earlier_runs:mark"
-FLOWS = {
-    "flow": {"type": "workflow", "steps": [{"skill": "echo"}]},
-    "outer": {"type": "workflow", "steps": [{"skill": "flow"}]},
-    "router": {"type": "router", "router": {"skill": "echo"}, "routes": {"on": {"skill": "echo"}}},
-}
-
-
-@pytest.fixture
-def restart(serve, worker, tmp_path):
-    """Stops the last gateway, and starts one on the same store."""
-    running = []
-
-    async def restart(guard=None, **tables):
-        if running:
-            await running.pop().runtime.close()
-        agents, settings = {"a": {"url": worker.url}, **FLOWS}, {"store": str(tmp_path / "db"), "capture": "all"}
-        guards = tables.pop("guards", {}) | ({"pii": guard} if guard else {})
-        running.append(await serve(agents=agents, gateway=settings, guards=guards, **tables))
-        return running[0]
-
-    return restart
 
 
 async def failed_flow(gateway, worker, skill="flow"):

@@ -33,7 +33,8 @@ FRAMINGS = (
     lambda body: chunked(body, len(body)),
     lambda body: chunked(body, 20),
 )
-NO_CARD = [b"HTTP/1.1 404 Not Found\r\n" + sized(b"")]
+NO_CARD = [b"HTTP/1.1 404 Not Found\r\nConnection: close\r\n" + sized(b"")]
+"""It leaves no connection in the pool, so calls in a row share one."""
 
 
 def cases(seed):

@@ -69,7 +69,11 @@ class Flow:
             return message
         content, payload, parts = request.message.split()
         opening: Json = {"content": content, "payload": payload, "parts": parts, "metadata": request.message.metadata}
-        journal.opening = {"input": opening, "key": request.call.origin.idempotency_key, "guards": request.run.guards()}
+        journal.opening = {
+            "input": opening,
+            "key": request.call.origin.idempotency_key,
+            "guards": request.run.passed_guards(),
+        }
         return message_of(**opening)
 
     def step(self, name: str, message: Message, run_id: str | None = None) -> Call:
@@ -139,7 +143,7 @@ class Flow:
         return result
 
     async def _guarded(self, stored: Message) -> Message:
-        return await self._request.run.guarded(stored, self._journal.opening.get("guards", ()))
+        return await self._request.run.screen_input(stored, self._journal.opening.get("guards", ()))
 
     async def _recall(self) -> None:
         request, unknown = self._request, []

@@ -105,7 +105,7 @@ class JsonRpc:
 
 def _response(request: Request, result: Result) -> Json:
     if success := getattr(result, "_value", None):
-        # The library would copy it into three more tuples and two dicts on the way to this.
+        # Only a success has this private field. The library would copy it several times on the way to the same dict.
         return {"jsonrpc": "2.0", "result": success.result, "id": request.id}
     response: Json = to_serializable_one(to_response(request, result))  # type: ignore[assignment]
     return response
