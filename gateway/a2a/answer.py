@@ -22,7 +22,11 @@ def answer_of(reply: Json) -> tuple[str, Any, list[Json]]:
         return text_of(message["parts"]), _last_data(message["parts"]), _files_of(message)
     task = reply["task"]
     artifacts = task.get("artifacts", [])
-    produced = [part for artifact in artifacts for part in artifact["parts"] if not is_thought(part)]
+    produced: list[Json] = []
+    for artifact in artifacts:
+        for part in artifact["parts"]:
+            if "metadata" not in part or not is_thought(part):
+                produced.append(part)
     message = _status_message(task)
     if not produced and (message is None or all(map(is_thought, message["parts"]))):
         message = joined(since_caller(task))
@@ -57,7 +61,11 @@ def _interrupt(artifacts: list[Json]) -> str:
 
 
 def _text_of_all(artifacts: list[Json]) -> str:
-    return "\n".join([text for artifact in artifacts if (text := text_of(artifact["parts"]))])
+    texts = []
+    for artifact in artifacts:
+        if text := text_of(artifact["parts"]):
+            texts.append(text)
+    return "\n".join(texts)
 
 
 def _last_data(parts: list[Json]) -> Any:

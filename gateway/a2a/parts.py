@@ -103,7 +103,11 @@ def is_thought(part: Json) -> bool:
 
 def text_of(parts: list[Json]) -> str:
     """The text that is meant for a user."""
-    text = "".join([part.get("text") or "" for part in parts if "metadata" not in part or not is_thought(part)])
+    pieces = []
+    for part in parts:
+        if "metadata" not in part or not is_thought(part):
+            pieces.append(part.get("text") or "")
+    text = "".join(pieces)
     if len(parts) < 2 or text.isascii():
         return text
     # A JavaScript agent may cut its chunks between the halves of a surrogate pair.

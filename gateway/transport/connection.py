@@ -93,11 +93,10 @@ def _noticed(closed: asyncio.Future[None]) -> None:
         closed.exception()
 
 
-def _write(transport: asyncio.Transport | None, head: bytes, body: bytes | None) -> None:
-    for piece in (head, body) if body and len(body) > _SEND_APART else (head + (body or b""),):
-        if transport is None or transport.is_closing():
-            raise aiohttp.ClientConnectionResetError("Cannot write to closing transport")
-        transport.write(piece)
+def _write(transport: asyncio.Transport | None, data: bytes) -> None:
+    if transport is None or transport.is_closing():
+        raise aiohttp.ClientConnectionResetError("Cannot write to closing transport")
+    transport.write(data)
 
 
 def take_small_body(content: aiohttp.StreamReader) -> bytes | None:
@@ -131,7 +130,7 @@ class Destination:
         try:
             while True:
                 connection = await self._connector.connect(self._template, [], self._timeout)
-                if connection.protocol is None or not connection.protocol._buffer:
+                if (protocol := connection.protocol) is None or not protocol._buffer:
                     return connection
                 connection.close()  # a reply came while it was idle, and would pass for the next request's
         except (aiohttp.ClientError, OSError) as error:
@@ -155,7 +154,12 @@ class Destination:
                 sending()
             sent = time.monotonic()
             # Nothing waits for the body to go out, which would miss an agent that refuses it early.
-            _write(protocol.transport, _serialize_headers(f"{method} {self._prefix}{target} HTTP/1.1", fields), body)
+            head = _serialize_headers(f"{method} {self._prefix}{target} HTTP/1.1", fields)
+            if body and len(body) > _SEND_APART:
+                _write(protocol.transport, head)
+                _write(protocol.transport, body)
+            else:
+                _write(protocol.transport, head + (body or b""))
             replies: aiohttp.DataQueue[tuple[Any, aiohttp.StreamReader]] = protocol
             message, content = await replies.read()
             while message.code < 200:

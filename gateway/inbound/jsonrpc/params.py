@@ -78,10 +78,10 @@ class SkillParams(Hints):
 
     def call(self, origin: Origin, arrived: float, agent: str | None = None, skill: str | None = None) -> Call:
         """`agent` and `skill` are those of the address. A param goes before the header that says the same."""
-        skill = skill or self.skill
-        if not (skill or agent or self.targets or self.task_id or self.replay_of):
+        skill, targets, replay_of = skill or self.skill, self.targets, self.replay_of
+        if not (skill or agent or targets or self.task_id or replay_of):
             raise Failure(Reason.INVALID_PARAMS, "Invalid params. skill: required, unless targets or taskId is given.")
-        if self.replay_of and self.mode not in (None, "replay"):
+        if replay_of and self.mode not in (None, "replay"):
             raise Failure(Reason.INVALID_PARAMS, "Invalid params. replayOf goes only with the mode replay.")
         if self.correlation_id or self.parent_id or self.idempotency_key or self.timeout:
             origin = origin._replace(
@@ -94,15 +94,15 @@ class SkillParams(Hints):
             origin,
             message_of(self.prompt or self.content or "", self.payload, self.parts or (), self.metadata),
             skill,
-            self.targets or (),
+            targets or (),
             agent,
             self.profile,
-            "replay" if self.replay_of else self.mode or "real",
+            "replay" if replay_of else self.mode or "real",
             self.context_id,
             self.task_id,
             record=bool(self.record),
             reply_topic=self.reply_topic,
-            replay_of=self.replay_of,
+            replay_of=replay_of,
         )
 
 
