@@ -165,3 +165,20 @@ async def test_a_run_keeps_open_every_replica_that_it_may_go_to(runtime, add):
     await runtime.dispatcher.start(call(detached=True))
     await eventually(lambda: first.requests)
     assert {endpoint.executor for endpoint in runtime.active.endpoints()} == {first, second}
+
+
+async def test_a_call_just_after_a_start_waits_for_the_card_of_a_better_agent(runtime, add):
+    async def settled():
+        add("better", "better", priority=1)
+
+    add("known", "known")
+    runtime.fleet.settling, runtime.fleet.settled = True, settled
+    assert (await runtime.dispatcher.execute(call())).record.agent == "better"
+
+
+async def test_a_resume_goes_to_the_flow_that_began_it_although_another_now_comes_first(runtime, add):
+    add("first", SkillResult.failed("no"), traits={"resumes": True})
+    record = (await runtime.dispatcher.execute(call())).record
+    add("better", "better", priority=1)
+    resumed = await runtime.dispatcher.execute(await runtime.resumption.prepare(call().origin, record.id))
+    assert (resumed.record.agent, resumed.record.rule) == ("first", "task")

@@ -184,6 +184,15 @@ async def test_an_agent_that_only_claims_to_stream_is_sent_to_plainly_from_then_
     assert [call.name for call in worker.sends] == ["SendStreamingMessage", "SendMessage", "SendMessage"]
 
 
+async def test_reading_the_same_card_again_does_not_bring_streaming_back(gateway, worker):
+    worker.queue(fake.rpc_error(-32601, "Method not found"))
+    await gateway.execute()
+    for endpoint in next(iter(gateway.runtime.fleet.registry.agents.values())).endpoints:
+        await endpoint.probe()
+    await gateway.execute()
+    assert worker.sends[-1].name == "SendMessage"
+
+
 async def test_method_not_found_after_work_has_begun_is_not_sent_again(gateway, worker):
     worker.queue(fake.ack(), fake.rpc_error(-32601, form="data"))
     assert ((await gateway.execute())["state"], len(worker.sends)) == ("failed", 1)

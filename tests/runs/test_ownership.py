@@ -139,3 +139,12 @@ async def test_an_agent_that_takes_named_conversations_is_not_sent_a_message_aga
     states = [(await alice.execute())["state"] for _ in range(3)]
     assert states == ["failed", "completed", "completed"]
     assert ["contextId" in send.message for send in worker.sends] == [True] * 3
+
+
+@pytest.mark.parametrize(("before", "params"), [([fake.ack()], {}), ([], {"contextId": "mine"})])
+async def test_an_error_about_a_context_is_final_once_work_began_or_if_the_caller_named_it(
+    serve, agent, before, params
+):
+    worker = (await agent()).queue(*before, fake.rpc_error(-32602, "The context is too long", form="data"))
+    alice = (await serve(agents={"a": {"url": worker.url}}, callers=CALLERS)).with_key("alice")
+    assert ((await alice.execute(**params))["state"], len(worker.sends)) == ("failed", 1)

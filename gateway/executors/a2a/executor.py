@@ -67,11 +67,11 @@ class A2AExecutor(TaskHolder):
         while True:
             try:
                 answer = await Exchange(client, request, self._background).run()
+            except StreamingRefused:
+                self._streams = False
+                self._client = client = replace(client, streaming=False)
+                continue
             except Failure as failure:
-                if isinstance(failure, StreamingRefused) and client.streaming:
-                    self._streams = False
-                    self._client = client = replace(client, streaming=False)
-                    continue
                 if "ran" in failure.metadata and self.card and read_via(self.card.extensions) is None:
                     # No gateway, so it has passed on one's error, which says nothing of its own work.
                     failure.ran, failure.again = True, Again.NOWHERE
