@@ -164,6 +164,8 @@ async def test_a_question_that_is_still_to_be_posted_is_guarded_whatever_its_ans
     (name, owed), *_ = (await eventually(lambda: before.runtime.store.scan("owed"))).items()
     gateway = await restart({"on": "answer", "redact": SSN})
     await gateway.execute("echo", "yes", taskId=task_id)
+    # One that stops half-way through taking the webhook over keeps the next one out for half a minute.
+    await eventually(lambda: gateway.runtime.store.get(f"pusher/{gateway.runtime.store.instance}"))
     await gateway.runtime.close()
     store = create_store(str(tmp_path / "db"), 3600, lambda: 1 << 20)
     await store.open()
