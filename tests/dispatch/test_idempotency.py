@@ -2,7 +2,9 @@ import asyncio
 
 import pytest
 
+from gateway import Failure
 from tests import fake_agent as fake
+from tests.dispatch.scripted import Faults, call, settle
 from tests.harness import RpcError, eventually, message
 
 
@@ -130,3 +132,20 @@ async def test_a_repeat_that_streams_keeps_its_own_deadline(serve, agent, method
         await asyncio.wait_for(gateway.stream(method, headers=key | {"X-Gateway-Timeout-Ms": "200"}, **params), 5)
     assert not first.done()
     first.cancel()
+
+
+async def test_a_duplicate_is_refused_too_if_a_drain_begins_while_the_key_is_being_taken(runtime, add):
+    agent, faults, taken = add("a"), Faults(runtime.store), asyncio.Event()
+    faults.queue("put", taken)
+    keyed = call()._replace(origin=call().origin._replace(idempotency_key="k"))
+
+    async def outcome():
+        with pytest.raises(Failure) as raised:
+            (await runtime.dispatcher.execute(keyed)).result()
+        return raised.value.reason.name, raised.value.ran
+
+    both = asyncio.gather(outcome(), outcome())
+    await settle()
+    runtime.dispatcher.draining = True
+    taken.set()
+    assert (await both, agent.requests) == ([("OVERLOADED", False)] * 2, [])

@@ -60,9 +60,13 @@ class Idempotency:
             if first is None:
                 self._held[key] = note
                 return await launch(run)
-        except BaseException:
+        except BaseException as error:
             if self._held.pop(key, None):  # a claim that failed has left nothing in the store
-                self._locks.release_later(key, partial(_is_of, run))
+                if isinstance(error, Failure) and not isinstance(error, StoreUnavailable):
+                    # Before the repeats that wait go on, or they would join a run that never began.
+                    await self._locks.release(run, key, partial(_is_of, run))
+                else:
+                    self._locks.release_later(key, partial(_is_of, run))
             raise
         finally:
             del self._launching[key]
